@@ -1,0 +1,12 @@
+"""Recurrent cells and the kernels that inference needs. Nothing here imports torch.
+
+Arrays are float32 and time-major. Every kernel is compiled, and has a NumPy twin for installs with no compiler.
+"""
+
+from charlm.cells.compiled import scan_path
+from charlm.cells.equations import CELLS, Cell
+from charlm.cells.linear import Linear
+from charlm.cells.softmax import draw, log_softmax
+from charlm.cells.stack import Stack
+
+__all__ = ["CELLS", "Cell", "Linear", "Stack", "draw", "log_softmax", "scan_path"]
