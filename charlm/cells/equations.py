@@ -45,6 +45,10 @@ class Cell:
             shapes[self.extra_weight] = (*self.extra_shape, hidden)
         return shapes
 
+    def in_kernel_order(self, weights: Weights) -> tuple[Array | None, ...]:
+        """One layer's weights as the compiled scan takes them, with None for any that is absent."""
+        return tuple(weights.get(name) for name in ("input_weight", "hidden_weight", "bias", self.extra_weight or ""))
+
 
 def split(columns: Array, parts: int) -> list[Array]:
     """Cut the last axis into equal parts."""

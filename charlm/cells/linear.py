@@ -1,10 +1,33 @@
-from charlm.cells import reference
-from charlm.cells.reference import Floats
+"""The affine layer for inference."""
+
+import numpy as np
+
+from charlm.cells import compiled, reference
+from charlm.cells.reference import Floats, check
 
 
 class Linear:
+    """`x @ weight.T + bias`. With `normalize`, each row of `x` first gets zero mean and unit variance.
+
+    It keeps its own copy of the weights and never changes, so threads can share it.
+    """
+
     def __init__(self, weight: Floats, bias: Floats, normalize: bool = False) -> None:
-        self._weight, self._bias, self._normalize = weight, bias, normalize
+        check("weight", weight, np.float32, None, None)
+        check("bias", bias, np.float32, len(weight))
+        self._outputs, self._normalize = len(weight), normalize
+        self._packed = None
+        if (path := compiled.scan_path()) == "numpy":
+            self._weight, self._bias = weight.copy(), bias.copy()
+        else:
+            weight, bias = np.require(weight, requirements="CA"), np.require(bias, requirements="CA")
+            self._packed = compiled.extension.pack_linear(path, weight, bias, 1)
 
     def __call__(self, x: Floats, threads: int = 1) -> Floats:
-        return reference.linear(self._weight, self._bias, self._normalize, x)
+        """Map [rows, inputs] to a new array [rows, outputs]."""
+        if self._packed is None:
+            return reference.linear(self._weight, self._bias, self._normalize, x)
+        x = np.ascontiguousarray(x)
+        outputs = np.empty((len(x), self._outputs), np.float32)
+        compiled.extension.linear_forward(self._packed, self._normalize, x, outputs, threads)
+        return outputs

@@ -29,6 +29,15 @@ def check(name: str, array: NDArray[Any], dtype: type, *shape: int | None) -> No
         raise ValueError(f"{name} has the wrong shape")
 
 
+def look_up(table: Floats, ids: NDArray[Any]) -> Floats:
+    """The table's rows for ids [T, B]."""
+    check("ids", ids, np.int64, None, None)
+    # Read as unsigned, a negative id is too large as well.
+    if ids.size and ids.view(np.uint64).max() >= len(table):
+        raise ValueError("an id is outside the table")
+    return table.take(ids, axis=0)
+
+
 def run_stack(
     cell: Cell,
     layers: Sequence[Mapping[str, Floats]],
@@ -42,10 +51,7 @@ def run_stack(
         check("inputs", inputs, np.float32, None, None, layers[0]["input_weight"].shape[1])
         outputs = np.asarray(inputs, np.float32)
     else:
-        check("ids", inputs, np.int64, None, None)
-        if inputs.size and not 0 <= inputs.min() <= inputs.max() < len(table):
-            raise ValueError("an id is outside the table")
-        outputs = table[np.asarray(inputs, np.int64)]
+        outputs = look_up(table, inputs)
     steps, rows = inputs.shape[:2]
     hidden = layers[0]["hidden_weight"].shape[1]
     check("state", state, np.float32, len(layers), rows, cell.state_parts * hidden)

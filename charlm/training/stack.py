@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from charlm.cells import CELLS
+from charlm.training.compiled_scan import can_compile, compiled_scan
 from charlm.training.torch_scan import torch_scan
 
 
@@ -51,7 +52,7 @@ class RecurrentStack(nn.Module):
                 weights["hidden_weight"] = weights["hidden_weight"] * weight_masks[index]
             if between_masks is not None and index:
                 inputs = inputs * between_masks[index - 1]
-            scan = torch_scan
+            scan = compiled_scan if can_compile(inputs, first_state, *weights.values()) else torch_scan
             inputs, last_state = scan(self.cell, weights, inputs, None if index else ids, first_state, resets)
             last_states.append(last_state)
         return inputs, torch.stack(last_states)

@@ -1,0 +1,62 @@
+/* Arrays arrive by the buffer protocol, so the extension needs neither NumPy's headers nor torch's. */
+#include "arrays.h"
+
+#include <string.h>
+
+static const struct {
+    const char *name, *codes;
+    Size bytes;
+} dtypes[] = {
+    [FLOATS] = {"float32", "f", 4},
+    [FLOATS_OUT] = {"float32", "f", 4},
+    [IDS] = {"int64", "lq", 8},
+    [FLAGS] = {"bool", "?", 1},
+};
+
+static bool has_dtype(const Py_buffer *view, Kind kind) {
+    const char *code = view->format ? view->format : "B";
+    if (*code == '@' || *code == '=' || *code == (PY_LITTLE_ENDIAN ? '<' : '>')) code++;
+    return view->itemsize == dtypes[kind].bytes && strlen(code) == 1 && strchr(dtypes[kind].codes, *code);
+}
+
+static bool has_shape(const Py_buffer *view, int axes, Size *const shape[]) {
+    if (view->ndim != axes) return false;
+    for (int axis = 0; axis < axes; axis++) {
+        if (*shape[axis] == ANY) *shape[axis] = view->shape[axis];
+        if (*shape[axis] != view->shape[axis]) return false;
+    }
+    return true;
+}
+
+void *array_data(Arrays *arrays, PyObject *object, const char *name, Kind kind, int axes, Size *const shape[]) {
+    if (arrays->failed) return NULL;
+    arrays->failed = true;
+    Py_buffer *view = &arrays->views[arrays->count];
+    if (PyObject_GetBuffer(object, view, PyBUF_RECORDS_RO)) return NULL;
+    arrays->count++;
+
+    if (!has_dtype(view, kind)) PyErr_Format(PyExc_TypeError, "%s must be %s", name, dtypes[kind].name);
+    else if (!has_shape(view, axes, shape)) PyErr_Format(PyExc_ValueError, "%s has the wrong shape", name);
+    else if (!PyBuffer_IsContiguous(view, 'C')) PyErr_Format(PyExc_ValueError, "%s must be contiguous", name);
+    else if (view->len && (uintptr_t)view->buf % view->itemsize) PyErr_Format(PyExc_ValueError, "%s must be aligned", name);
+    else if (kind == FLOATS_OUT && view->readonly) PyErr_Format(PyExc_ValueError, "%s must be writable", name);
+    else arrays->failed = false;
+    return arrays->failed ? NULL : view->buf;
+}
+
+void require(Arrays *arrays, bool condition, const char *message) {
+    if (arrays->failed || condition) return;
+    PyErr_SetString(PyExc_ValueError, message);
+    arrays->failed = true;
+}
+
+void require_memory(Arrays *arrays, bool succeeded) {
+    if (arrays->failed || succeeded) return;
+    PyErr_NoMemory();
+    arrays->failed = true;
+}
+
+bool finish(Arrays *arrays) {
+    while (arrays->count) PyBuffer_Release(&arrays->views[--arrays->count]);
+    return !arrays->failed;
+}

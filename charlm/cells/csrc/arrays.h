@@ -1,0 +1,34 @@
+/* Checked access to the arrays of one call from Python. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "kernels.h"
+
+typedef enum { FLOATS, FLOATS_OUT, IDS, FLAGS } Kind;
+
+enum { ANY = -1, MAX_ARRAYS = 16 };
+
+/* After one refusal the later requests do nothing, so a caller makes them all and then looks at `failed` once. */
+typedef struct {
+    Py_buffer views[MAX_ARRAYS];
+    int count;
+    bool failed;
+} Arrays;
+
+/* The data of a contiguous array. Each length must match, or be ANY, and is then set to the array's. */
+void *array_data(Arrays *arrays, PyObject *object, const char *name, Kind kind, int axes, Size *const shape[]);
+
+/* ARRAY(&arrays, object, "name", FLOATS, &rows, &columns) */
+#define ARRAY(arrays, object, name, kind, ...) \
+    array_data(arrays, object, name, kind, sizeof((Size *[]){__VA_ARGS__}) / sizeof(Size *), (Size *[]){__VA_ARGS__})
+
+/* Refuse with a ValueError unless the condition holds. */
+void require(Arrays *arrays, bool condition, const char *message);
+
+/* Raise MemoryError unless the kernel succeeded. */
+void require_memory(Arrays *arrays, bool succeeded);
+
+/* Let go of the arrays, and tell whether all went well. */
+bool finish(Arrays *arrays);

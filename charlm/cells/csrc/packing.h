@@ -1,0 +1,67 @@
+/* The right-hand side of a product, laid out in panels: one vector of columns, all the way down, then the next. */
+#pragma once
+
+#include "vector.h"
+
+typedef struct {
+    float *panels;
+    Size depth, columns;
+    Size stride; /* from one panel to the next */
+} Packed;
+
+enum { PACKING_WORK = 16 }; /* packing a float takes about as long as this many multiply-adds */
+
+/* An odd number of cache lines, so that things this far apart do not compete for one cache set. */
+INLINE Size staggered(Size floats) { return (divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS; }
+
+INLINE Packed packed_at(const float *memory, Size depth, Size columns) {
+    return (Packed){(float *)memory, depth, columns, staggered(depth * LANES)};
+}
+
+INLINE Size packed_floats(Size depth, Size columns) { return divide_up(columns, LANES) * staggered(depth * LANES); }
+INLINE float *packed_end(Packed matrix) { return matrix.panels + packed_floats(matrix.depth, matrix.columns); }
+
+/* `first` must be a multiple of LANES. */
+INLINE Packed some_columns(Packed matrix, Size first, Size count) {
+    return (Packed){matrix.panels + first / LANES * matrix.stride, matrix.depth, count, matrix.stride};
+}
+
+INLINE Packed some_rows(Packed matrix, Size first, Size count) {
+    return (Packed){matrix.panels + first * LANES, count, matrix.columns, matrix.stride};
+}
+
+/* Fill from [rows, columns], with zeros below it and to its right. */
+static void pack(Packed to, const float *from, Size from_stride, Size rows) {
+    for (Size row = 0; row < to.depth; row++) {
+        float *place = to.panels + row * LANES;
+        for (Size column = 0; column < to.columns; column += LANES, place += to.stride)
+            store(place, row < rows ? load_up_to(from + row * from_stride + column, to.columns - column, 0) : splat(0));
+    }
+}
+
+/* Fill from a contiguous [columns, depth]. */
+static void pack_transposed(Packed to, const float *from) {
+    for (Size column = 0; column < to.columns; column += LANES, from += LANES * to.depth) {
+        float *panel = some_columns(to, column, LANES).panels;
+        Size width = smaller(LANES, to.columns - column), row = 0;
+        for (; width == LANES && row + LANES <= to.depth; row += LANES) {
+            Vector square[LANES];
+            UNROLLED for (int lane = 0; lane < LANES; lane++) square[lane] = load(from + lane * to.depth + row);
+            transpose(square);
+            UNROLLED for (int lane = 0; lane < LANES; lane++) store(panel + (row + lane) * LANES, square[lane]);
+        }
+        for (; row < to.depth; row++)
+            for (int lane = 0; lane < LANES; lane++)
+                panel[row * LANES + lane] = lane < width ? from[lane * to.depth + row] : 0;
+    }
+}
+
+typedef struct {
+    Size first, count;
+} Range;
+
+/* One of `shares` near-equal parts of `count`, cut at multiples of `unit`. */
+INLINE Range share_of(Size count, Size unit, Size share, Size shares) {
+    Size units = divide_up(count, unit), first = smaller(count, units * share / shares * unit);
+    return (Range){first, smaller(count, units * (share + 1) / shares * unit) - first};
+}

@@ -1,0 +1,33 @@
+/* Compiles every kernel for one instruction set. The including file defines PATH, PATH_NAME, LANES, TILE_ROWS and,
+unless the compiler's default will do, TARGET. */
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "kernels.h"
+#include "pool.h"
+#include "threads.h"
+
+#define PRAGMA_TEXT(text) _Pragma(#text)
+#define PRAGMA(text) PRAGMA_TEXT(text)
+
+#if defined(TARGET) && defined(__clang__)
+PRAGMA(clang attribute push(__attribute__((target(TARGET))), apply_to = function))
+#elif defined(TARGET)
+PRAGMA(GCC target(TARGET))
+#endif
+
+#include "cells.h"
+#include "linear.h"
+#include "scan_backward.h"
+#include "scan_forward.h"
+#include "softmax.h"
+
+#if defined(TARGET) && defined(__clang__)
+#pragma clang attribute pop
+#endif
+
+const Path PATH = {
+    PATH_NAME, cells, pack_layer, scan_forward, scan_backward, pack_linear, linear_forward, linear_backward,
+    log_softmax, draw,
+};

@@ -1,0 +1,59 @@
+/* The memory of a scan.
+
+Each step of each row has a record: the state before the step, the cell's slots, the input, and a note. The gates'
+slots start as the input product. The forward step turns them into activations, and the backward step into gradients.
+
+Rows are cut into blocks, and one thread takes a block through all steps, so no step needs a barrier. A block's records
+are consecutive, step after step, so a product can cover many steps at once.
+*/
+#pragma once
+
+#include "matmul.h"
+
+/* Slots count from the first gate. The state comes before it. */
+enum { OLD_H = -1, OLD_C = -2 };
+
+/* About this many records have their input product, or its gradient, computed together. */
+enum { CHUNK_RECORDS = 128 };
+
+typedef struct __attribute__((may_alias, packed)) {
+    int64_t id;
+    bool reset;
+} Note;
+
+/* Sizes and offsets in floats. A pointer to a record points at its first gate. */
+typedef struct {
+    Size slot, gates, state, input_offset, note_offset, stride;
+} Layout;
+
+INLINE Layout layout_of(LayerShape shape) {
+    Size slot = padded(shape.hidden), state = shape.cell->state_parts * slot;
+    Size input_offset = shape.cell->slots * slot, note_offset = input_offset + padded(shape.inputs);
+    Size stride = staggered(state + note_offset + divide_up(sizeof(Note), sizeof(float)));
+    return (Layout){slot, shape.cell->gates * slot, state, input_offset, note_offset, stride};
+}
+
+INLINE Note *note_of(Layout layout, float *record) { return (Note *)(record + layout.note_offset); }
+INLINE Size chunk_steps(Size rows) { return larger(1, CHUNK_RECORDS / rows); }
+
+INLINE double scan_work(LayerShape shape, Size steps, Size rows) {
+    return (double)steps * rows * shape.cell->gates * shape.hidden * (shape.inputs + shape.hidden);
+}
+
+/* A layer's weights, with each gate padded to a slot. Forward the gates run across, and backward they run down. */
+typedef struct {
+    Packed input_weight, hidden_weight;
+    float *bias, *extra;
+} PackedLayer;
+
+/* What a cell's functions get: one step of one block. */
+struct Step {
+    Size rows;
+    Layout layout;
+    float *records;
+    float *state; /* [rows, h then c]. Forward, it takes the new state. Backward, its gradient becomes the old one's. */
+    Packed hidden_weight;
+    const float *extra;
+    float *extra_gradient;
+    bool last_column_first;
+};

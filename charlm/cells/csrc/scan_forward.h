@@ -1,0 +1,131 @@
+/* The forward scan of one layer. */
+#pragma once
+
+#include "records.h"
+
+INLINE PackedLayer forward_weights(LayerShape shape, const float *memory) {
+    Size gates = layout_of(shape).gates;
+    Packed input_weight = packed_at(memory, shape.inputs, gates);
+    Packed hidden_weight = packed_at(packed_end(input_weight), shape.hidden, gates);
+    return (PackedLayer){input_weight, hidden_weight, packed_end(hidden_weight), packed_end(hidden_weight) + gates};
+}
+
+typedef struct {
+    LayerShape shape;
+    Weights from;
+    PackedLayer to;
+    Size shares;
+} PackLayerJob;
+
+static void pack_layer_share(const void *argument, Size share, int worker) {
+    const PackLayerJob *job = argument;
+    Size inputs = job->shape.inputs, hidden = job->shape.hidden;
+    Range units = share_of(hidden, LANES, share, job->shares);
+    for (Size gate = 0; units.count && gate < job->shape.cell->gates; gate++) {
+        Size column = gate * padded(hidden) + units.first, row = gate * hidden + units.first;
+        pack_transposed(some_columns(job->to.hidden_weight, column, units.count), job->from.hidden_weight + row * hidden);
+        if (!inputs) continue;
+        pack_transposed(some_columns(job->to.input_weight, column, units.count), job->from.input_weight + row * inputs);
+    }
+}
+
+static float *pack_layer(LayerShape shape, Weights weights, int threads) {
+    Layout layout = layout_of(shape);
+    float *memory = acquire(packed_floats(shape.inputs, layout.gates) + packed_floats(shape.hidden, layout.gates) +
+                            layout.gates + shape.cell->extra_rows * layout.slot);
+    if (!memory) return NULL;
+    threads = threads_worth_using(scan_work(shape, 1, PACKING_WORK), threads);
+    PackLayerJob job = {shape, weights, forward_weights(shape, memory), threads};
+    run_tasks(pack_layer_share, &job, job.shares, threads);
+    if (shape.inputs) copy_padding(job.to.bias, weights.bias, shape.cell->gates, shape.hidden);
+    copy_padding(job.to.extra, weights.extra, shape.cell->extra_rows, shape.hidden);
+    return memory;
+}
+
+typedef struct {
+    LayerShape shape;
+    PackedLayer weights;
+    Scan scan;
+    Size blocks;
+    float *tape;    /* or NULL, and then a chunk's records are kept in scratch */
+    float *scratch; /* for each worker: a block's state, then a chunk's records */
+    Size scratch_floats;
+} ForwardJob;
+
+/* Start the records of some steps with their inputs and input products. */
+static void project_inputs(const ForwardJob *job, Range steps, Range rows, float *records) {
+    LayerShape shape = job->shape;
+    Layout layout = layout_of(shape);
+    const Scan *scan = &job->scan;
+    float *record = records;
+    for (Size time = steps.first; time < steps.first + steps.count; time++)
+        for (Size row = rows.first; row < rows.first + rows.count; row++, record += layout.stride) {
+            Size position = time * scan->rows + row, gates = shape.cell->gates;
+            Note note = {scan->ids ? scan->ids[position] : 0, scan->resets && scan->resets[position]};
+            *note_of(layout, record) = note;
+            if (scan->ids) copy_padding(record, scan->inputs + note.id * gates * shape.hidden, gates, shape.hidden);
+            else copy_padding(record + layout.input_offset, scan->inputs + position * shape.inputs, 1, shape.inputs);
+        }
+    if (scan->ids) return;
+    multiply((Product){.rows = steps.count * rows.count, .out = records, .out_stride = layout.stride,
+                       .left = records + layout.input_offset, .left_stride = layout.stride,
+                       .right = job->weights.input_weight, .base = job->weights.bias});
+}
+
+static void forward_block(const void *argument, Size block, int worker) {
+    /* This outlives the call, so that it also alternates when each call is one step. */
+    static _Thread_local bool last_column_first;
+    const ForwardJob *job = argument;
+    const Scan *scan = &job->scan;
+    const Cell *cell = job->shape.cell;
+    Layout layout = layout_of(job->shape);
+    Range rows = share_of(scan->rows, 1, block, job->blocks);
+    Size hidden = job->shape.hidden, parts = cell->state_parts;
+    float *state = job->scratch + worker * job->scratch_floats;
+    Step step = {.rows = rows.count, .layout = layout, .state = state, .hidden_weight = job->weights.hidden_weight,
+                 .extra = job->weights.extra};
+
+    copy_padding(state, scan->first_state + rows.first * parts * hidden, rows.count * parts, hidden);
+    for (Size time = 0; time < scan->steps;) {
+        Range chunk = {time, smaller(chunk_steps(rows.count), scan->steps - time)};
+        float *memory = job->tape ? job->tape + (rows.first * scan->steps + time * rows.count) * layout.stride
+                                  : state + rows.count * layout.state;
+        step.records = memory + layout.state;
+        project_inputs(job, chunk, rows, step.records);
+        for (; time < chunk.first + chunk.count; time++, step.records += rows.count * layout.stride) {
+            for (Size row = 0; row < rows.count; row++) {
+                float *record = step.records + row * layout.stride;
+                if (note_of(layout, record)->reset) memset(state + row * layout.state, 0, layout.state * sizeof(float));
+                for (Size part = 0; part < parts; part++)
+                    copy_padding(record + (OLD_H - part) * layout.slot, state + (row * parts + part) * layout.slot, 1,
+                                 layout.slot);
+            }
+            step.last_column_first = last_column_first = !last_column_first;
+            cell->forward(&step);
+            float *outputs = scan->outputs + (time * scan->rows + rows.first) * hidden;
+            for (Size row = 0; row < rows.count; row++)
+                copy_unpadding(outputs + row * hidden, state + row * layout.state, 1, hidden);
+        }
+    }
+    copy_unpadding(scan->last_state + rows.first * parts * hidden, state, rows.count * parts, hidden);
+}
+
+static bool scan_forward(LayerShape shape, const float *packed, Scan scan, Tape *tape, int threads) {
+    Layout layout = layout_of(shape);
+    threads = threads_worth_using(scan_work(shape, scan.steps, scan.rows), threads);
+    Size blocks = smaller(scan.rows, round_up(divide_up(scan.rows, BLOCK_ROWS), threads));
+    Size block_rows = divide_up(scan.rows, larger(1, blocks));
+    Size chunk_records = tape ? 0 : smaller(CHUNK_RECORDS, scan.steps * block_rows);
+    ForwardJob job = {.shape = shape, .weights = forward_weights(shape, packed), .scan = scan, .blocks = blocks,
+                      .scratch_floats = staggered(block_rows * layout.state + chunk_records * layout.stride)};
+    if (tape) {
+        tape->blocks = blocks;
+        tape->records = job.tape = acquire(scan.steps * scan.rows * layout.stride);
+        if (!job.tape) return false;
+    }
+    job.scratch = acquire(smaller(threads, blocks) * job.scratch_floats);
+    if (!job.scratch) return false;
+    run_tasks(forward_block, &job, blocks, threads);
+    release(job.scratch);
+    return true;
+}

@@ -1,0 +1,104 @@
+/* From logits to log-probabilities, or to a drawn index. */
+#pragma once
+
+#include "packing.h"
+
+enum {
+    SUM_RUN = 256,     /* floats summed in single precision before the sum goes into a double */
+    SOFTMAX_WORK = 32, /* a logit takes about as long as this many multiply-adds */
+};
+
+/* The largest value that is not NaN. */
+static float peak_of(const float *logits, Size count) {
+    Vector peaks = splat(-INFINITY);
+    for (Size at = 0; at < count; at += LANES) {
+        Vector x = load_up_to(logits + at, count - at, -INFINITY);
+        peaks = choose(x > peaks, x, peaks);
+    }
+    UNROLLED for (int span = 1; span < LANES; span *= 2) {
+        Vector low = ZIP(peaks, peaks, 0), high = ZIP(peaks, peaks, LANES / 2);
+        peaks = choose(low > high, low, high);
+    }
+    return peaks[0];
+}
+
+INLINE Vector weights_of(const float *logits, Size count, float peak, float scale) {
+    return vector_exp((load_up_to(logits, count, -INFINITY) - peak) * scale);
+}
+
+/* The total of exp((logit - peak) * scale). */
+static double total_weight(const float *logits, Size count, float peak, float scale) {
+    double total = 0;
+    for (Size first = 0; first < count; first += SUM_RUN) {
+        Vector sum = splat(0);
+        for (Size at = first; at < smaller(count, first + SUM_RUN); at += LANES)
+            sum += weights_of(logits + at, count - at, peak, scale);
+        total += sum_lanes(sum);
+    }
+    return total;
+}
+
+typedef struct {
+    float *logits;
+    Size rows, columns, shares;
+} SoftmaxJob;
+
+static void log_softmax_share(const void *argument, Size share, int worker) {
+    const SoftmaxJob *job = argument;
+    Range rows = share_of(job->rows, 1, share, job->shares);
+    for (Size row = rows.first, count = job->columns; row < rows.first + rows.count; row++) {
+        float *logits = job->logits + row * count;
+        float peak = peak_of(logits, count), log_total = logf((float)total_weight(logits, count, peak, 1));
+        for (Size at = 0; at < count; at += LANES)
+            store_up_to(logits + at, count - at, load_up_to(logits + at, count - at, 0) - peak - log_total);
+    }
+}
+
+static void log_softmax(float *logits, Size rows, Size columns, int threads) {
+    threads = threads_worth_using((double)rows * columns * SOFTMAX_WORK, threads);
+    SoftmaxJob job = {logits, rows, columns, smaller(rows, threads)};
+    run_tasks(log_softmax_share, &job, job.shares, threads);
+}
+
+typedef struct {
+    const float *logits;
+    Size count;
+    double temperature, uniform;
+    Size *drawn;
+} DrawJob;
+
+static void draw_task(const void *argument, Size task, int worker) {
+    const DrawJob *job = argument;
+    const float *logits = job->logits;
+    Size count = job->count;
+    float peak = peak_of(logits, count), scale = (float)fmin(fmax(1 / job->temperature, FLT_MIN), FLT_MAX);
+    double total = total_weight(logits, count, peak, scale);
+    if (!(total > 0)) return; /* NaN, also from an infinite peak, or no logits */
+    if (job->temperature == 0) {
+        for (*job->drawn = 0; logits[*job->drawn] < peak;) ++*job->drawn;
+        return;
+    }
+
+    /* Find the run, then the entry. If rounding carries the target past the end, take the last possible one. */
+    double target = job->uniform * total, passed = 0, before_run = 0;
+    Size run = 0;
+    for (Size first = 0; first < count && passed <= target; first += SUM_RUN) {
+        double weight = total_weight(logits + first, smaller(SUM_RUN, count - first), peak, scale);
+        if (weight > 0) run = first, before_run = passed;
+        passed += weight;
+    }
+    passed = before_run;
+    for (Size at = run; at < smaller(count, run + SUM_RUN); at += LANES) {
+        Vector weights = weights_of(logits + at, count - at, peak, scale);
+        for (int lane = 0; lane < LANES; lane++) {
+            if (weights[lane] > 0) *job->drawn = at + lane;
+            if ((passed += weights[lane]) > target) return;
+        }
+    }
+}
+
+static Size draw(const float *logits, Size count, double temperature, double uniform) {
+    Size drawn = -1;
+    run_tasks(draw_task, &(DrawJob){logits, count, fabs(temperature), uniform, &drawn}, 1, 1);
+    return drawn;
+}

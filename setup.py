@@ -1,0 +1,23 @@
+"""Builds the compiled scan. Everything else about the package is in pyproject.toml."""
+
+from glob import glob
+
+from setuptools import Extension, setup
+
+setup(
+    ext_modules=[
+        Extension(
+            "charlm.cells._scan",
+            sources=sorted(glob("charlm/cells/csrc/*.c")),
+            depends=sorted(glob("charlm/cells/csrc/*.h")),
+            define_macros=[("Py_LIMITED_API", "0x030B0000")],
+            # No -ffast-math: NaN must propagate, and the exponential relies on exact rounding.
+            extra_compile_args=["-std=gnu11", "-O2", "-g0", "-ffp-contract=fast", "-fvisibility=hidden", "-pthread"],
+            extra_link_args=["-pthread"],
+            libraries=["m", "dl"],
+            py_limited_api=True,
+            optional=True,  # with no compiler, charlm runs on NumPy and torch
+        )
+    ],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)
