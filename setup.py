@@ -12,7 +12,7 @@ setup(
             depends=sorted(glob("charlm/cells/csrc/*.h")),
             define_macros=[("Py_LIMITED_API", "0x030B0000")],
             # No -ffast-math: NaN must propagate, and the exponential relies on exact rounding.
-            extra_compile_args=["-std=gnu11", "-O2", "-g0", "-ffp-contract=fast", "-fvisibility=hidden", "-pthread"],
+            extra_compile_args=["-std=gnu11", "-O2", "-ffp-contract=fast", "-fvisibility=hidden", "-pthread"],
             extra_link_args=["-pthread"],
             libraries=["m", "dl"],
             py_limited_api=True,

@@ -8,5 +8,6 @@ from charlm.cells.equations import CELLS, Cell
 from charlm.cells.linear import Linear
 from charlm.cells.softmax import draw, log_softmax
 from charlm.cells.stack import Stack
+from charlm.cells.stepper import Stepper
 
-__all__ = ["CELLS", "Cell", "Linear", "Stack", "draw", "log_softmax", "scan_path"]
+__all__ = ["CELLS", "Cell", "Linear", "Stack", "Stepper", "draw", "log_softmax", "scan_path"]

@@ -7,7 +7,7 @@ from charlm.cells.reference import Flags, Floats, Ids
 _PackedLayer = NewType("_PackedLayer", object)
 _PackedLinear = NewType("_PackedLinear", object)
 _Tape = NewType("_Tape", object)
-# The input weight, hidden weight, bias and extra weight. A layer with no input weight looks its input products up by id.
+# The input weight, hidden weight, bias and extra weight. Without an input weight, a layer looks its products up by id.
 _Weights: TypeAlias = tuple[Floats | None, ...]
 
 def paths() -> list[str]:
@@ -42,8 +42,8 @@ def scan_backward(
 ) -> None:
     """This uses the tape up."""
 
-def pack_linear(path: str, weight: Floats, bias: Floats | None, threads: int, /) -> _PackedLinear: ...
-def linear_forward(layer: _PackedLinear, normalize: bool, inputs: Floats, outputs: Floats, threads: int, /) -> None: ...
+def pack_linear(path: str, weight: Floats, bias: Floats | None, normalize: bool, threads: int, /) -> _PackedLinear: ...
+def linear_forward(layer: _PackedLinear, inputs: Floats, outputs: Floats, threads: int, /) -> None: ...
 def linear_backward(
     path: str,
     weight: Floats,
@@ -56,4 +56,15 @@ def linear_backward(
     /,
 ) -> None: ...
 def log_softmax(path: str, logits: Floats, threads: int, /) -> None: ...
+def step(
+    stack: tuple[_PackedLayer, ...],
+    head: tuple[_PackedLinear, ...],
+    inputs: Floats,
+    index: int,
+    state: Floats,
+    log_probs: Floats,
+    /,
+) -> None:
+    """Take `inputs[index]` through the stack, the head and the softmax. The state is updated in place."""
+
 def draw(path: str, logits: Floats, temperature: float, uniform: float, /) -> int: ...

@@ -21,7 +21,7 @@ class Linear:
             self._weight, self._bias = weight.copy(), bias.copy()
         else:
             weight, bias = np.require(weight, requirements="CA"), np.require(bias, requirements="CA")
-            self._packed = compiled.extension.pack_linear(path, weight, bias, 1)
+            self._packed = compiled.extension.pack_linear(path, weight, bias, normalize, 1)
 
     def __call__(self, x: Floats, threads: int = 1) -> Floats:
         """Map [rows, inputs] to a new array [rows, outputs]."""
@@ -29,5 +29,5 @@ class Linear:
             return reference.linear(self._weight, self._bias, self._normalize, x)
         x = np.ascontiguousarray(x)
         outputs = np.empty((len(x), self._outputs), np.float32)
-        compiled.extension.linear_forward(self._packed, self._normalize, x, outputs, threads)
+        compiled.extension.linear_forward(self._packed, x, outputs, threads)
         return outputs

@@ -36,7 +36,7 @@ def compiled_scan(
     arguments = (ids, resets, inputs, state, *cell.in_kernel_order(weights))
     if not torch.is_grad_enabled():
         return _scan_forward(cell, False, *arguments)[:2]
-    outputs, last_state = _Scan.apply(cell, *arguments)  # type: ignore[no-untyped-call]
+    outputs, last_state = _Scan.apply(cell, *arguments)
     return outputs, last_state
 
 
@@ -44,7 +44,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`, on the compiled matrix product where that can run."""
     if x.ndim < 2 or weight.ndim != 2 or not can_compile(x, weight, *([] if bias is None else [bias])):
         return functional.linear(x, weight, bias)
-    outputs: Tensor = _Linear.apply(x.flatten(0, -2), weight, bias)  # type: ignore[no-untyped-call]
+    outputs: Tensor = _Linear.apply(x.flatten(0, -2), weight, bias)
     return outputs if x.ndim == 2 else outputs.unflatten(0, x.shape[:-1])
 
 
@@ -101,8 +101,8 @@ class _Linear(torch.autograd.Function):
         ctx.save_for_backward(x, weight)
         outputs, threads = x.new_empty(len(x), len(weight)), torch.get_num_threads()
         x_array, weight_array, bias_array = _arrays(x, weight, bias)
-        layer = compiled.extension.pack_linear(compiled.scan_path(), weight_array, bias_array, threads)
-        compiled.extension.linear_forward(layer, False, x_array, outputs.numpy(), threads)
+        layer = compiled.extension.pack_linear(compiled.scan_path(), weight_array, bias_array, False, threads)
+        compiled.extension.linear_forward(layer, x_array, outputs.numpy(), threads)
         return outputs
 
     @staticmethod

@@ -43,7 +43,7 @@ class RecurrentStack(nn.Module):
         """Map `inputs` [T, B, I] to outputs [T, B, H] and the last state. No random number is drawn.
 
         Where `resets` [T, B] is true the state is zeroed before that step. With `ids` [T, B], `inputs` is an embedding
-        table [V, I]. `weight_masks` multiply each layer's hidden weight, and `between_masks` the vectors between layers.
+        table [V, I]. `weight_masks` multiply each layer's hidden weight, `between_masks` the vectors between layers.
         """
         last_states = []
         for index, (layer, first_state) in enumerate(zip(self.layers, state, strict=True)):

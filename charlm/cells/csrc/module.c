@@ -1,88 +1,11 @@
 /* The Python bindings: each checks its arguments, then runs a kernel without the GIL. _scan.pyi describes them. */
-#include "arrays.h"
+#include "handles.h"
 
 #include <math.h>
 #include <string.h>
 
-#include "pool.h"
-#include "threads.h"
-
 #define WITHOUT_GIL(statement) \
     do { Py_BEGIN_ALLOW_THREADS statement; Py_END_ALLOW_THREADS } while (0)
-
-static const Path *usable_paths[4]; /* the fastest first, then NULL */
-
-static void find_usable_paths(void) {
-    int count = 0;
-#ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-        if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-            __builtin_cpu_supports("avx512vl"))
-            usable_paths[count++] = &avx512_path;
-        usable_paths[count++] = &avx2_path;
-    }
-#endif
-    usable_paths[count] = &portable_path;
-}
-
-/* Packed weights or a tape, with the path whose layout they have. Python sees a capsule named for the kind. */
-typedef struct {
-    const Path *path;
-    float *packed;
-    LayerShape layer;
-    LinearShape linear;
-    Tape tape;
-} Handle;
-
-static const char LAYER[] = "charlm.layer", LINEAR[] = "charlm.linear", TAPE[] = "charlm.tape";
-
-static void free_contents(Handle *handle) {
-    release(handle->packed);
-    release(handle->tape.records);
-}
-
-static void free_capsule(PyObject *capsule) {
-    Handle *handle = PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule));
-    free_contents(handle);
-    PyMem_Free(handle);
-}
-
-static PyObject *finish_with_handle(Arrays *arrays, Handle contents, const char *kind) {
-    Handle *handle = PyMem_Malloc(sizeof contents);
-    require_memory(arrays, handle);
-    PyObject *capsule = finish(arrays) ? PyCapsule_New(handle, kind, free_capsule) : NULL;
-    if (capsule) {
-        *handle = contents;
-    } else {
-        free_contents(&contents);
-        PyMem_Free(handle);
-    }
-    return capsule;
-}
-
-static PyObject *finish_with_none(Arrays *arrays) { return finish(arrays) ? Py_NewRef(Py_None) : NULL; }
-
-/* Converters for PyArg_ParseTuple. */
-
-static int to_path(PyObject *name, const Path **path) {
-    for (const Path **usable = usable_paths; *usable && PyUnicode_Check(name); usable++)
-        if (!PyUnicode_CompareWithASCIIString(name, (*usable)->name)) {
-            *path = *usable;
-            return 1;
-        }
-    PyErr_Format(PyExc_ValueError, "this CPU has no path %R", name);
-    return 0;
-}
-
-static int to_threads(PyObject *number, int *threads) {
-    Size count = PyNumber_AsSsize_t(number, NULL);
-    *threads = (int)larger(1, smaller(count, MAX_THREADS));
-    return !PyErr_Occurred();
-}
-
-static int to_layer(PyObject *capsule, Handle **handle) { return !!(*handle = PyCapsule_GetPointer(capsule, LAYER)); }
-static int to_linear(PyObject *capsule, Handle **handle) { return !!(*handle = PyCapsule_GetPointer(capsule, LINEAR)); }
-static int to_tape(PyObject *capsule, Handle **handle) { return !!(*handle = PyCapsule_GetPointer(capsule, TAPE)); }
 
 /* Check a layer's four weights, or their gradients, and fill in any sizes given as ANY. */
 static Weights weights_of(Arrays *arrays, PyObject *const objects[4], Kind kind, LayerShape *shape) {
@@ -205,9 +128,11 @@ static PyObject *scan_backward(PyObject *module, PyObject *arguments) {
 static PyObject *pack_linear(PyObject *module, PyObject *arguments) {
     Handle layer = {.linear = {ANY, ANY, ANY}};
     PyObject *weight_object, *bias_object;
-    int threads;
-    if (!PyArg_ParseTuple(arguments, "O&OOO&", to_path, &layer.path, &weight_object, &bias_object, to_threads, &threads))
+    int normalize, threads;
+    if (!PyArg_ParseTuple(arguments, "O&OOpO&", to_path, &layer.path, &weight_object, &bias_object, &normalize,
+                          to_threads, &threads))
         return NULL;
+    layer.normalize = normalize;
 
     Arrays arrays = {0};
     LinearShape *shape = &layer.linear;
@@ -222,9 +147,8 @@ static PyObject *pack_linear(PyObject *module, PyObject *arguments) {
 static PyObject *linear_forward(PyObject *module, PyObject *arguments) {
     Handle *layer;
     PyObject *inputs_object, *outputs_object;
-    int normalize, threads;
-    if (!PyArg_ParseTuple(arguments, "O&pOOO&", to_linear, &layer, &normalize, &inputs_object, &outputs_object,
-                          to_threads, &threads))
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "O&OOO&", to_linear, &layer, &inputs_object, &outputs_object, to_threads, &threads))
         return NULL;
 
     Arrays arrays = {0};
@@ -233,7 +157,7 @@ static PyObject *linear_forward(PyObject *module, PyObject *arguments) {
     float *outputs = ARRAY(&arrays, outputs_object, "outputs", FLOATS_OUT, &shape.rows, &shape.outputs);
     bool done = false;
     if (!arrays.failed)
-        WITHOUT_GIL(done = layer->path->linear_forward(shape, layer->packed, normalize, inputs, outputs, threads));
+        WITHOUT_GIL(done = layer->path->linear_forward(shape, layer->packed, layer->normalize, inputs, outputs, threads));
     require_memory(&arrays, done);
     return finish_with_none(&arrays);
 }
@@ -275,6 +199,77 @@ static PyObject *log_softmax(PyObject *module, PyObject *arguments) {
     return finish_with_none(&arrays);
 }
 
+/* Take one row through a chain of recurrent layers, then linear ones. A state is updated in place, and is the output. */
+static bool step_through(Handle *const chain[], Size layers, Size length, Scan scan, Size widest, float *log_probs) {
+    float *scratch = acquire(2 * widest), *state = scan.last_state;
+    bool done = scratch;
+    for (Size at = 0; done && at < layers; at++) {
+        LayerShape shape = chain[at]->layer;
+        scan.first_state = scan.last_state = scan.outputs = state;
+        done = chain[at]->path->scan_forward(shape, chain[at]->packed, scan, NULL, 1);
+        scan.inputs = state;
+        scan.ids = NULL;
+        state += shape.cell->state_parts * shape.hidden;
+    }
+    for (Size at = layers; done && at < length; at++) {
+        const Handle *layer = chain[at];
+        LinearShape shape = {1, layer->linear.inputs, layer->linear.outputs};
+        float *outputs = at + 1 < length ? scratch + at % 2 * widest : log_probs;
+        done = layer->path->linear_forward(shape, layer->packed, layer->normalize, scan.inputs, outputs, 1);
+        if (done && at + 1 == length) layer->path->log_softmax(outputs, 1, shape.outputs, 1);
+        scan.inputs = outputs;
+    }
+    release(scratch);
+    return done;
+}
+
+static PyObject *step(PyObject *module, PyObject *arguments) {
+    PyObject *stack, *head, *inputs, *state, *log_probs_object;
+    Size index;
+    if (!PyArg_ParseTuple(arguments, "O!O!OnOO", &PyTuple_Type, &stack, &PyTuple_Type, &head, &inputs, &index, &state,
+                          &log_probs_object))
+        return NULL;
+    Size layers = PyTuple_Size(stack), length = layers + PyTuple_Size(head);
+    if (!layers || layers == length) return PyErr_Format(PyExc_ValueError, "a step needs a stack and a head");
+    Handle **chain = PyMem_Calloc(length, sizeof *chain);
+    if (!chain) return PyErr_NoMemory();
+
+    Arrays arrays = {0};
+    LayerShape first = {0};
+    Size width = 0, widest = 0;
+    for (Size at = 0; at < length; at++) {
+        bool recurrent = at < layers;
+        Handle *link = chain[at] = recurrent ? PyCapsule_GetPointer(PyTuple_GetItem(stack, at), LAYER)
+                                             : PyCapsule_GetPointer(PyTuple_GetItem(head, at - layers), LINEAR);
+        if (!link) arrays.failed = true;
+        else if (!at) first = link->layer;
+        else if (!recurrent) require(&arrays, link->linear.inputs == width, "the head does not fit the stack");
+        else require(&arrays, link->layer.cell == first.cell && link->layer.hidden == width && link->layer.inputs == width,
+                     "the layers do not fit each other");
+        if (arrays.failed) break;
+        width = recurrent ? link->layer.hidden : link->linear.outputs;
+        if (at + 1 < length) widest = larger(widest, width);
+    }
+
+    bool done = false;
+    if (!arrays.failed) {
+        Size entries = ANY, one = 1, columns = first.inputs ? first.inputs : first.cell->gates * first.hidden;
+        Size state_width = first.cell->state_parts * first.hidden;
+        const float *table = ARRAY(&arrays, inputs, "inputs", FLOATS, &entries, &columns);
+        require(&arrays, 0 <= index && index < entries, "an id is outside the table");
+        Scan scan = {.steps = 1, .rows = 1, .ids = first.inputs ? NULL : &(int64_t){0}};
+        scan.last_state = ARRAY(&arrays, state, "state", FLOATS_OUT, &layers, &one, &state_width);
+        float *log_probs = ARRAY(&arrays, log_probs_object, "log_probs", FLOATS_OUT, &width);
+        if (!arrays.failed) {
+            scan.inputs = table + index * columns;
+            WITHOUT_GIL(done = step_through(chain, layers, length, scan, widest, log_probs));
+        }
+    }
+    PyMem_Free(chain);
+    require_memory(&arrays, done);
+    return finish_with_none(&arrays);
+}
+
 static PyObject *draw(PyObject *module, PyObject *arguments) {
     const Path *path;
     PyObject *object;
@@ -303,6 +298,7 @@ static PyMethodDef methods[] = {
     METHOD(linear_forward, METH_VARARGS),
     METHOD(linear_backward, METH_VARARGS),
     METHOD(log_softmax, METH_VARARGS),
+    METHOD(step, METH_VARARGS),
     METHOD(draw, METH_VARARGS),
     {0},
 };

@@ -1,0 +1,81 @@
+/* How Python names a path, and holds memory that the kernels made. */
+#pragma once
+
+#include "arrays.h"
+#include "pool.h"
+#include "threads.h"
+
+static const Path *usable_paths[4]; /* the fastest first, then NULL */
+
+static void find_usable_paths(void) {
+    int count = 0;
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+            __builtin_cpu_supports("avx512vl"))
+            usable_paths[count++] = &avx512_path;
+        usable_paths[count++] = &avx2_path;
+    }
+#endif
+    usable_paths[count] = &portable_path;
+}
+
+/* Packed weights or a tape, with the path whose layout they have. Python sees a capsule named for the kind. */
+typedef struct {
+    const Path *path;
+    float *packed;
+    LayerShape layer;
+    LinearShape linear;
+    bool normalize;
+    Tape tape;
+} Handle;
+
+static const char LAYER[] = "charlm.layer", LINEAR[] = "charlm.linear", TAPE[] = "charlm.tape";
+
+static void free_contents(Handle *handle) {
+    release(handle->packed);
+    release(handle->tape.records);
+}
+
+static void free_capsule(PyObject *capsule) {
+    Handle *handle = PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule));
+    free_contents(handle);
+    PyMem_Free(handle);
+}
+
+static PyObject *finish_with_handle(Arrays *arrays, Handle contents, const char *kind) {
+    Handle *handle = PyMem_Malloc(sizeof contents);
+    require_memory(arrays, handle);
+    PyObject *capsule = finish(arrays) ? PyCapsule_New(handle, kind, free_capsule) : NULL;
+    if (capsule) {
+        *handle = contents;
+    } else {
+        free_contents(&contents);
+        PyMem_Free(handle);
+    }
+    return capsule;
+}
+
+static PyObject *finish_with_none(Arrays *arrays) { return finish(arrays) ? Py_NewRef(Py_None) : NULL; }
+
+/* Converters for PyArg_ParseTuple. */
+
+static int to_path(PyObject *name, const Path **path) {
+    for (const Path **usable = usable_paths; *usable && PyUnicode_Check(name); usable++)
+        if (!PyUnicode_CompareWithASCIIString(name, (*usable)->name)) {
+            *path = *usable;
+            return 1;
+        }
+    PyErr_Format(PyExc_ValueError, "this CPU has no path %R", name);
+    return 0;
+}
+
+static int to_threads(PyObject *number, int *threads) {
+    Size count = PyNumber_AsSsize_t(number, NULL);
+    *threads = (int)larger(1, smaller(count, MAX_THREADS));
+    return !PyErr_Occurred();
+}
+
+static int to_layer(PyObject *capsule, Handle **handle) { return !!(*handle = PyCapsule_GetPointer(capsule, LAYER)); }
+static int to_linear(PyObject *capsule, Handle **handle) { return !!(*handle = PyCapsule_GetPointer(capsule, LINEAR)); }
+static int to_tape(PyObject *capsule, Handle **handle) { return !!(*handle = PyCapsule_GetPointer(capsule, TAPE)); }
