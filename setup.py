@@ -1,15 +1,17 @@
 """Builds the compiled scan. Everything else about the package is in pyproject.toml."""
 
-from glob import glob
+from pathlib import Path
 
 from setuptools import Extension, setup
+
+SOURCE = Path("charlm/cells/csrc")
 
 setup(
     ext_modules=[
         Extension(
             "charlm.cells._scan",
-            sources=sorted(glob("charlm/cells/csrc/*.c")),
-            depends=sorted(glob("charlm/cells/csrc/*.h")),
+            sources=sorted(map(str, SOURCE.glob("*.c"))),
+            depends=sorted(map(str, SOURCE.glob("*.h"))),
             define_macros=[("Py_LIMITED_API", "0x030B0000")],
             # No -ffast-math: NaN must propagate, and the exponential relies on exact rounding.
             extra_compile_args=["-std=gnu11", "-O2", "-ffp-contract=fast", "-fvisibility=hidden", "-pthread"],

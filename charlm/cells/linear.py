@@ -20,7 +20,7 @@ class Linear:
         if (path := compiled.scan_path()) == "numpy":
             self._weight, self._bias = weight.copy(), bias.copy()
         else:
-            weight, bias = np.require(weight, requirements="CA"), np.require(bias, requirements="CA")
+            weight, bias = (np.require(array, requirements=["C", "ALIGNED"]) for array in (weight, bias))
             self._packed = compiled.extension.pack_linear(path, weight, bias, normalize, 1)
 
     def __call__(self, x: Floats, threads: int = 1) -> Floats:

@@ -1,6 +1,7 @@
 """The recurrent stack for inference."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,8 @@ class Stack:
             return reference.run_stack(self._cell, self._layers, self._table, inputs, state, resets)
         if state.ndim != 3 or len(state) != self._depth:
             raise ValueError("state has the wrong shape")
-        vectors, ids = np.ascontiguousarray(inputs), None
+        vectors: Any = np.ascontiguousarray(inputs)
+        ids = None
         if self._products is not None:
             vectors, ids = self._products, vectors
         elif self._table is not None:

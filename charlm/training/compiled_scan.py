@@ -33,10 +33,10 @@ def compiled_scan(
         # With few entries, one input product for each entry costs less than one for each position.
         weights = dict(weights)
         inputs, ids = linear(inputs, weights.pop("input_weight"), weights.pop("bias")), ids.long()
-    arguments = (ids, resets, inputs, state, *cell.in_kernel_order(weights))
+    ordered = cell.in_kernel_order(weights)
     if not torch.is_grad_enabled():
-        return _scan_forward(cell, False, *arguments)[:2]
-    outputs, last_state = _Scan.apply(cell, *arguments)
+        return _scan_forward(cell, False, ids, resets, inputs, state, *ordered)[:2]
+    outputs, last_state = _Scan.apply(cell, ids, resets, inputs, state, *ordered)  # type: ignore[no-untyped-call]
     return outputs, last_state
 
 
@@ -44,7 +44,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`, on the compiled matrix product where that can run."""
     if x.ndim < 2 or weight.ndim != 2 or not can_compile(x, weight, *([] if bias is None else [bias])):
         return functional.linear(x, weight, bias)
-    outputs: Tensor = _Linear.apply(x.flatten(0, -2), weight, bias)
+    outputs: Tensor = _Linear.apply(x.flatten(0, -2), weight, bias)  # type: ignore[no-untyped-call]
     return outputs if x.ndim == 2 else outputs.unflatten(0, x.shape[:-1])
 
 
@@ -65,13 +65,13 @@ def _scan_forward(
     inputs: Tensor,
     state: Tensor,
     *weights: Tensor | None,
-) -> tuple[Tensor, Tensor, object]:
+) -> tuple[Tensor, Tensor, Any]:
     threads = torch.get_num_threads()
     layer = compiled.extension.pack_layer(compiled.scan_path(), cell.name, _arrays(*weights), threads)
     steps_and_rows = (inputs if ids is None else ids).shape[:2]
     outputs = state.new_empty(*steps_and_rows, state.shape[-1] // cell.state_parts)
     last_state = state.new_empty(state.shape)
-    arguments = (layer, *_arrays(inputs, ids, resets, state, outputs, last_state), threads, keep_tape)
+    arguments: Any = (layer, *_arrays(inputs, ids, resets, state, outputs, last_state), threads, keep_tape)
     return outputs, last_state, compiled.extension.scan_forward(*arguments)
 
 
@@ -90,8 +90,8 @@ class _Scan(torch.autograd.Function):
         # The backward scan overwrites its tape, so a second pass through a retained graph has to record another.
         tape, ctx.tape = ctx.tape or _scan_forward(ctx.cell, True, *arguments)[2], None
         gradients, d_weights = _like(inputs, state), _like(*weights)
-        arrays = (_arrays(*weights), *_arrays(d_outputs, d_last_state, *gradients), _arrays(*d_weights))
-        compiled.extension.scan_backward(*(tape, *arrays, torch.get_num_threads()))
+        arrays: tuple[Any, Any, Any, Any] = _arrays(d_outputs, d_last_state, *gradients)
+        compiled.extension.scan_backward(tape, _arrays(*weights), *arrays, _arrays(*d_weights), torch.get_num_threads())
         return None, None, None, *gradients, *d_weights
 
 
@@ -110,6 +110,6 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         gradients = (*_like(x, weight), weight.new_empty(len(weight)))
-        arguments = (compiled.scan_path(), *_arrays(weight, x, d_outputs, *gradients), torch.get_num_threads())
+        arguments: Any = (compiled.scan_path(), *_arrays(weight, x, d_outputs, *gradients), torch.get_num_threads())
         compiled.extension.linear_backward(*arguments)
         return tuple(value if needed else None for value, needed in zip(gradients, ctx.needs_input_grad, strict=True))

@@ -35,10 +35,11 @@ void *array_data(Arrays *arrays, PyObject *object, const char *name, Kind kind, 
     if (PyObject_GetBuffer(object, view, PyBUF_RECORDS_RO)) return NULL;
     arrays->count++;
 
+    bool aligned = !view->len || (uintptr_t)view->buf % dtypes[kind].bytes == 0;
     if (!has_dtype(view, kind)) PyErr_Format(PyExc_TypeError, "%s must be %s", name, dtypes[kind].name);
     else if (!has_shape(view, axes, shape)) PyErr_Format(PyExc_ValueError, "%s has the wrong shape", name);
     else if (!PyBuffer_IsContiguous(view, 'C')) PyErr_Format(PyExc_ValueError, "%s must be contiguous", name);
-    else if (view->len && (uintptr_t)view->buf % view->itemsize) PyErr_Format(PyExc_ValueError, "%s must be aligned", name);
+    else if (!aligned) PyErr_Format(PyExc_ValueError, "%s must be aligned", name);
     else if (kind == FLOATS_OUT && view->readonly) PyErr_Format(PyExc_ValueError, "%s must be writable", name);
     else arrays->failed = false;
     return arrays->failed ? NULL : view->buf;

@@ -133,6 +133,8 @@ static void gru_original_backward(const Step *step) {
 
 enum { INPUT, FORGET, CONTENT, OUTPUT };
 enum { PEEP_INPUT, PEEP_FORGET, PEEP_OUTPUT };
+
+/* What goes into a gate's sigmoid. */
 #define PEEPING(gate, c) ({ Vector sum = SLOT(gate); if (peephole) sum += EXTRA(PEEP_##gate) * c; sum; })
 
 INLINE void any_lstm_forward(const Step *step, const bool peephole) {

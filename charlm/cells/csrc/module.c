@@ -12,14 +12,15 @@ static Weights weights_of(Arrays *arrays, PyObject *const objects[4], Kind kind,
     Weights weights = {0};
     Size gate_rows = ANY, extra_rows = shape->cell->extra_rows;
     weights.hidden_weight = ARRAY(arrays, objects[1], "hidden_weight", kind, &gate_rows, &shape->hidden);
-    require(arrays, gate_rows > 0 && gate_rows == shape->cell->gates * shape->hidden, "hidden_weight has the wrong shape");
+    require(arrays, gate_rows > 0 && gate_rows == shape->cell->gates * shape->hidden,
+            "hidden_weight has the wrong shape");
     if (shape->inputs) {
         weights.input_weight = ARRAY(arrays, objects[0], "input_weight", kind, &gate_rows, &shape->inputs);
         weights.bias = ARRAY(arrays, objects[2], "bias", kind, &gate_rows);
         require(arrays, shape->inputs > 0, "input_weight has the wrong shape");
     }
-    if (extra_rows == 1) weights.extra = ARRAY(arrays, objects[3], "the extra weight", kind, &shape->hidden);
-    if (extra_rows > 1) weights.extra = ARRAY(arrays, objects[3], "the extra weight", kind, &extra_rows, &shape->hidden);
+    if (extra_rows == 1) weights.extra = ARRAY(arrays, objects[3], "extra weight", kind, &shape->hidden);
+    if (extra_rows > 1) weights.extra = ARRAY(arrays, objects[3], "extra weight", kind, &extra_rows, &shape->hidden);
     return weights;
 }
 
@@ -86,9 +87,9 @@ static PyObject *scan_forward(PyObject *module, PyObject *arguments) {
     require(&arrays, !keep_tape || (scan.steps && scan.rows), "an empty scan has no tape");
 
     Handle kept = {.path = layer->path, .tape = {shape, scan.steps, scan.rows, .table_entries = entries}};
+    Tape *tape = keep_tape ? &kept.tape : NULL;
     bool done = false;
-    if (!arrays.failed)
-        WITHOUT_GIL(done = layer->path->scan_forward(shape, layer->packed, scan, keep_tape ? &kept.tape : NULL, threads));
+    if (!arrays.failed) WITHOUT_GIL(done = layer->path->scan_forward(shape, layer->packed, scan, tape, threads));
     require_memory(&arrays, done);
     return keep_tape ? finish_with_handle(&arrays, kept, TAPE) : finish_with_none(&arrays);
 }
@@ -148,7 +149,8 @@ static PyObject *linear_forward(PyObject *module, PyObject *arguments) {
     Handle *layer;
     PyObject *inputs_object, *outputs_object;
     int threads;
-    if (!PyArg_ParseTuple(arguments, "O&OOO&", to_linear, &layer, &inputs_object, &outputs_object, to_threads, &threads))
+    if (!PyArg_ParseTuple(arguments, "O&OOO&", to_linear, &layer, &inputs_object, &outputs_object, to_threads,
+                          &threads))
         return NULL;
 
     Arrays arrays = {0};
@@ -157,7 +159,8 @@ static PyObject *linear_forward(PyObject *module, PyObject *arguments) {
     float *outputs = ARRAY(&arrays, outputs_object, "outputs", FLOATS_OUT, &shape.rows, &shape.outputs);
     bool done = false;
     if (!arrays.failed)
-        WITHOUT_GIL(done = layer->path->linear_forward(shape, layer->packed, layer->normalize, inputs, outputs, threads));
+        WITHOUT_GIL(done = layer->path->linear_forward(shape, layer->packed, layer->normalize, inputs, outputs,
+                                                       threads));
     require_memory(&arrays, done);
     return finish_with_none(&arrays);
 }
@@ -181,7 +184,8 @@ static PyObject *linear_backward(PyObject *module, PyObject *arguments) {
     require(&arrays, shape.rows && shape.inputs && shape.outputs, "the arrays must not be empty");
     bool done = false;
     if (!arrays.failed)
-        WITHOUT_GIL(done = path->linear_backward(shape, weight, inputs, d_outputs, d_inputs, d_weight, d_bias, threads));
+        WITHOUT_GIL(done = path->linear_backward(shape, weight, inputs, d_outputs, d_inputs, d_weight, d_bias,
+                                                 threads));
     require_memory(&arrays, done);
     return finish_with_none(&arrays);
 }
@@ -199,7 +203,7 @@ static PyObject *log_softmax(PyObject *module, PyObject *arguments) {
     return finish_with_none(&arrays);
 }
 
-/* Take one row through a chain of recurrent layers, then linear ones. A state is updated in place, and is the output. */
+/* Take one row through recurrent layers, then linear ones. A state is updated in place, and is the output. */
 static bool step_through(Handle *const chain[], Size layers, Size length, Scan scan, Size widest, float *log_probs) {
     float *scratch = acquire(2 * widest), *state = scan.last_state;
     bool done = scratch;
@@ -244,8 +248,8 @@ static PyObject *step(PyObject *module, PyObject *arguments) {
         if (!link) arrays.failed = true;
         else if (!at) first = link->layer;
         else if (!recurrent) require(&arrays, link->linear.inputs == width, "the head does not fit the stack");
-        else require(&arrays, link->layer.cell == first.cell && link->layer.hidden == width && link->layer.inputs == width,
-                     "the layers do not fit each other");
+        else require(&arrays, link->layer.cell == first.cell && link->layer.hidden == width &&
+                     link->layer.inputs == width, "the layers do not fit each other");
         if (arrays.failed) break;
         width = recurrent ? link->layer.hidden : link->linear.outputs;
         if (at + 1 < length) widest = larger(widest, width);

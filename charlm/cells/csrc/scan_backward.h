@@ -55,7 +55,8 @@ static void backward_block(const void *argument, Size block, int worker) {
     for (Size end = tape->steps, count; end; end -= count) {
         count = smaller(chunk_steps(rows.count), end);
         for (Size time = end - 1; time >= end - count; time--) {
-            step.records = tape->records + (rows.first * tape->steps + time * rows.count) * layout.stride + layout.state;
+            Size first_record = rows.first * tape->steps + time * rows.count;
+            step.records = tape->records + first_record * layout.stride + layout.state;
             const float *d_outputs = job->gradients.outputs + (time * tape->rows + rows.first) * hidden;
             for (Size row = 0; row < rows.count; row++)
                 add_padding(state + row * layout.state, d_outputs + row * hidden, hidden);
@@ -80,8 +81,10 @@ static void table_gradient(const BackwardJob *job, Range units, float *records, 
             Size row = note_of(layout, record)->id * shape.cell->gates + gate;
             float *sums = job->gradients.inputs + row * shape.hidden + units.first;
             const float *deltas = record + gate * layout.slot + units.first;
-            for (Size at = 0; at < units.count; at += LANES)
-                store_up_to(sums + at, units.count - at, load_up_to(sums + at, units.count - at, 0) + load(deltas + at));
+            for (Size at = 0; at < units.count; at += LANES) {
+                Size rest = units.count - at;
+                store_up_to(sums + at, rest, load_up_to(sums + at, rest, 0) + load(deltas + at));
+            }
         }
 }
 
@@ -134,7 +137,8 @@ static bool scan_backward(const Tape *tape, Weights weights, Gradients gradients
     job.scratch = job.extra_gradients + tape->blocks * job.extra_floats;
 
     copy_padding(job.packed.extra, weights.extra, shape.cell->extra_rows, shape.hidden);
-    if (!shape.inputs) memset(gradients.inputs, 0, tape->table_entries * shape.cell->gates * shape.hidden * sizeof(float));
+    if (!shape.inputs)
+        memset(gradients.inputs, 0, tape->table_entries * shape.cell->gates * shape.hidden * sizeof(float));
     run_tasks(pack_backward_share, &job, job.shares, threads);
     run_tasks(backward_block, &job, tape->blocks, threads);
     run_tasks(weight_gradients_share, &job, job.shares, threads);

@@ -23,9 +23,10 @@ static void pack_layer_share(const void *argument, Size share, int worker) {
     Range units = share_of(hidden, LANES, share, job->shares);
     for (Size gate = 0; units.count && gate < job->shape.cell->gates; gate++) {
         Size column = gate * padded(hidden) + units.first, row = gate * hidden + units.first;
-        pack_transposed(some_columns(job->to.hidden_weight, column, units.count), job->from.hidden_weight + row * hidden);
-        if (!inputs) continue;
-        pack_transposed(some_columns(job->to.input_weight, column, units.count), job->from.input_weight + row * inputs);
+        Packed hidden_weight = some_columns(job->to.hidden_weight, column, units.count);
+        Packed input_weight = some_columns(job->to.input_weight, column, units.count);
+        pack_transposed(hidden_weight, job->from.hidden_weight + row * hidden);
+        if (inputs) pack_transposed(input_weight, job->from.input_weight + row * inputs);
     }
 }
 
