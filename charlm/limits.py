@@ -1,0 +1,10 @@
+"""The largest inputs that charlm takes. docs/input.md lists them."""
+
+SEQUENCE_CHARACTERS = 2**27  # text8, one line of 100 million characters, fits
+PROMPT_CHARACTERS = 1_000_000
+VOCABULARY = 1_000_000
+PARAMETERS = 500_000_000
+HIDDEN = 8192
+LAYERS = 16
+NGRAM_ORDER = 32
+NGRAM_SLOTS = 2**26

@@ -1,0 +1,98 @@
+"""How an option is declared and checked. The options themselves are in config.py."""
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from charlm.errors import OptionError
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+@dataclass(frozen=True)
+class Spec:
+    """An option's help, range and spelling on the command line."""
+
+    help: str
+    flags: Sequence[str] = ()
+    metavar: str | None = None
+    choices: Sequence[str] = ()
+    least: float | None = None
+    most: float | None = None
+    above: float | None = None
+    below: float | None = None
+    parse: Callable[[Any], Any] | None = None  # takes text or the final type, and raises ValueError
+
+    def allowed(self) -> str:
+        """The range in words, or nothing when any value will do."""
+        bounds = {"at least": self.least, "above": self.above, "at most": self.most, "below": self.below}
+        return " and ".join(f"{words} {bound:,}" for words, bound in bounds.items() if bound is not None)
+
+    def admits(self, number: float) -> bool:
+        return (
+            -math.inf < number < math.inf
+            and (self.least is None or number >= self.least)
+            and (self.above is None or number > self.above)
+            and (self.most is None or number <= self.most)
+            and (self.below is None or number < self.below)
+        )
+
+
+def option(default: Any, help: str, **spec: Any) -> Any:
+    """Declare a field of an `Options` class."""
+    return field(default=default, metadata={"spec": Spec(help, **spec)})
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def duration(value: str | float) -> float:
+    """Seconds, from a number or from text like "90s", "5m" or "2h"."""
+    if not isinstance(value, str):
+        return float(value)
+    if not (match := re.fullmatch(r"(-?[\d.]+) ?([smhd]?)", value.strip().lower())):
+        raise ValueError("write a duration like 90s, 5m or 2h")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """A group of options, checked when it is made. None means that the user left the choice to charlm."""
+
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            value = getattr(self, declared.name)
+            if value is not None or declared.default is not None:
+                kind = (get_args(declared.type) or (declared.type,))[0]
+                object.__setattr__(self, declared.name, _checked(declared.name, value, kind, declared.metadata["spec"]))
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        names = [declared.name for declared in fields(cls)]
+        if unknown := [name for name in keywords if name not in names]:
+            raise OptionError(f"There is no option {unknown[0]!r}. The options are: {', '.join(names)}.")
+        return cls(**keywords)
+
+
+def _checked(name: str, value: Any, kind: Any, spec: Spec) -> Any:
+    flag = flag_of(name)
+    if spec.parse:
+        try:
+            value = spec.parse(value)
+        except (ValueError, TypeError, LookupError) as error:
+            raise OptionError(f"{flag} cannot be {value!r}: {error}.") from None
+    accepted: Any = {int: numbers.Integral, float: numbers.Real, Path: (str, os.PathLike)}.get(kind, kind)
+    if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
+        raise OptionError(f"{flag} takes a value of type {kind.__name__}, not {value!r}.")
+    value = kind(value)
+    if spec.choices and value not in spec.choices:
+        raise OptionError(f"{flag} must be one of {', '.join(spec.choices)}, not {value!r}.")
+    if kind in (int, float) and not spec.admits(value):
+        raise OptionError(f"{flag} must be {spec.allowed() or 'a finite number'}, not {value}.")
+    return value

@@ -1,0 +1,121 @@
+"""What all tokenizers share: the special ids, the interface, and the way back from ids to text."""
+
+import codecs
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Tokens: TypeAlias = NDArray[np.int32]
+
+EOS, UNK = 0, 1
+SPECIAL_TOKENS = {"<EOS>": EOS, "<UNK>": UNK}
+SPECIAL_PIECES = (b"", b"<UNK>")
+
+
+class Encoded(NamedTuple):
+    """Several texts as one array of ids, each text followed by EOS."""
+
+    ids: Tokens
+    unknown: list[str]  # the text of each UNK, in order; empty for one that needs no spelling
+
+    @property
+    def ends(self) -> NDArray[np.intp]:
+        """The index after each text's EOS."""
+        return np.flatnonzero(self.ids == EOS) + 1
+
+
+class Tokenizer(ABC):
+    kind: str
+    pretokenized = False
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    @abstractmethod
+    def encode(self, texts: Sequence[str]) -> Encoded: ...
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Everything that rebuilds this tokenizer, as JSON values."""
+
+    @abstractmethod
+    def _pieces(self) -> list[bytes]: ...
+
+    def spelling_log_prob(self, unknown: str) -> float:
+        """The log probability that an UNK stands for this text."""
+        return 0.0
+
+    def is_word(self, token: str) -> bool:
+        """Whether one space is implied between this token and another such."""
+        return False
+
+    def canonical(self, text: str) -> str:
+        """The form in which `text` comes back from a round trip."""
+        return text
+
+    @cached_property
+    def pieces(self) -> list[bytes]:
+        """Each id's text in UTF-8. A byte piece is only part of a character."""
+        return [*SPECIAL_PIECES, *self._pieces()]
+
+    @cached_property
+    def words(self) -> list[bool]:
+        """`is_word` for each id."""
+        return [
+            False,
+            self.is_word("UNK"),
+            *(self.is_word(piece.decode(errors="replace")) for piece in self.pieces[2:]),
+        ]
+
+    @cached_property
+    def newline(self) -> int | None:
+        """The id of a line break, if the tokenizer knows it."""
+        token = int(self.encode(["\n"]).ids[0])
+        return None if token == UNK else token
+
+    def label(self, token: int) -> str:
+        """An id as users see it: its text, a special token's name, or a byte like <0xEA>."""
+        try:
+            return self.pieces[token].decode() or "<EOS>"
+        except UnicodeDecodeError:
+            return f"<0x{self.pieces[token].hex().upper()}>"
+
+    def surfaces(self, encoded: Encoded) -> list[bytes]:
+        """The bytes that each token adds to its text, an implied space and an unknown's spelling included."""
+        unknown = iter(encoded.unknown)
+        surfaces, after_word = [], False
+        for token in encoded.ids.tolist():
+            piece, word = self.pieces[token], self.words[token]
+            if token == UNK and (spelled := next(unknown)):
+                piece, word = spelled.encode(), self.is_word(spelled)
+            surfaces.append(b" " + piece if word and after_word else piece)
+            after_word = word
+        return surfaces
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return "".join(map(Decoder(self).push, ids))
+
+
+class Decoder:
+    """Turns ids into text as they come. It holds back an unfinished character, and drops bytes that make none."""
+
+    def __init__(self, tokenizer: Tokenizer, after_word: bool = False) -> None:
+        self._pieces, self._words = tokenizer.pieces, tokenizer.words
+        self._after_word = after_word
+        self._held = b""
+
+    def push(self, token: int) -> str:
+        data, word = self._held + self._pieces[token], self._words[token]
+        text, used = codecs.utf_8_decode(data, "ignore", False)
+        self._held = data[used:]
+        spaced, self._after_word = word and self._after_word, word
+        return " " + text if spaced else text
+
+
+def most_frequent(counts: Mapping[str, int], limit: int | None) -> list[str]:
+    """Tokens by falling count. Ties go by text, so that the order of the corpus does not matter."""
+    return sorted(counts, key=lambda token: (-counts[token], token))[:limit]
