@@ -1,0 +1,102 @@
+"""The trainable network. `charlm.network` is its twin for inference."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from charlm.architecture import Architecture
+from charlm.network import Tensors
+from charlm.training.compiled_scan import linear
+from charlm.training.noise import Masks
+from charlm.training.softmax import Candidates, sampled_loss
+from charlm.training.stack import RecurrentStack
+
+
+def initial_weights(architecture: Architecture, counts: NDArray[Any], seed: int) -> dict[str, NDArray[Any]]:
+    """Fresh weights, less the n-gram keys. They begin by predicting each token at its frequency."""
+    random = np.random.default_rng([seed, 4])
+    weights = {}
+    for name, shape in architecture.shapes().items():
+        if name == "embedding":
+            weights[name] = random.standard_normal(shape, np.float32) * np.float32(0.1 if architecture.tied else 0.5)
+        elif name == "output_bias":
+            weights[name] = np.log((counts + 0.5) / (counts + 0.5).sum()).astype(np.float32)
+        elif name.endswith("weight"):
+            scale = shape[1] ** -0.5 * (1 if name.startswith("layers") else 0.3)
+            weights[name] = (2 * random.random(shape, np.float32) - 1) * np.float32(scale)
+        elif name != "ngram_keys":
+            weights[name] = np.zeros(shape, np.float32)
+    return weights
+
+
+class TrainableNetwork(nn.Module):
+    embedding: Tensor
+    projection_weight: Tensor
+    projection_bias: Tensor
+    output_weight: Tensor
+    output_bias: Tensor
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.stack = RecurrentStack(architecture.cell, architecture.embedding, architecture.hidden, architecture.layers)
+        for name, shape in architecture.shapes().items():
+            if not name.startswith(("layers.", "ngram_")):
+                self.register_parameter(name, nn.Parameter(torch.empty(shape)))
+
+    def weights(self) -> dict[str, Tensor]:
+        """The parameters, by their names in the model file."""
+        return {name.removeprefix("stack."): parameter for name, parameter in self.named_parameters()}
+
+    def forward(
+        self,
+        ids: Tensor,
+        targets: Tensor,
+        resets: Tensor,
+        state: Tensor,
+        ngram_sums: Tensor | None,
+        masks: Masks,
+        candidates: Candidates | None,
+    ) -> tuple[Tensor, Tensor]:
+        """The mean loss over `targets` [T, B], and the last state."""
+        tied, targets = self.architecture.tied, targets.flatten()
+        scored = None if candidates is None else torch.cat([candidates.ids, targets])
+        if scored is not None and tied:
+            # One lookup makes one dense gradient, where two would make two and add them.
+            looked_up = self.embedding.index_select(0, torch.cat([ids.flatten(), scored]))
+            inputs, vectors = looked_up.split([ids.numel(), len(scored)])
+        else:
+            inputs = self.embedding.index_select(0, ids.flatten())
+            vectors = self.embedding if tied else self.output_weight
+            vectors = vectors if scored is None else vectors.index_select(0, scored)
+        inputs = (inputs if ngram_sums is None else inputs + ngram_sums).view(*ids.shape, -1)
+
+        outputs, state = self.stack(
+            _dropped(inputs, masks.inputs), state, resets, weight_masks=masks.weights, between_masks=masks.between
+        )
+        outputs = _dropped(functional.layer_norm(outputs, outputs.shape[2:]), masks.outputs).flatten(0, 1)
+        if tied:
+            outputs = linear(outputs, self.projection_weight, self.projection_bias)
+        if candidates is None or scored is None:
+            return functional.cross_entropy(linear(outputs, vectors, self.output_bias), targets), state
+        return sampled_loss(outputs, vectors, self.output_bias.index_select(0, scored), candidates), state
+
+
+@torch.no_grad()
+def copy_into(tensors: dict[str, Tensor], arrays: Tensors) -> None:
+    for name, tensor in tensors.items():
+        if arrays[name].shape != tensor.shape:
+            raise ValueError(f"{name} has the wrong shape")
+        tensor.copy_(torch.from_numpy(arrays[name]))
+
+
+def copy_out(tensors: dict[str, Tensor]) -> dict[str, NDArray[Any]]:
+    return {name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
+
+
+def _dropped(values: Tensor, mask: Tensor | None) -> Tensor:
+    return values if mask is None else values * mask

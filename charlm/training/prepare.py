@@ -1,0 +1,151 @@
+"""From a stream of text to a memory-mapped file of token ids, in bounded memory."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from charlm import corpus, tokenizers
+from charlm.config import TrainOptions
+from charlm.errors import CharlmError, OptionError
+from charlm.fingerprints import Fingerprints, hashes_of
+from charlm.modelfile import CorpusFacts
+from charlm.tokenizers import UNK, Tokenizer
+from charlm.training import holdout
+from charlm.training.events import Note, Report
+from charlm.training.spool import Spool, scratch_file
+
+_MOST_VALID_CHARACTERS = 1_000_000
+_VALID_CHARACTERS_PER_SECOND = 5000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    facts: CorpusFacts
+    digest: str
+    tokenizer: Tokenizer
+    tokens: NDArray[np.unsignedinteger]  # the training side, each sequence followed by EOS
+    counts: NDArray[np.int64]  # of each id in `tokens`
+    valid: list[str]
+    fingerprints: Fingerprints | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inherited:
+    """What a resumed or fine-tuned run takes from before."""
+
+    tokenizer: Tokenizer | None = None
+    digest: str | None = None  # when set, the corpus must match and the tokenizer stays as it is
+    valid: list[str] | None = None  # from --valid
+
+
+def check_tokenizer_options(options: TrainOptions) -> None:
+    if options.pretokenized and options.tokenizer != "word":
+        raise OptionError("--pretokenized needs --tokenizer word.")
+
+
+def prepare(
+    lines: Iterable[list[str]], options: TrainOptions, report: Report, inherited: Inherited | None = None
+) -> Prepared:
+    inherited = inherited or Inherited()
+    with scratch_file() as text_file:
+        spool = Spool(text_file, lines, report)
+        if not spool.characters:
+            raise CharlmError("The corpus is empty, or only whitespace. Give a file with text in it.")
+        unit = options.unit or spool.likely_unit()
+        sequences, longest, digest = spool.survey(unit)
+        if inherited.digest not in (None, digest):
+            raise CharlmError("--resume needs the corpus that the run began with, and this corpus's text differs.")
+        carry = unit == "paragraph" if options.carry is None else options.carry
+        facts = CorpusFacts(unit=unit, carry=carry, sequences=sequences, characters=spool.characters, longest=longest)
+        valid = inherited.valid or _read_valid(options, unit, report)
+
+        tokenizer = inherited.tokenizer
+        if tokenizer is None or inherited.digest is None:
+            batches = spool.sequences(unit, "learning tokens")
+            kind, size = options.tokenizer or "char", options.vocab_size
+            tokenizer = tokenizers.learn(kind, batches, facts.characters, size, options.pretokenized, tokenizer)
+        for split in [*([] if valid else holdout.splitters(facts)), holdout.keep_all]:
+            fingerprints = Fingerprints.sized_for(sequences) if options.fingerprints else None
+            with scratch_file() as token_file:
+                if result := _tokenize(spool, facts, tokenizer, split, fingerprints, token_file):
+                    tokens = np.asarray(np.memmap(token_file, _id_type(tokenizer), "r"))
+                    break
+    assert result
+    counts, held = result
+    prepared = Prepared(
+        facts=facts,
+        digest=digest,
+        tokenizer=tokenizer,
+        tokens=tokens,
+        counts=counts,
+        valid=valid or held,
+        fingerprints=fingerprints,
+    )
+    for note in _notes(prepared, options):
+        report(Note(note))
+    return prepared
+
+
+def _id_type(tokenizer: Tokenizer) -> np.dtype[np.unsignedinteger]:
+    return np.min_scalar_type(tokenizer.size - 1)
+
+
+def _tokenize(
+    spool: Spool,
+    facts: CorpusFacts,
+    tokenizer: Tokenizer,
+    split: holdout.Splitter,
+    fingerprints: Fingerprints | None,
+    file: IO[bytes],
+) -> tuple[NDArray[np.int64], list[str]] | None:
+    """Write the training side's ids. Gives their counts and the held-out text, or None if that is an unfair share."""
+    target = holdout.target_size(facts.characters)
+    counts, valid, held_characters = np.zeros(tokenizer.size, np.int64), [], 0
+    for texts in spool.sequences(facts.unit, "tokenizing"):
+        hashes = hashes_of(map(tokenizer.canonical, texts) if tokenizer.pretokenized else texts)
+        if fingerprints:
+            fingerprints.add(hashes)
+        kept, held = split(texts, hashes)
+        valid += held
+        held_characters += sum(map(len, held)) + len(held)
+        if held_characters > 3 * target:
+            return None
+        ids = tokenizer.encode(kept).ids
+        for start in range(0, len(ids), 2**20):
+            counts += np.bincount(ids[start : start + 2**20], minlength=tokenizer.size)
+        file.write(ids.astype(_id_type(tokenizer)).data)
+    file.flush()
+    return (counts, valid) if split is holdout.keep_all or held_characters > target / 4 else None
+
+
+def _read_valid(options: TrainOptions, unit: str, report: Report) -> list[str]:
+    if options.valid is None:
+        return []
+    most = _MOST_VALID_CHARACTERS
+    if options.time:
+        most = round(min(most, max(options.time, 20) * _VALID_CHARACTERS_PER_SECOND))
+    texts, shortened = holdout.thinned(corpus.read_sequences(options.valid, options, unit), most)
+    if not texts:
+        raise CharlmError(f"{options.valid} is empty, or only whitespace. Give --valid a file with text in it.")
+    if shortened:
+        report(Note(f"Validation uses a sample of {options.valid}, at most {most:,} characters, to bound its time."))
+    return texts
+
+
+def _notes(prepared: Prepared, options: TrainOptions) -> Iterable[str]:
+    tokenizer = prepared.tokenizer
+    if not prepared.valid:
+        yield "Nothing could be held out for validation: the corpus is too small, or its sequences are all alike."
+    size = tokenizer.size - (0 if tokenizer.kind == "sentencepiece" else 2)
+    if options.vocab_size and size < options.vocab_size:
+        yield f"The corpus gives a vocabulary of only {size:,}, below --vocab-size {options.vocab_size:,}."
+    # A word seen only once shows how often new text will bring an unknown one.
+    unknown = (prepared.counts[UNK] + (prepared.counts[2:] == 1).sum()) / len(prepared.tokens)
+    if tokenizer.kind == "word" and unknown > 0.1:
+        yield (
+            f"{unknown:.0%} of this corpus's words are unknown or seen only once. "
+            "--tokenizer char or --tokenizer sentencepiece will suit it better."
+        )

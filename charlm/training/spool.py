@@ -1,0 +1,92 @@
+"""A clean copy of the corpus on disk. Preparation takes several passes, and a pipe can be read only once."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO
+
+from charlm import corpus
+from charlm.config import Reading
+from charlm.corpus import PathLike
+from charlm.errors import CharlmError
+from charlm.text import clean
+from charlm.training.events import Preparing, Report
+
+_BATCH_BYTES = 2**18
+
+
+@contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
+    """A file with no name, so that even `kill -9` leaves nothing behind."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            yield file
+    except OSError as error:
+        raise CharlmError(
+            f"Cannot use the temporary folder: {error.strerror}. Point TMPDIR to one with room for the corpus."
+        ) from None
+
+
+def lines_of_files(paths: Sequence[PathLike], reading: Reading) -> Iterator[list[str]]:
+    """An empty line follows each file, so that its end ends a sequence."""
+    for file in [file for path in paths for file in corpus.files_in(path)]:
+        yield from corpus.read_lines(file, reading)
+        yield [""]
+
+
+def lines_of_texts(texts: Iterable[str]) -> Iterator[list[str]]:
+    """Each text is read as a file would be."""
+    for text in texts:
+        yield [*clean(text).split("\n"), ""]
+
+
+class Spool:
+    def __init__(self, file: IO[bytes], batches: Iterable[list[str]], report: Report) -> None:
+        self._file, self._report = file, report
+        self.characters = self.lines = self.blocks = 0
+        previous = ""
+        for lines in batches:
+            filled = len(lines) - lines.count("")
+            if filled < len(lines) or not previous:
+                self.blocks += sum(
+                    1 for before, line in zip([previous, *lines], lines, strict=False) if line and not before
+                )
+            previous = lines[-1]
+            self.lines += filled
+            self.characters += sum(map(len, lines)) + filled
+            file.write("\n".join([*lines, ""]).encode())
+            report(Preparing("reading", self.characters, None))
+        self._bytes = file.tell()
+
+    def likely_unit(self) -> str:
+        """Paragraphs, if empty lines cut the text into many short blocks of several lines."""
+        lines_per_block = self.lines / self.blocks
+        # Lines of one short word make a list, whose empty rows are strays unless they come very often.
+        longest_block = 8 if self._bytes / self.lines < 12 else 25
+        return (
+            "paragraph"
+            if self.blocks >= 4 and 1.5 <= lines_per_block <= min(longest_block, 2 * self.blocks)
+            else "line"
+        )
+
+    def sequences(self, unit: str, stage: str) -> Iterator[list[str]]:
+        done = 0
+        for texts in corpus.sequences_of(self._lines(), unit):
+            yield texts
+            done += sum(map(len, texts)) + len(texts)
+            self._report(Preparing(stage, done, self.characters))
+
+    def survey(self, unit: str) -> tuple[int, int, str]:
+        """The number of sequences, the length of the longest, and a digest of them all."""
+        count, longest, digest = 0, 0, hashlib.sha256()
+        for texts in self.sequences(unit, "checking"):
+            count += len(texts)
+            longest = max(longest, *map(len, texts))
+            digest.update("\0".join([*texts, ""]).encode())
+        return count, longest, digest.hexdigest()
+
+    def _lines(self) -> Iterator[list[str]]:
+        self._file.seek(0)
+        while data := self._file.read(_BATCH_BYTES):
+            yield (data + self._file.readline()).decode().split("\n")[:-1]
