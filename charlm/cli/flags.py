@@ -1,0 +1,76 @@
+"""Turns groups of options into Typer's parameters, so that each is declared only once."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import Field, fields
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import typer
+
+from charlm.errors import CharlmError
+from charlm.options import Options, Spec, flag_of
+
+ModelPath = Annotated[
+    Path | None,
+    typer.Option("-m", "--model", metavar="MODEL", help="Default: $CHARLM_MODEL, else the newest in checkpoints/."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+
+
+def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace each parameter whose type is an `Options` class by that class's flags."""
+    groups: dict[str, type[Options]] = {}
+    parameters = []
+    for parameter in inspect.signature(command).parameters.values():
+        if inspect.isclass(parameter.annotation) and issubclass(parameter.annotation, Options):
+            groups[parameter.name] = parameter.annotation
+            parameters += [_parameter(declared) for declared in fields(parameter.annotation)]
+        else:
+            parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
+
+    @functools.wraps(command)
+    def with_groups(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(
+                **{declared.name: _given(declared, given.pop(declared.name)) for declared in fields(group)}
+            )
+        command(**given)
+
+    with_groups.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_groups.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_groups
+
+
+def argument_text(argument: str) -> str:
+    """An argument as UTF-8 text, whatever the locale made of its bytes."""
+    try:
+        return argument.encode(errors="surrogateescape").decode() if os.name == "posix" else argument
+    except UnicodeError:
+        raise CharlmError("An argument is not UTF-8 text. Put it in a file, and name its --encoding.") from None
+
+
+def _given(declared: Field[Any], value: Any) -> Any:
+    return argument_text(value) if isinstance(value, str) else value
+
+
+def _parameter(declared: Field[Any]) -> inspect.Parameter:
+    spec: Spec = declared.metadata["spec"]
+    kind = (get_args(declared.type) or (declared.type,))[0]
+    flags = spec.flags or [flag_of(declared.name)]
+    if kind is bool and declared.default is not False:
+        flags = [f"{flags[0]}/--no-{flags[0][2:]}"]
+    metavar = spec.metavar or "|".join(spec.choices) or {int: "N", float: "X", str: "TEXT"}.get(kind)
+    if len(metavar or "") > 12:
+        # A long list of choices would squeeze the help of every other flag.
+        metavar, choices = declared.name.split("_")[-1].upper(), f" One of: {', '.join(spec.choices)}."
+    else:
+        choices = ""
+    shown = (declared.default not in (None, "") and kind is not bool) or declared.default is True
+    option = typer.Option(*flags, help=spec.help + choices, metavar=metavar, show_default=shown)
+    annotation = Annotated[(str if spec.parse else kind) | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        declared.name, inspect.Parameter.KEYWORD_ONLY, default=declared.default, annotation=annotation
+    )

@@ -1,0 +1,71 @@
+"""`charlm info`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from charlm.cli import console
+from charlm.cli.flags import AsJson, ModelPath, with_flags
+from charlm.cli.models import find_model
+from charlm.model import load
+
+_CHART_WIDTH, _CHART_HEIGHT = 56, 10
+_MARKS = {"train_loss": "·", "valid_loss": "●"}
+
+
+@with_flags
+def command(*, model: ModelPath = None, as_json: AsJson = False) -> None:
+    """Show a model's architecture, settings and learning curve.
+
+    Example: charlm info -m checkpoints/names.safetensors
+    """
+    path = find_model(model)
+    info = {"model": str(path), **load(path).info()}
+    if as_json:
+        console.write_json([info])
+        return
+    curve = info.pop("curve")
+    info["valid"] = info["training"].pop("valid", None)
+    rows = [(name.replace("_", " "), _described(value)) for name, value in info.items()]
+    if console.on_terminal():
+        table = console.table("name", "value", text_columns=["name", "value"])
+        table.show_header, table.columns[0].style, table.columns[0].no_wrap = False, "bold", True
+        for name, value in rows:
+            table.add_row(name, console.visible(value))
+        console.rich_console().print(table)
+    else:
+        console.write("".join(f"{name}: {value}\n" for name, value in rows))
+    console.write(_chart(curve))
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, dict):
+        parts = {name: f"({_described(v)})" if isinstance(v, dict) else _described(v) for name, v in value.items()}
+        return ", ".join(f"{name}={part}" for name, part in parts.items())
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+    return "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _chart(curve: Sequence[dict[str, Any]]) -> str:
+    series = {key: [(p["step"], p[key]) for p in curve if None not in (p["step"], p[key])] for key in _MARKS}
+    points = [point for each in series.values() for point in each]
+    if not points:
+        return ""
+    steps, losses = zip(*points, strict=True)
+    low, high = min(losses), max(max(losses), min(losses) + 1e-3)
+    columns = np.linspace(min(steps), max(steps), _CHART_WIDTH)
+    grid = [[" "] * _CHART_WIDTH for _ in range(_CHART_HEIGHT)]
+    for key, mark in _MARKS.items():
+        if series[key]:
+            known = np.array(series[key])
+            for column, loss in enumerate(np.interp(columns, known[:, 0], known[:, 1])):
+                grid[round((high - loss) / (high - low) * (_CHART_HEIGHT - 1))][column] = mark
+    lines = [
+        f"{loss:8.3f} ┤{''.join(row).rstrip()}"
+        for loss, row in zip(np.linspace(high, low, _CHART_HEIGHT), grid, strict=True)
+    ]
+    first = f"step {min(steps):,}"
+    axis = [f"{'└':>10}{'─' * _CHART_WIDTH}", f"{'':10}{first}{max(steps):>{_CHART_WIDTH - len(first)},}"]
+    return "\n".join(["", "Learning curve, in nats for each token (· training, ● validation)", *lines, *axis, ""])

@@ -1,0 +1,41 @@
+"""The sentences that a command is given: arguments, a file or stdin."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+
+from charlm import corpus
+from charlm.cli import console
+from charlm.cli.flags import argument_text
+from charlm.config import Reading
+from charlm.errors import OptionError
+from charlm.text import clean
+
+
+def sentence_batches(
+    sentences: Sequence[str], file: str | None, reading: Reading, unit: str = "line"
+) -> Iterator[list[str]]:
+    """Clean texts, as they arrive: one for each argument or line, empty ones included, or one for each paragraph."""
+    if sentences and file is not None:
+        raise OptionError("Give sentences or -f FILE, not both.")
+    if sentences and list(sentences) != [corpus.STDIN]:
+        if named := [sentence for sentence in sentences if os.path.isfile(sentence)]:  # noqa: PTH113 - never raises
+            console.note(f"{named[0]} is taken as text. To read that file, use -f {named[0]}")
+        texts = [clean(argument_text(sentence)) for sentence in sentences]
+        if unit == "paragraph":
+            texts = [part for text in texts for part in _paragraphs_of(text)]
+        yield texts
+        return
+    for path in corpus.files_in(corpus.STDIN if file is None else file):
+        note_if_waiting(path)
+        lines = corpus.read_lines(path, reading)
+        yield from corpus.sequences_of(lines, unit) if unit == "paragraph" else lines
+
+
+def note_if_waiting(path: corpus.PathLike) -> None:
+    if path == corpus.STDIN and sys.stdin is not None and sys.stdin.isatty():
+        console.note("Waiting for lines on stdin. Ctrl-D ends.")
+
+
+def _paragraphs_of(text: str) -> list[str]:
+    return [paragraph for batch in corpus.sequences_of([text.split("\n")], "paragraph") for paragraph in batch] or [""]

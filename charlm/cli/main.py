@@ -1,0 +1,73 @@
+"""The `charlm` program: its commands, and how a refusal becomes a message and an exit status."""
+
+import importlib
+import io
+import os
+import sys
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from charlm.cells import scan_path
+from charlm.cli import console
+from charlm.errors import CharlmError, OptionError
+from charlm.version import __version__
+
+COMMANDS = ("train", "sample", "score", "perplexity", "info")
+
+
+def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="rich" if sys.stdout.isatty() else None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for name in commands:
+        app.command(name)(importlib.import_module(f"charlm.cli.{name}").command)
+    return app
+
+
+def main() -> None:
+    for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=errors, newline="\n")
+    # Only the command in use is imported, which keeps start-up short.
+    app = build_app([name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS)
+    try:
+        app(prog_name="charlm")
+    except CharlmError as error:
+        console.note(f"Error: {error}")
+        sys.exit(2 if isinstance(error, OptionError) else 1)
+    except MemoryError:
+        console.note("Error: Out of memory. Use a smaller model, or shorter lines.")
+        sys.exit(1)
+    except OSError as error:
+        console.note(f"Error: {error.filename or 'Cannot write the output'}: {error.strerror}.")
+        _drop_output()
+        sys.exit(1)
+
+
+def _drop_output() -> None:
+    """Keep Python from trying to flush stdout again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        console.write(f"charlm {__version__} (scan: {scan_path()})\n")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the release and scan path.")
+    ] = False,
+) -> None:
+    """Train a small language model on your own text, then sample from it and score with it.
+
+    Example: charlm train corpora/names.txt && charlm sample --temperature 0.8
+    """

@@ -1,0 +1,35 @@
+"""Finding the model that a command works on."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from charlm.cli import console
+from charlm.config import MODEL_FOLDER, MODEL_SUFFIX
+from charlm.errors import CharlmError
+from charlm.model import LanguageModel, load
+
+
+def find_model(given: Path | None) -> Path:
+    if given is not None:
+        return given
+    if named := os.environ.get("CHARLM_MODEL"):
+        path = Path(named)
+    elif found := [path for path in MODEL_FOLDER.glob(f"*{MODEL_SUFFIX}") if path.is_file() and path.name[0] != "."]:
+        path = max(found, key=lambda path: path.stat().st_mtime_ns)
+    else:
+        raise CharlmError(
+            f"There is no model in {MODEL_FOLDER}/. Make one with `charlm train FILE`, or name one with -m."
+        )
+    console.note(f"Using {path}")
+    return path
+
+
+def open_model(given: Path | None) -> LanguageModel:
+    return load(find_model(given))
+
+
+def note_unknown(
+    unknown: Sequence[str], consequence: str = "Unknown text is scored as <UNK> plus its spelling."
+) -> None:
+    console.note(f"The model does not know {console.quoted(unknown)}. {consequence}")

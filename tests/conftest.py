@@ -1,0 +1,54 @@
+"""Fixtures that all tests share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import charlm
+
+# Tiny models gain nothing from threads, and idle ones would spin.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+CORPORA = Path(__file__).parent.parent / "corpora"
+TINY = {"hidden": 32, "embedding": 16, "batch_size": 16, "bptt": 16, "seed": 1, "threads": 1}
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Each test runs in an empty folder, with no default model."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("CHARLM_MODEL", raising=False)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """`trained("names", tokenizer="word")` is the path of a tiny model of a shipped corpus, trained only once."""
+    folder, paths = tmp_path_factory.mktemp("models"), {}
+
+    def path_of(corpus, **options):
+        key = (corpus, *sorted(options.items()))
+        if key not in paths:
+            paths[key] = folder / str(len(paths)) / f"{corpus}.safetensors"
+            charlm.train(CORPORA / f"{corpus}.txt", output=paths[key], **TINY | {"steps": 150} | options)
+        return paths[key]
+
+    return path_of
+
+
+@pytest.fixture
+def cli():
+    """Run `charlm` as a real process. It takes 0.2 s, or 2 s for a `train` that reaches torch."""
+
+    def run(*arguments, stdin=b"", status=0, env=None):
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        command = [sys.executable, "-m", "charlm", *map(str, arguments)]
+        done = subprocess.run(command, input=data, capture_output=True, env=os.environ | (env or {}), timeout=120)
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run
