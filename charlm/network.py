@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from charlm.architecture import Architecture
-from charlm.cells import Linear, Stack, log_softmax
+from charlm.cells import Linear, Stack, Stepper, log_softmax
 from charlm.cells.reference import Floats, Ids
 from charlm.ngrams import NgramIndex
 from charlm.tokenizers import EOS
@@ -37,9 +37,7 @@ class Network:
             {name: tensors[f"layers.{index}.{name}"] for name in architecture.layer_shapes(index)}
             for index in range(architecture.layers)
         ]
-        # Looking up a token's input product is quickest, while the table of them is small.
-        self._by_id = not self.ngrams and architecture.vocabulary * architecture.hidden <= 2**18
-        self._stack = Stack(architecture.cell, layers, tensors["embedding"] if self._by_id else None)
+        self._stack = Stack(architecture.cell, layers, None if self.ngrams else tensors["embedding"])
         if architecture.tied:
             self._head = [
                 Linear(tensors["projection_weight"], tensors["projection_bias"], normalize=True),
@@ -54,10 +52,7 @@ class Network:
 
     def read(self, ids: Ids, state: State, threads: int = 1) -> tuple[Floats, State]:
         """The last layer's outputs [T, B, H] after each of `ids` [T, B], and the new state."""
-        inputs: Floats | Ids = ids
-        history = state.history
-        if not self._by_id:
-            inputs, history = self.embed(ids, history)
+        inputs, history = self.embed(ids, state.history) if self.ngrams else (ids, state.history)
         outputs, recurrent = self._stack.run(inputs, state.recurrent, None, threads)
         return outputs, State(recurrent, history)
 
@@ -82,29 +77,21 @@ class Stream:
     """One row, advanced a token at a time with as little overhead as can be. It starts from a copy of `state`."""
 
     def __init__(self, network: Network, state: State) -> None:
-        self._network = network
-        self._recurrent = state.recurrent
+        self._stepper = Stepper(network._stack, network._head, state.recurrent)
+        self._ngrams, self._tensors = network.ngrams, network.tensors
         self._recent: list[int] = state.history[::-1, 0].tolist()
-        self._id = np.zeros((1, 1), np.int64)
 
     @property
     def state(self) -> State:
-        return State(self._recurrent, np.array(self._recent[::-1], np.int64).reshape(-1, 1))
+        return State(self._stepper.state, np.array(self._recent[::-1], np.int64).reshape(-1, 1))
 
     def step(self, token: int) -> Floats:
         """Read a token, and give the log probabilities [V] of the next."""
-        network = self._network
-        if network._by_id:
-            self._id[0, 0] = token
-            inputs: Floats | Ids = self._id
-        else:
-            vector = network.tensors["embedding"][token]
-            if network.ngrams:
-                self._recent.insert(0, token)
-                for row in network.ngrams.rows_after(self._recent):
-                    vector = vector + network.tensors["ngram_vectors"][row]
-                self._recent.pop()
-            inputs = vector[None, None]
-        outputs, self._recurrent = network._stack.run(inputs, self._recurrent)
-        log_probs: Floats = network.log_probs(outputs[0])[0]
-        return log_probs
+        if self._ngrams is None:
+            return self._stepper.step(token)
+        self._recent.insert(0, token)
+        vector = self._tensors["embedding"][token]
+        for row in self._ngrams.rows_after(self._recent):
+            vector = vector + self._tensors["ngram_vectors"][row]
+        self._recent.pop()
+        return self._stepper.step(vector)
