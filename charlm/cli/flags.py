@@ -20,13 +20,18 @@ ModelPath = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 
 
+def option_groups(command: Callable[..., None]) -> dict[str, type[Options]]:
+    """The parameters, as the command declares them, whose type is an `Options` class."""
+    kinds = inspect.unwrap(command).__annotations__
+    return {name: kind for name, kind in kinds.items() if inspect.isclass(kind) and issubclass(kind, Options)}
+
+
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace each parameter whose type is an `Options` class by that class's flags."""
-    groups: dict[str, type[Options]] = {}
+    """Replace each of the command's option groups by that group's flags."""
+    groups = option_groups(command)
     parameters = []
     for parameter in inspect.signature(command).parameters.values():
-        if inspect.isclass(parameter.annotation) and issubclass(parameter.annotation, Options):
-            groups[parameter.name] = parameter.annotation
+        if parameter.name in groups:
             parameters += [_parameter(declared) for declared in fields(parameter.annotation)]
         else:
             parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))

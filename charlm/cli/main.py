@@ -14,7 +14,10 @@ from charlm.cli import console
 from charlm.errors import CharlmError, OptionError
 from charlm.version import __version__
 
-COMMANDS = ("train", "sample", "score", "perplexity", "info")
+COMMANDS = (
+    *("train", "sample", "score", "perplexity", "info"),
+    *("next", "rerank", "filter", "classify", "export", "compare", "gradients"),
+)
 
 
 def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:

@@ -17,7 +17,7 @@ _COLUMNS = ("file", "sequences", "tokens", "unknown", "log_prob", "perplexity", 
 @with_flags
 def command(
     *,
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, folders, or - for stdin.")],
+    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Files, folders, or - for stdin.")],
     model: ModelPath = None,
     options: PerplexityOptions,
     as_json: AsJson = False,

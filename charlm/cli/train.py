@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from charlm.training.run import Outcome
 
 Corpus = Annotated[
-    list[str], typer.Argument(metavar="CORPUS...", help="Text files, .gz files, folders, or - for stdin.")
+    list[str], typer.Argument(metavar="CORPUS", help="Text files, .gz files, folders, or - for stdin.")
 ]
 
 
