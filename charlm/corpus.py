@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TypeAlias, cast
 
 from charlm import limits
+from charlm.columns import Records, read_column
 from charlm.config import Reading
 from charlm.errors import CharlmError
 from charlm.text import normalize
@@ -23,6 +24,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 STDIN = "-"
 
 _READ_BYTES = 2**18
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 # A bad byte is marked, not raised, so that the lines before it still count. No valid text has a lone surrogate.
 _BAD_BYTE = "\udcff"
 codecs.register_error("charlm-mark", lambda error: (_BAD_BYTE, cast(UnicodeDecodeError, error).end))
@@ -48,24 +50,53 @@ def files_in(path: PathLike) -> list[PathLike]:
 def read_sequences(path: PathLike, reading: Reading, unit: str) -> Iterator[list[str]]:
     """The non-empty lines or the paragraphs of a file or folder."""
     for file in files_in(path):
-        yield from sequences_of(read_lines(file, reading), unit)
+        yield from sequences_of(read_lines(file, reading, unit), unit)
 
 
-def read_lines(file: PathLike, reading: Reading) -> Iterator[list[str]]:
-    """A file's lines in the standard form, empty ones included."""
-    for lines in read_raw_lines(file, reading):
-        yield [normalize(line).rstrip() for line in lines]
+def read_lines(file: PathLike, reading: Reading, unit: str | None = None) -> Iterator[list[str]]:
+    """A file's lines in the standard form, empty ones included. A column is laid out as one `unit` for each record."""
+    for records in read_records(file, reading, unit):
+        lines = records.texts
+        if reading.column is not None:
+            lines = [text for text in lines if text]
+            if unit == "paragraph":
+                lines = [line for text in lines for line in (*text.split("\n"), "")]
+        if lines:
+            yield lines
+
+
+def read_records(file: PathLike, reading: Reading, unit: str | None = None) -> Iterator[Records]:
+    """A file's lines or, with a column, its records. A field's line breaks become spaces, except in a paragraph."""
+    batches = read_raw_lines(file, reading)
+    if reading.column is None:
+        for lines in batches:
+            yield Records([normalize(line).rstrip() for line in lines], lines)
+        return
+    joint = "\n" if unit == "paragraph" else " "
+    for records in read_column(batches, reading.column, name_of(file)):
+        if records.texts or records.header:
+            yield records._replace(texts=[joint.join(filter(None, text.split("\n"))) for text in records.texts])
+
+
+def column_note(file: PathLike, reading: Reading) -> str | None:
+    """What to say of a table that is about to be read as plain lines."""
+    if reading.column is None and os.fspath(file).lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES):
+        return f"{name_of(file)} is read as plain lines, with all its fields. To read one field, add --column NAME."
+    return None
 
 
 def read_raw_lines(file: PathLike, reading: Reading) -> Iterator[list[str]]:
-    """A file's lines, decoded and without their line ends, but otherwise as they are."""
+    """A file's lines as they are written, with their line ends, but decoded and without a byte order mark."""
     unfinished: list[str] = []
     unfinished_length = 0
     number = 1
     for text in _decoded(file, reading):
+        if number == 1 and not unfinished_length:
+            text = text.removeprefix("\ufeff")
         faults = [index for index in (text.find(_BAD_BYTE), text.find("\0")) if index >= 0]
-        *lines, rest = text[: min(faults, default=None)].split("\n")
-        if unfinished_length + len(lines[0] if lines else rest) > limits.SEQUENCE_CHARACTERS:
+        lines = io.StringIO(text[: min(faults, default=None)], newline="").readlines()
+        rest = lines.pop() if lines and lines[-1][-1] not in "\r\n" else ""
+        if unfinished_length + len(lines[0].rstrip("\r\n") if lines else rest) > limits.SEQUENCE_CHARACTERS:
             raise CharlmError(
                 f"{name_of(file)}, line {number}: the line is over the limit of "
                 f"{limits.SEQUENCE_CHARACTERS:,} characters. Split it."
@@ -112,7 +143,7 @@ def _paragraphs(batches: Iterable[list[str]]) -> Iterator[list[str]]:
 
 def _decoded(file: PathLike, reading: Reading) -> Iterator[str]:
     errors = "charlm-mark" if reading.encoding_errors == "strict" else reading.encoding_errors
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(reading.encoding)(errors), translate=True)
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(reading.encoding)(errors), translate=False)
     try:
         with _open(file) as stream:
             while data := stream.read1(_READ_BYTES):

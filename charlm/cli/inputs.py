@@ -15,10 +15,12 @@ from charlm.text import clean
 def sentence_batches(
     sentences: Sequence[str], file: str | None, reading: Reading, unit: str = "line"
 ) -> Iterator[list[str]]:
-    """Clean texts, as they arrive: one for each argument or line, empty ones included, or one for each paragraph."""
+    """Clean texts, as they arrive: one for each argument, line or record, empty ones included, or each paragraph."""
     if sentences and file is not None:
         raise OptionError("Give sentences or -f FILE, not both.")
     if sentences and list(sentences) != [corpus.STDIN]:
+        if reading.column is not None:
+            raise OptionError("--column reads a file or stdin, not sentences. Name the file with -f FILE.")
         if named := [sentence for sentence in sentences if os.path.isfile(sentence)]:  # noqa: PTH113 - never raises
             console.note(f"{named[0]} is taken as text. To read that file, use -f {named[0]}")
         texts = [clean(argument_text(sentence)) for sentence in sentences]
@@ -28,13 +30,20 @@ def sentence_batches(
         return
     for path in corpus.files_in(corpus.STDIN if file is None else file):
         note_if_waiting(path)
-        lines = corpus.read_lines(path, reading)
-        yield from corpus.sequences_of(lines, unit) if unit == "paragraph" else lines
+        if unit == "paragraph" and reading.column is None:
+            yield from corpus.read_sequences(path, reading, unit)
+        else:
+            yield from (records.texts for records in corpus.read_records(path, reading, unit) if records.texts)
 
 
 def note_if_waiting(path: corpus.PathLike) -> None:
     if path == corpus.STDIN and sys.stdin is not None and sys.stdin.isatty():
         console.note("Waiting for lines on stdin. Ctrl-D ends.")
+
+
+def one_line(text: str) -> str:
+    """A sentence as it is echoed beside its result."""
+    return text.replace("\n", "\\n")
 
 
 def _paragraphs_of(text: str) -> list[str]:

@@ -9,9 +9,11 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
-from charlm.cli.inputs import sentence_batches
+from charlm.cli.inputs import one_line, sentence_batches
 from charlm.cli.models import note_unknown, open_model
-from charlm.config import Reading, ScoreOptions
+from charlm.config import Reading
+from charlm.errors import OptionError
+from charlm.jobs.formats import FormatOptions, Formatter
 from charlm.results import Score
 from charlm.scoring import first_unknowns
 from charlm.tokenizers import Tokenizer
@@ -30,7 +32,7 @@ def command(
     ] = None,
     model: ModelPath = None,
     file: Annotated[str | None, typer.Option("-f", "--file", metavar="FILE", help="Score this file's lines.")] = None,
-    options: ScoreOptions,
+    options: FormatOptions,
     reading: Reading,
     as_json: AsJson = False,
 ) -> None:
@@ -38,14 +40,19 @@ def command(
 
     Example: charlm score emma xqzt --tokens
     """
+    if options.format and as_json:
+        raise OptionError("Give only one of --format and --json.")
     language_model = open_model(model)
+    formatter = Formatter(language_model, options)
     noted = False
     for number, texts in enumerate(sentence_batches(sentences or [], file, reading, options.unit)):
-        scores = language_model._score(texts, options)
+        scores, lines = formatter.format(texts) if options.format else (language_model._score(texts, options), [])
         if not noted and (unknown := first_unknowns(text for score in scores for text in score.unknown_texts)):
             note_unknown(unknown)
             noted = True
-        if as_json:
+        if options.format:
+            console.write("".join(f"{line}\n" for line in lines))
+        elif as_json:
             console.write_json(score.as_json() for score in scores)
         elif console.on_terminal():
             _show(scores, language_model._parts.tokenizer, options.tokens, first=number == 0)
@@ -55,14 +62,10 @@ def command(
 
 def _plain(score: Score) -> str:
     """One line for each text, and one more, indented, for each of its tokens."""
-    line = f"{score.log_prob:.6f}\t{_one_line(score.text)}\n"
+    line = f"{score.log_prob:.6f}\t{one_line(score.text)}\n"
     if score.steps:
-        line += "".join(f"\t{step.log_prob:.6f}\t{_one_line(step.token)}\n" for step in score.steps)
+        line += "".join(f"\t{step.log_prob:.6f}\t{one_line(step.token)}\n" for step in score.steps)
     return line
-
-
-def _one_line(text: str) -> str:
-    return text.replace("\n", "\\n")
 
 
 def _show(scores: Sequence[Score], tokenizer: Tokenizer, tokens: bool, first: bool) -> None:
@@ -78,7 +81,7 @@ def _show(scores: Sequence[Score], tokenizer: Tokenizer, tokens: bool, first: bo
         terminal.print(heading)
     for score in scores:
         figures = f"{console.figure(score.log_prob):>10}  {console.figure(score.bits_per_char):>9}  "
-        text = _coloured(score, tokenizer) if tokens else Text(console.visible(_one_line(score.text)))
+        text = _coloured(score, tokenizer) if tokens else Text(console.visible(one_line(score.text)))
         terminal.print(Text(figures) + text, soft_wrap=True)
 
 
@@ -92,6 +95,6 @@ def _coloured(score: Score, tokenizer: Tokenizer) -> "Text":
         bits -= step.log_prob / math.log(2)
         if shown := decoder.decode(surface) if surface else "⏎":
             style = next(style for limit, style in _SURPRISE_STYLES.items() if bits < limit)
-            text.append(console.visible(_one_line(shown)), style)
+            text.append(console.visible(one_line(shown)), style)
             bits = 0.0
     return text

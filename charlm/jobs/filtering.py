@@ -1,0 +1,152 @@
+"""Keeping the lines that a model finds likeliest. Memory holds one number for each line, and never the text."""
+
+import json
+import math
+import re
+import tempfile
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import compress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from charlm import corpus
+from charlm.columns import Records
+from charlm.config import Computing, Reading, ScoreOptions
+from charlm.corpus import PathLike
+from charlm.errors import CharlmError, OptionError
+from charlm.jobs.arguments import ModelLike, as_model, in_batches, is_path
+from charlm.model import LanguageModel, as_path
+from charlm.options import option
+from charlm.text import clean
+
+
+def _amount(value: str | int) -> str:
+    text = str(value).replace(" ", "")
+    if not re.fullmatch(r"\d{1,18}|(\d+\.?\d*|\.\d+)%", text) or (text[-1] == "%" and float(text[:-1]) > 100):
+        raise ValueError("write a number of lines like 500, or a share of at most 100% like 10%")
+    return text
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilterOptions(Computing, Reading):
+    keep: str | None = option(None, "Keep this many lines, or this share of them.", metavar="N|P%", parse=_amount)
+    max_bits: float | None = option(None, "Keep lines of at most this many bits per character, less --against's.")
+    invert: bool = option(False, "Print the lines that would be dropped instead.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.keep is None) == (self.max_bits is None):
+            raise OptionError("Give one of --keep and --max-bits, such as --keep 10%.")
+
+
+def filter(
+    model: ModelLike, lines: PathLike | Iterable[str], *, against: ModelLike | None = None, **options: Any
+) -> Iterator[str]:
+    """The likeliest lines of a file or a list, in their order. A file's come without their line ends."""
+    settings = FilterOptions.from_keywords(options)
+    if settings.column is not None and not is_path(lines):
+        raise OptionError("column= needs a file, not a list of lines.")
+    sieve = Sieve(as_model(model), None if against is None else as_model(against), settings)
+    kept = (line for batch in sieve.select(lines) for line in batch)
+    return (line.rstrip("\r\n") for line in kept) if is_path(lines) else kept
+
+
+class Sieve:
+    """One run of the filter, which counts what it has `read` and `passed`."""
+
+    def __init__(self, model: LanguageModel, against: LanguageModel | None, options: FilterOptions) -> None:
+        self._model, self._against, self._options = model, against, options
+        self.read = self.passed = 0
+
+    def select(self, source: PathLike | Iterable[str]) -> Iterator[list[str]]:
+        """Batches of lines or records as they were written, after the header if there is one."""
+        for records, kept in self._ranked(source) if self._options.keep else self._streamed(source):
+            lines = list(compress(records.originals, (kept != self._options.invert).tolist()))
+            self.read += len(kept)
+            self.passed += len(lines)
+            yield [records.header, *lines] if records.header else lines
+
+    def _streamed(self, source: PathLike | Iterable[str]) -> Iterator[tuple[Records, NDArray[np.bool_]]]:
+        for records in self._records(source):
+            yield records, np.less_equal(self._bits(records.texts), self._options.max_bits or 0.0)
+
+    def _ranked(self, source: PathLike | Iterable[str]) -> Iterator[tuple[Records, NDArray[np.bool_]]]:
+        """Score in one pass and print in a second. What can be read only once waits on disk."""
+        with ExitStack() as stack:
+            spool = None if _can_reread(source) else stack.enter_context(tempfile.TemporaryFile())
+            bits = array("d")
+            for records in self._records(source):
+                bits.extend(self._bits(records.texts))
+                if spool:
+                    _spool(records, spool)
+            kept, done = _best(np.asarray(bits), str(self._options.keep)), 0
+            for records in _unspool(spool) if spool else self._records(source):
+                start, done = done, done + len(records.originals)
+                if done > len(kept):
+                    break
+                yield records, kept[start:done]
+            if done != len(kept):
+                raise CharlmError(f"{source} changed while it was read. Write the output to another file.")
+
+    def _records(self, source: PathLike | Iterable[str]) -> Iterator[Records]:
+        if not is_path(source):
+            yield from (Records([clean(line) for line in lines], lines) for lines in in_batches(source))
+            return
+        header = ""
+        for file in corpus.files_in(as_path(source)):
+            for records in corpus.read_records(file, self._options):
+                if not (header and records.header):
+                    header = header or records.header
+                    yield records
+                elif records.header.rstrip() != header.rstrip():
+                    raise CharlmError(f"{file} has another header than the files before it. Filter each on its own.")
+
+    def _bits(self, texts: Sequence[str]) -> list[float]:
+        """Bits per character, or their difference between the models. An empty line ranks last."""
+        options = ScoreOptions(threads=self._options.threads)
+        bits = np.array([score.bits_per_char for score in self._model._score(texts, options)], float)
+        if self._against:
+            bits -= np.array([score.bits_per_char for score in self._against._score(texts, options)], float)
+        return [each if text else math.inf for text, each in zip(texts, bits.tolist(), strict=True)]
+
+
+def _best(bits: NDArray[np.float64], amount: str) -> NDArray[np.bool_]:
+    """Which lines are among the best. Ties go to the earlier line, and a share is of the lines with text."""
+    if amount.endswith("%"):
+        share = Fraction(amount[:-1]) / 100
+        count = len(bits) if share == 1 else math.floor(share * int(np.isfinite(bits).sum()) + Fraction(1, 2))
+    else:
+        count = int(amount)
+    kept = np.zeros(len(bits), bool)
+    kept[bits.argsort(kind="stable")[:count]] = True
+    return kept
+
+
+def _can_reread(source: PathLike | Iterable[str]) -> bool:
+    if not is_path(source):
+        return False
+    files = [str(file) for file in corpus.files_in(as_path(source))]
+    # On macOS, /dev/stdin and /dev/fd/N share their position with the open file.
+    return all(file != corpus.STDIN and not file.startswith("/dev/") and Path(file).is_file() for file in files)
+
+
+def _spool(records: Records, file: IO[bytes]) -> None:
+    try:
+        file.write(json.dumps([records.originals, records.header], ensure_ascii=False).encode() + b"\n")
+        file.flush()
+    except OSError as error:
+        raise CharlmError(
+            f"Cannot keep the input in the temporary folder: {error.strerror}. Set TMPDIR, or give a file."
+        ) from None
+
+
+def _unspool(file: IO[bytes]) -> Iterator[Records]:
+    file.seek(0)
+    return (Records([], *json.loads(line)) for line in file)

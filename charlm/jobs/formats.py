@@ -1,0 +1,87 @@
+"""Scores in the forms that other tools read."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from charlm.config import ScoreOptions
+from charlm.errors import OptionError
+from charlm.jobs.arguments import ModelLike, as_model, in_batches
+from charlm.jobs.spans import byte_offsets, token_ends
+from charlm.model import LanguageModel
+from charlm.options import option
+from charlm.results import Score
+from charlm.text import clean
+from charlm.tokenizers import EOS
+
+_SURPRISAL_HEADER = "sentence_id\ttoken_id\ttoken\tsurprisal"
+_WORD = re.compile(r"\S+")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormatOptions(ScoreOptions):
+    format: str | None = option(None, "Print what another tool reads.", choices=("kenlm", "kaldi", "surprisal"))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.format and self.tokens:
+            raise OptionError("Give only one of --format and --tokens.")
+
+
+def format_scores(model: ModelLike, texts: str | Iterable[str], format: str, **options: Any) -> list[str]:
+    """The lines that `charlm score --format` prints for these texts."""
+    formatter = Formatter(as_model(model), FormatOptions.from_keywords({"format": str(format), **options}))
+    batches = in_batches([texts] if isinstance(texts, str) else texts)
+    return [line for batch in batches for line in formatter.format([clean(text) for text in batch])[1]]
+
+
+class Formatter:
+    """Formats one stream of texts, a batch at a time."""
+
+    def __init__(self, model: LanguageModel, options: FormatOptions) -> None:
+        self._model, self._options = model, options
+        self._sentences = 0
+
+    def format(self, texts: Sequence[str]) -> tuple[list[Score], list[str]]:
+        """The scores of clean texts, and the lines to print."""
+        formats = {"kenlm": self._kenlm, "kaldi": self._kaldi, "surprisal": self._surprisal}
+        return formats[str(self._options.format)](texts)
+
+    def _kenlm(self, texts: Sequence[str]) -> tuple[list[Score], list[str]]:
+        scores = self._model._score(texts, self._options)
+        return scores, [f"Total: {score.log_prob / math.log(10):.6f} OOV: {score.unknown}" for score in scores]
+
+    def _kaldi(self, texts: Sequence[str]) -> tuple[list[Score], list[str]]:
+        utterances = [text.split(maxsplit=1) for text in texts if text]
+        scores = self._model._score(["".join(fields[1:]) for fields in utterances], self._options)
+        pairs = zip(utterances, scores, strict=True)
+        return scores, [f"{fields[0]} {abs(score.log_prob):.6f}" for fields, score in pairs]
+
+    def _surprisal(self, texts: Sequence[str]) -> tuple[list[Score], list[str]]:
+        scores = self._model._score(texts, replace(self._options, format=None, tokens=True))
+        lines = [] if self._sentences else [_SURPRISAL_HEADER]
+        for score in scores:
+            self._sentences += 1
+            for number, (word, bits) in enumerate(self._word_bits(score), 1):
+                lines.append(f"{self._sentences}\t{number}\t{_cell(word)}\t{bits:.6f}")
+        return scores, lines
+
+    def _word_bits(self, score: Score) -> Iterable[tuple[str, float]]:
+        """A token counts toward the word in which it starts, or else the next: a word pays for the space before it."""
+        tokenizer = self._model._parts.tokenizer
+        matches = list(_WORD.finditer(score.text))
+        words = [match[0] for match in matches] + [tokenizer.label(EOS)] * self._options.eos
+        bits = [-step.log_prob / math.log(2) for step in score.steps or []]
+        starts = np.append(0, token_ends(tokenizer, score.text))[: len(bits)]
+        word_ends = byte_offsets(score.text)[[match.end() for match in matches]]
+        totals = np.bincount(word_ends.searchsorted(starts, side="right"), bits, len(words))
+        return zip(words, totals.tolist(), strict=True)
+
+
+def _cell(word: str) -> str:
+    """A leading quote would make R and pandas read on to the next one."""
+    return '"' + word.replace('"', '""') + '"' if word.startswith('"') else word
