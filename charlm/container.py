@@ -4,8 +4,9 @@ import contextlib
 import glob
 import hashlib
 import json
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from charlm.errors import CharlmError
 FORMAT = "charlm"
 FORMAT_VERSION = 1
 
-# A resume file holds five copies of the weights.
+# A resume file holds five float32 copies of the weights.
 _LARGEST_FILE = 6 * 4 * limits.PARAMETERS
 
 
@@ -36,19 +37,22 @@ def write(path: Path, contents: Contents) -> None:
     metadata = {name: json.dumps(section, allow_nan=False) for name, section in contents.sections.items()}
     metadata |= {"format": FORMAT, "format_version": str(FORMAT_VERSION), "kind": contents.kind}
     metadata["checksum"] = checksum(metadata, tensors)
-    temporary = path.parent / f".{path.name}.{os.urandom(4).hex()}.tmp"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        data = safetensors.numpy.save(tensors, metadata)
+    except safetensors.SafetensorError as error:
+        raise CharlmError(f"Cannot write {path}: {error}. Use a smaller --vocab-size.") from None
+    with _temporary_for(path) as temporary:
         with temporary.open("xb") as file:
-            file.write(safetensors.numpy.save(tensors, metadata))
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
-    except OSError as error:
-        raise CharlmError(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
+    _sync_folder(path.parent)
+
+
+def check_writable(path: Path) -> None:
+    with _temporary_for(path) as temporary:
+        temporary.touch()
 
 
 def remove_leftovers(path: Path) -> None:
@@ -67,7 +71,8 @@ def read(path: Path) -> Contents:
         if metadata.pop("checksum") != checksum(metadata, tensors):
             raise damaged(path, "its checksum does not match")
         del metadata["format"], metadata["format_version"]
-        return Contents(metadata.pop("kind"), {name: json.loads(text) for name, text in metadata.items()}, tensors)
+        kind, decoder = metadata.pop("kind"), json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+        return Contents(kind, {name: decoder.decode(text) for name, text in metadata.items()}, tensors)
     except safetensors.SafetensorError as error:
         if "not fully covered" in str(error):
             raise damaged(path, "it is truncated, or its header claims sizes that it does not have") from None
@@ -86,6 +91,35 @@ def checksum(metadata: Mapping[str, str], tensors: Mapping[str, NDArray[Any]]) -
 
 def damaged(path: Path, reason: str) -> CharlmError:
     return CharlmError(f"{path} is damaged: {reason}. Copy it again, or train a new model.")
+
+
+@contextlib.contextmanager
+def _temporary_for(path: Path) -> Iterator[Path]:
+    temporary = path.parent / f".{path.name}.{os.urandom(4).hex()}.tmp"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+    except OSError as error:
+        raise CharlmError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename outlast a power cut, on the systems that can."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
 
 
 def _check_frame(path: Path) -> None:
@@ -114,3 +148,5 @@ def _check_format(path: Path, metadata: Mapping[str, str]) -> None:
         raise CharlmError(
             f"{path} has the newer format {version}; this release reads up to {FORMAT_VERSION}. Upgrade charlm."
         )
+    if version < 1:
+        raise ValueError(f"there is no format {version}")

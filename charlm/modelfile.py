@@ -32,7 +32,7 @@ class CorpusFacts:
 
     def __post_init__(self) -> None:
         counts = (self.sequences, self.characters, self.longest)
-        if self.unit not in UNITS or not all(type(count) is int for count in counts):
+        if self.unit not in UNITS or type(self.carry) is not bool or not all(map(_is_count, counts)):
             raise ValueError("the corpus section is invalid")
 
 
@@ -47,7 +47,8 @@ class CurvePoint:
     valid_bits_per_char: float | None
 
     def __post_init__(self) -> None:
-        if not all(isinstance(value, int | float | None) for value in vars(self).values()):
+        figures = (self.seconds, self.train_loss, self.valid_loss, self.valid_bits_per_char)
+        if not _is_count(self.step) or not all(isinstance(each, float | None) or _is_count(each) for each in figures):
             raise ValueError("the learning curve is invalid")
 
 
@@ -112,6 +113,10 @@ def checked_weights(architecture: Architecture, tensors: Tensors) -> Tensors:
         if not np.isfinite([tensor.min(), tensor.max()]).all():
             raise ValueError(f"{name} is not finite")
     return {name: tensors[name] for name in architecture.shapes()}
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and 0 <= value < 2**63
 
 
 @contextmanager

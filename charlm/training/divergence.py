@@ -3,10 +3,19 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
+from charlm.likelihood import carried_log_probs
+from charlm.modelfile import ModelParts
+from charlm.network import Network
+
 _TRIES = 5
 _RATE_CUT = 0.2
-_HORIZON_TOKENS = 512  # the loss of a tiny batch is too noisy to judge alone
-_MARK_EVERY = 50
+# One step's loss is too noisy to judge, above all with a tiny batch or in a stretch of unusual text.
+_HORIZON_TOKENS, _HORIZON_STEPS = 2048, 4
+_KEEP_EVERY = 50
+_PROBE_TOKENS = 64
 
 
 @dataclass
@@ -16,6 +25,8 @@ class Watchdog:
     setbacks: int = 0
     first_loss: float | None = None
     recent_loss: float = 0.0
+    recent_steps: int = 0  # since the start or the last setback
+    kept_loss: float | None = None  # the lowest of any weights that were kept
 
     @property
     def rate_share(self) -> float:
@@ -26,17 +37,35 @@ class Watchdog:
         return self.setbacks > _TRIES
 
     def accepts(self, loss: float, gradient_norm: float, tokens: int, vocabulary: int) -> bool:
-        """Judge a step. A loss has exploded when it is well above both a blind guess and the run's first."""
+        """Judge a step. A loss has exploded when it stays well above both a blind guess and the run's first."""
         if math.isfinite(loss + gradient_norm):
             if self.first_loss is None:
                 self.first_loss = loss
-            self.recent_loss += (loss - self.recent_loss) * min(1, tokens / _HORIZON_TOKENS)
-            if self.recent_loss < 1.25 * max(math.log(vocabulary), self.first_loss) + 1:
+            horizon = max(_HORIZON_STEPS, _HORIZON_TOKENS / tokens)
+            self.recent_steps += 1
+            self.recent_loss += (loss - self.recent_loss) / min(self.recent_steps, horizon)
+            # An average over less than the horizon must be further out to count.
+            ceiling = 1.25 * max(math.log(vocabulary), self.first_loss) + 1
+            if self.recent_loss * min(1, self.recent_steps / horizon) < ceiling:
                 return True
         self.setbacks += 1
-        self.recent_loss = 0.0
+        self.recent_steps = 0
         return False
 
-    def worth_keeping(self, step: int) -> bool:
-        """Whether the weights that gave the last accepted loss should become those to go back to."""
-        return step % _MARK_EVERY == 0 and self.first_loss is not None and self.recent_loss <= self.first_loss
+    def keeps(self, step: int) -> bool:
+        """Decide whether the weights that gave the last accepted loss become those to go back to."""
+        lowest = self.first_loss if self.kept_loss is None else self.kept_loss
+        if lowest is None or (step + 1) % _KEEP_EVERY or self.recent_loss > 1.2 * lowest + 0.2:
+            return False
+        self.kept_loss = self.recent_loss if self.kept_loss is None else min(self.kept_loss, self.recent_loss)
+        return True
+
+
+def is_sound(parts: ModelParts, tokens: NDArray[np.unsignedinteger]) -> bool:
+    """Whether the weights are finite and give finite scores: huge ones overflow only when they are used."""
+    if not all(np.isfinite([tensor.min(), tensor.max()]).all() for tensor in parts.tensors.values()):
+        return False
+    network = Network(parts.architecture, parts.tensors)
+    with np.errstate(all="ignore"):
+        log_probs, _ = carried_log_probs(network, tokens[:_PROBE_TOKENS].astype(np.int32), network.start(), 1)
+        return bool(np.isfinite(log_probs.sum()))

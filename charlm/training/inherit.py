@@ -29,7 +29,7 @@ def options_for_resume(options: TrainOptions, checkpoint: Checkpoint) -> tuple[T
     """The run's own options, and the flags given now that its plan overrides."""
     best = checkpoint.best
     fixed: dict[str, Any] = _fixed_by(best) | {"unit": best.corpus.unit, "carry": best.corpus.carry}
-    asked = best.training.get("asked", {})
+    asked = best.training["asked"]
     _refuse_contradictions(options, fixed | {"vocab_size": asked.get("vocab_size")}, "the run to resume")
     planned = {"time", "epochs", "steps", "batch_size", "bptt", "lr", "dropout", "weight_decay", "clip", "seed"}
     overridden = [
@@ -39,6 +39,8 @@ def options_for_resume(options: TrainOptions, checkpoint: Checkpoint) -> tuple[T
     ]
     if all(getattr(options, declared.name) == declared.default for declared in fields(Reading)):
         fixed |= checkpoint.origin.reading
+    # The weights depend on the thread count.
+    fixed["threads"] = options.threads or checkpoint.origin.threads
     return replace(options, **fixed, valid=None, fingerprints=False, vocab_size=None), overridden
 
 
@@ -71,5 +73,13 @@ def _refuse_contradictions(options: TrainOptions, fixed: dict[str, Any], source:
     defaults = TrainOptions()
     for name, value in fixed.items():
         if (given := getattr(options, name)) not in (getattr(defaults, name), value):
-            flag = flag_of(name)
-            raise CharlmError(f"{flag} is {given} here, but {value or 'unset'} in {source}. Leave {flag} out.")
+            here, there = _as_typed(name, given), _as_typed(name, value)
+            raise CharlmError(f"{here} contradicts {source}, which has {there}. Leave that flag out.")
+
+
+def _as_typed(name: str, value: object) -> str:
+    if value is None or (value is False and name == "pretokenized"):
+        return f"no {flag_of(name)}"
+    if isinstance(value, bool):
+        return flag_of(name if value else f"no_{name}")
+    return f"{flag_of(name)} {value}"

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-import numpy as np
-
+from charlm import modelfile
 from charlm.errors import CharlmError
 from charlm.modelfile import CurvePoint, ModelParts
 from charlm.training.batches import Batches
 from charlm.training.clock import Clock
+from charlm.training.divergence import is_sound
 from charlm.training.events import Event, Note, Stepped, Validated
 from charlm.training.optimizer import schedule
 from charlm.training.prepare import Prepared
@@ -29,11 +29,14 @@ class Loop:
         self.ending = "finished"
         self._trainer = Trainer(self.plan, start.best.tensors, prepared.counts, ranks)
         if start.tensors:
-            self._trainer.restore(start.tensors)
+            with modelfile.checking(start.source):
+                self._trainer.restore(start.tensors)
+        self._tokens = prepared.tokens
         self._batches = Batches(prepared, self.plan, self.position.cursor)
         self.validator = Validator(prepared, threads) if prepared.valid and ranks.leader else None
         self.clock = Clock(self.plan, self.position.spent, started)
         self._stepping_seconds, self._steps_timed = 0.0, 0
+        self._saving_fails = False
 
     @property
     def tokens_per_second(self) -> float:
@@ -53,14 +56,16 @@ class Loop:
                 self.ending = "diverged" if position.watchdog.exhausted else "finished"
                 yield from self._validate()
                 return
-            if stop or int(progress * self.plan.validations) > position.validations:
+            if int(progress * self.plan.validations) > position.validations:
                 position.validations = int(progress * self.plan.validations)
                 yield from self._validate()
             if save_every and (stop or save_now):
                 yield from self._save(save)
                 next_save = clock.training_seconds + save_every
             if stop:
+                # After the save, so that weights picked here cannot change the result of a resumed run.
                 self.ending = "interrupted"
+                yield from self._validate()
                 return
             yield self._step(progress)
 
@@ -76,13 +81,14 @@ class Loop:
             return Note(
                 f"The loss diverged at step {position.step} ({loss:.3g}). Back to the last good weights{retry}."
             )
-        if watchdog.worth_keeping(step):
+        if watchdog.keeps(step):
             trainer.mark_good()
         trainer.update(schedule(step, progress) * watchdog.rate_share, gradient_norm)
         position.loss_sum += max(loss, 0)
         position.loss_steps += 1
         self._stepping_seconds += time.monotonic() - began
         self._steps_timed += 1
+        progress = self.clock.progress(position.step)
         return Stepped(position.step, progress, self.clock.seconds_left(), self.tokens_per_second, loss)
 
     def _validate(self) -> Iterator[Event]:
@@ -92,7 +98,7 @@ class Loop:
             return
         began = time.monotonic()
         current = replace(self.best, tensors=self._trainer.export())
-        sound = all(np.isfinite([tensor.min(), tensor.max()]).all() for tensor in current.tensors.values())
+        sound = is_sound(current, self._tokens)
         loss = bits = None
         if sound and self.validator:
             loss, bits = self.validator.quick(current)
@@ -115,12 +121,21 @@ class Loop:
 
     def _save(self, save: Callable[[Checkpoint], None]) -> Iterator[Event]:
         tensors = self._trainer.snapshot()
-        if self._ranks.leader:
-            self.position.spent = self.clock.spent()
-            try:
-                save(replace(self._start, best=self.recorded(), position=self.position, tensors=tensors))
-            except CharlmError as error:
-                yield Note(f"{error} Any earlier checkpoint still stands.")
+        if not self._ranks.leader:
+            return
+        best = self.recorded()
+        # The first validation of a long run comes late, and until then the latest weights are the ones to look at.
+        if self.position.step and not best.curve:
+            latest = replace(best, tensors=self._trainer.export())
+            best = latest if is_sound(latest, self._tokens) else best
+        self.position.spent = self.clock.spent()
+        try:
+            save(replace(self._start, best=best, position=self.position, tensors=tensors))
+            self._saving_fails = False
+        except CharlmError as error:
+            if not self._saving_fails:
+                yield Note(f"{error} Training goes on and will try again. Any earlier checkpoint still stands.")
+            self._saving_fails = True
 
     def recorded(self) -> ModelParts:
         """The best model, with the run's figures so far."""

@@ -4,16 +4,18 @@ import contextlib
 import itertools
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
 
-from charlm import container
+from charlm import container, modelfile
 from charlm.config import MODEL_FOLDER, MODEL_SUFFIX, TrainOptions
 from charlm.corpus import STDIN, PathLike
 from charlm.errors import CharlmError, OptionError
+from charlm.modelfile import ModelParts
 
 
 def resume_path(output: Path) -> Path:
@@ -37,16 +39,38 @@ def claim(paths: Sequence[PathLike], options: TrainOptions, name_by_corpus: bool
         return
     if options.output is not None:
         _check_explicit(options.output, paths, options)
+    named = options.output is not None or options.resume
     for output in _candidates(paths, options):
         with _locked(output) as ours:
-            named = options.output is not None or options.resume
             if named and not ours:
                 raise CharlmError(f"Another run is writing {output}. Wait for it, or choose another -o.")
-            if ours and (named or not (output.exists() or resume_path(output).exists())):
+            if ours and (named or _is_free(output)):
                 container.remove_leftovers(output)
                 container.remove_leftovers(resume_path(output))
+                container.check_writable(resume_path(output))
                 yield output
                 return
+
+
+def write_model(output: Path, parts: ModelParts, keep_resume: bool) -> None:
+    """The resume file goes only once the model is safely on disk."""
+    contents = modelfile.pack(parts)
+    try:
+        container.write(output, contents)
+    except CharlmError as error:
+        # The last checkpoint may be as old as the fault, so the weights are worth a try on another disk.
+        rescue = Path(tempfile.gettempdir(), f"charlm-{os.urandom(4).hex()}{MODEL_SUFFIX}")
+        advice = ["Once that is mended, --resume goes on from the last checkpoint."] * resume_path(output).exists()
+        with contextlib.suppress(CharlmError):
+            container.write(rescue, contents)
+            advice.append(f"The model was saved as {rescue} instead.")
+        raise CharlmError(" ".join([str(error), *advice])) from None
+    if not keep_resume:
+        resume_path(output).unlink(missing_ok=True)
+
+
+def _is_free(output: Path) -> bool:
+    return not (os.path.lexists(output) or os.path.lexists(resume_path(output)))
 
 
 def _candidates(paths: Sequence[PathLike], options: TrainOptions) -> Iterator[Path]:
@@ -63,8 +87,8 @@ def _candidates(paths: Sequence[PathLike], options: TrainOptions) -> Iterator[Pa
             )
         yield max(found, key=lambda path: path.stat().st_mtime_ns).with_suffix("")
         return
-    yield MODEL_FOLDER / f"{stem}{MODEL_SUFFIX}"
-    yield from (MODEL_FOLDER / f"{stem}-{number}{MODEL_SUFFIX}" for number in itertools.count(2))
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    yield from filter(_is_free, (MODEL_FOLDER / f"{name}{MODEL_SUFFIX}" for name in names))
 
 
 def _check_explicit(output: Path, paths: Sequence[PathLike], options: TrainOptions) -> None:
@@ -74,9 +98,11 @@ def _check_explicit(output: Path, paths: Sequence[PathLike], options: TrainOptio
         raise CharlmError(f"Cannot write {output}: {error.strerror}. Choose another -o.") from None
     if exists and not output.is_file():
         raise CharlmError(f"{output} is a folder or a device. Give -o the name of a file.")
-    for source in filter(None, [*paths, options.valid, options.init]):
-        if exists and Path(source).exists() and output.samefile(source):
-            raise CharlmError(f"{output} is an input of this run, and stays unchanged. Choose another -o.")
+    sources = filter(None, [*paths, options.valid, options.init])
+    for source, written in itertools.product(sources, [output, resume_path(output)]):
+        with contextlib.suppress(OSError):
+            if written.samefile(source):
+                raise CharlmError(f"{written} is an input of this run, and stays unchanged. Choose another -o.")
     if options.resume:
         if not unfinished:
             raise CharlmError(f"There is no {resume_path(output)} to go on from. Leave out --resume.")
@@ -88,7 +114,7 @@ def _check_explicit(output: Path, paths: Sequence[PathLike], options: TrainOptio
 
 @contextmanager
 def _locked(output: Path) -> Iterator[bool]:
-    """Try for a lock, which the system frees if the process dies. Taking it also proves the folder writable."""
+    """Try for a lock, which the system frees if the process dies."""
     path = output.with_name(f".{output.name}.lock")
     new_folders = [folder for folder in output.parents if not os.path.lexists(folder)]
     lock = filelock.FileLock(path, blocking=False)
@@ -98,7 +124,7 @@ def _locked(output: Path) -> Iterator[bool]:
     except filelock.Timeout:
         pass
     except OSError as error:
-        raise CharlmError(f"Cannot write to the folder {output.parent}: {error.strerror}. Choose another -o.") from None
+        raise CharlmError(f"Cannot write {output}: {error.strerror}. Choose another -o.") from None
     try:
         yield lock.is_locked
     finally:

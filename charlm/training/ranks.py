@@ -1,16 +1,17 @@
 """The processes that train one model together under torchrun. One process alone is a group of one."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, distributed, nn
 
 from charlm.errors import CharlmError
+from charlm.training import torchrun
 
 T = TypeVar("T")
 
@@ -42,6 +43,9 @@ class Ranks:
             distributed.broadcast_object_list(values)
         return values[0]
 
+    def made_by_leader(self, make: Callable[[], T]) -> T:
+        return cast(T, self.from_leader(make() if self.leader else None))
+
     def summed(self, numbers: Sequence[float]) -> list[float]:
         if self.size == 1:
             return list(numbers)
@@ -60,18 +64,16 @@ class Ranks:
 
 @contextmanager
 def join(device_name: str | None) -> Iterator[Ranks]:
-    """Join the group that torchrun's environment describes, or one that the caller has set up, if there is any."""
+    """Join the group that torchrun's environment describes, if there is one."""
     device = _device(device_name)
-    ours = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized()
-    if not ours and not (distributed.is_available() and distributed.is_initialized()):
+    if torchrun.processes() == 1:
         yield Ranks(device)
         return
+    ranks = Ranks(device, torchrun.rank(), torchrun.processes())
+    if ours := not distributed.is_initialized():
+        _meet(ranks)
     try:
-        if ours:
-            backend = "nccl" if device.type == "cuda" else "gloo"
-            size, rank = int(os.environ["WORLD_SIZE"]), int(os.environ["RANK"])
-            distributed.init_process_group(backend, os.environ.get("CHARLM_RENDEZVOUS"), _PATIENCE, size, rank)
-        yield Ranks(device, distributed.get_rank(), distributed.get_world_size())
+        yield ranks
     except RuntimeError as error:
         if not isinstance(error, distributed.DistError) and "gloo" not in str(error).lower():
             raise
@@ -79,8 +81,19 @@ def join(device_name: str | None) -> Iterator[Ranks]:
             "Lost contact with another training process. --resume goes on from the last checkpoint."
         ) from error
     finally:
-        if ours and distributed.is_initialized():
+        if ours:
             distributed.destroy_process_group()
+
+
+def _meet(ranks: Ranks) -> None:
+    backend = "nccl" if ranks.device.type == "cuda" else "gloo"
+    try:
+        distributed.init_process_group(backend, os.environ.get("CHARLM_RENDEZVOUS"), _PATIENCE, ranks.size, ranks.rank)
+    except (ValueError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise CharlmError(
+            f"Cannot meet the other training processes ({cause}). Start with torchrun, or unset WORLD_SIZE."
+        ) from error
 
 
 def _device(name: str | None) -> torch.device:

@@ -1,6 +1,7 @@
 """The resume file: the best model so far, and everything that the next step depends on."""
 
 import json
+import sys
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,9 @@ import numpy as np
 
 from charlm import container, modelfile
 from charlm.architecture import Architecture
+from charlm.config import Computing, Reading
 from charlm.container import Contents
-from charlm.errors import CharlmError
+from charlm.errors import CharlmError, OptionError
 from charlm.modelfile import RESUME_KIND, ModelParts
 from charlm.network import Tensors
 from charlm.training.batches import Cursor
@@ -19,6 +21,7 @@ from charlm.training.divergence import Watchdog
 from charlm.training.plan import Plan
 
 _PREFIX = "run."
+_LARGEST = sys.float_info.max
 
 
 @dataclass
@@ -43,6 +46,16 @@ class Origin:
     reading: dict[str, Any]
     valid: list[str] | None  # the text of --valid
     overwrite: bool
+    threads: int | None  # as asked
+
+    def __post_init__(self) -> None:
+        try:
+            Reading(**self.reading)
+            Computing(threads=self.threads)
+        except OptionError as error:
+            raise ValueError(str(error).rstrip(".")) from None
+        if not isinstance(self.valid, list | None) or not all(text.encode() for text in self.valid or ()):
+            raise ValueError("the validation text is invalid")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +65,7 @@ class Checkpoint:
     origin: Origin
     position: Position
     tensors: Tensors  # a `Trainer.snapshot`; empty before the first step
+    source: Path = Path()  # the file that it was read from
 
 
 def write(path: Path, checkpoint: Checkpoint) -> None:
@@ -72,6 +86,11 @@ def read(path: Path) -> Checkpoint:
         plan = _typed(Plan, run["plan"] | {"architecture": Architecture(**run["plan"]["architecture"])})
         if plan.architecture != best.architecture:
             raise ValueError("its plan does not fit its weights")
+        if (plan.steps, plan.seconds) == (None, None) or not isinstance(best.training["asked"], dict):
+            raise ValueError("its plan has no budget")
+        tensors = {name.removeprefix(_PREFIX): t for name, t in contents.tensors.items() if name.startswith(_PREFIX)}
+        if {tensor.dtype for tensor in tensors.values()} != {np.dtype(np.float32)}:
+            raise ValueError("the optimiser's tensors are missing, or have the wrong type")
         kinds = {"cursor": Cursor, "watchdog": Watchdog, "spent": Spent}
         parts = {name: _typed(kind, run["position"][name]) for name, kind in kinds.items()}
         return Checkpoint(
@@ -79,15 +98,16 @@ def read(path: Path) -> Checkpoint:
             plan=plan,
             origin=Origin(**run["origin"], valid=json.loads(contents.tensors["valid_text"].tobytes())),
             position=_typed(Position, run["position"] | parts),
-            tensors={name.removeprefix(_PREFIX): t for name, t in contents.tensors.items() if name.startswith(_PREFIX)},
+            tensors=tensors,
+            source=path,
         )
 
 
 def _typed(kind: Any, values: dict[str, Any]) -> Any:
-    """Build a dataclass of counts and rates, refusing a field that is missing, mistyped or negative."""
+    """Build a dataclass of counts and rates, refusing a field that is missing, mistyped or out of range."""
     for declared in fields(kind):
         value = values[declared.name]
         fits = isinstance(value, declared.type) or (isinstance(value, int) and isinstance(0.0, declared.type))  # type: ignore[arg-type]
-        if not fits or (isinstance(value, int | float) and not value >= 0):
+        if not fits or (isinstance(value, int | float) and not 0 <= value < _LARGEST):
             raise ValueError(f"{declared.name} is invalid")
     return kind(**values)

@@ -1,23 +1,26 @@
 """A whole run: check, prepare, then train and write. torch is imported only after the checks that need none."""
 
-import os
 import signal
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from charlm import container, corpus, modelfile
+from charlm import corpus, modelfile
 from charlm.config import TrainOptions
 from charlm.corpus import PathLike
 from charlm.errors import CharlmError
 from charlm.model import LanguageModel
 from charlm.modelfile import ModelParts
-from charlm.training import inherit, interrupts, output, resume, spool
+from charlm.training import inherit, interrupts, output, resume, spool, torchrun
 from charlm.training.events import Note, Report, ignore
-from charlm.training.prepare import Inherited, Prepared, check_tokenizer_options, prepare
+from charlm.training.prepare import Inherited, check_tokenizer_options, prepare
 from charlm.training.resume import Checkpoint
+
+if TYPE_CHECKING:
+    from charlm.training.ranks import Ranks
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Interrupted(KeyboardInterrupt):
 
 def is_leader() -> bool:
     """Whether this is the one process that reports and writes."""
-    return int(os.environ.get("WORLD_SIZE", 1)) == 1 or os.environ.get("RANK", "0") == "0"
+    return torchrun.rank() == 0
 
 
 def run(
@@ -49,38 +52,30 @@ def run(
 ) -> Outcome:
     """`started` is when the command began, on `time.monotonic`."""
     started = started or time.monotonic()
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and corpus.STDIN in paths:
+    alone = torchrun.processes() == 1
+    if not alone and corpus.STDIN in paths:
         raise CharlmError("Several processes cannot share stdin. Save the corpus to a file.")
-    with (
-        interrupts.handled(signal.default_int_handler),
-        output.claim(paths, options, name_by_corpus) if is_leader() else nullcontext() as path,
-    ):
-        earlier: Checkpoint | ModelParts | None = None
-        if options.resume and path:
-            earlier = _open_resume(path, options)
-        elif options.init and is_leader():
-            earlier = modelfile.read(options.init)
-
-        def prepared_after(earlier: Checkpoint | ModelParts | None) -> tuple[Prepared, TrainOptions]:
-            settled, inherited = _settle(options, earlier, report)
-            lines = spool.lines_of_files(paths, settled) if texts is None else spool.lines_of_texts(texts)
-            return prepare(lines, settled, report, inherited), settled
-
-        # A lone process refuses a bad corpus before the slow import. A group first agrees on what it goes on from.
-        alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
-        ready = prepared_after(earlier) if alone else None
-        from charlm.training import ranks, session
-
-        with ranks.join(options.device) as group:
+    with ExitStack() as stack:
+        path = earlier = group = None
+        if is_leader():
+            stack.enter_context(interrupts.handled(signal.default_int_handler))
+            path = stack.enter_context(output.claim(paths, options, name_by_corpus))
+            earlier = _open_earlier(path, options)
+        # Joining imports torch, which is slow. It waits for the corpus's checks, unless it has one of its own to make.
+        if not alone or options.device == "cuda":
+            group = stack.enter_context(_join(options))
             earlier = group.from_leader(earlier)
-            prepared, settled = ready or prepared_after(earlier)
-            with interrupts.deferred() as interrupted:
-                parts, ending = session.fit(prepared, settled, earlier, group, path, report, interrupted, started)
-                if path:
-                    container.write(path, modelfile.pack(parts))
-                    if ending != "interrupted":
-                        output.resume_path(path).unlink(missing_ok=True)
-    outcome = Outcome(LanguageModel(parts), path)
+        options, inherited = _settle(options, earlier, report)
+        lines = spool.lines_of_files(paths, options) if texts is None else spool.lines_of_texts(texts)
+        prepared = prepare(lines, options, report, inherited)
+        group = group or stack.enter_context(_join(options))
+        from charlm.training.session import fit
+
+        interrupted = stack.enter_context(interrupts.deferred())
+        parts, ending = fit(prepared, options, earlier, group, path, report, interrupted, started)
+        if path:
+            output.write_model(path, parts, keep_resume=ending == "interrupted")
+        outcome = Outcome(LanguageModel(parts), path)
     if ending == "interrupted":
         raise Interrupted(outcome)
     if ending == "diverged":
@@ -89,13 +84,29 @@ def run(
     return outcome
 
 
-def _open_resume(path: Path, options: TrainOptions) -> Checkpoint:
+def _join(options: TrainOptions) -> AbstractContextManager["Ranks"]:
+    from charlm.training import ranks
+
+    return ranks.join(options.device)
+
+
+def _open_earlier(path: Path | None, options: TrainOptions) -> Checkpoint | ModelParts | None:
+    """What the run goes on from: its own checkpoint, the model of --init, or nothing."""
+    if not (options.resume and path):
+        return modelfile.read(options.init) if options.init else None
     checkpoint = resume.read(output.resume_path(path))
-    if path.exists() and not (options.overwrite or checkpoint.origin.overwrite):
-        present, own = modelfile.read(path), checkpoint.best
-        if (present.training.get("seed"), present.corpus) != (own.training.get("seed"), own.corpus):
-            raise CharlmError(f"{path} is the model of another run. Move it, or add --overwrite to replace it.")
+    if path.exists() and not (options.overwrite or checkpoint.origin.overwrite or _is_model_of(checkpoint, path)):
+        raise CharlmError(f"{path} is not the model of the run to resume. Move it, or add --overwrite to replace it.")
     return checkpoint
+
+
+def _is_model_of(checkpoint: Checkpoint, path: Path) -> bool:
+    try:
+        present, own = modelfile.read(path), checkpoint.best
+    except CharlmError:
+        return False
+    same_settings = all(present.training.get(key) == own.training.get(key) for key in ("seed", "asked"))
+    return same_settings and (present.corpus, present.architecture) == (own.corpus, own.architecture)
 
 
 def _settle(
