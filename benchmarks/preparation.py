@@ -1,0 +1,93 @@
+"""Time and memory to prepare a large corpus, for each tokenizer. Linux only: it reads /proc.
+
+python -m benchmarks.preparation DATA [--sizes 50 500]
+"""
+
+import argparse
+import contextlib
+import itertools
+import random
+import re
+import string
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import print_table
+
+SOURCES = ("shakespeare/train.txt", "nbest/train.txt", "korean/train.positive.txt", "korean/train.negative.txt")
+TOKENIZERS = ("char", "word", "sentencepiece")
+# The planner gives a larger corpus a larger model, whose memory is not preparation's.
+FIXED_RUN = "--steps 1 --hidden 64 --embedding 32 --layers 1 --batch-size 32 --bptt 32 --threads 1 --seed 1"
+POLL_SECONDS = 0.01
+
+
+def endless_lines(data: Path) -> Iterator[str]:
+    """The sources' lines, shuffled again and again. Each gains a made-up word, so new words never stop coming."""
+    lines = [line for source in SOURCES for line in (data / source).read_text("utf-8").split("\n") if line]
+    generator = random.Random(0)
+    while True:
+        generator.shuffle(lines)
+        for line in lines:
+            yield f"{line} {''.join(generator.choices(string.ascii_lowercase, k=generator.randint(2, 7)))}\n"
+
+
+def write_corpus(data: Path, path: Path, megabytes: float) -> None:
+    lines = endless_lines(data)
+    with path.open("wb") as file:
+        while file.tell() < megabytes * 1e6:
+            file.write("".join(itertools.islice(lines, 1000)).encode())
+
+
+def private_mib(process: int) -> float:
+    """Anonymous memory only: the system can drop the pages of the mapped token file whenever it likes."""
+    with contextlib.suppress(OSError):
+        if found := re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process}/status").read_text()):
+            return int(found[1]) / 1024
+    return 0.0
+
+
+def measure(corpus: Path, tokenizer: str) -> tuple[float, float]:
+    """Seconds and peak private MiB of a whole command that trains for one step."""
+    command = [sys.executable, "-m", "charlm", "train", str(corpus), "--tokenizer", tokenizer, *FIXED_RUN.split()]
+    began, peak = time.monotonic(), 0.0
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as log:
+        process = subprocess.Popen([*command, "-o", f"{corpus}.safetensors", "--overwrite"], stdout=log, stderr=log)
+        while process.poll() is None:
+            peak = max(peak, private_mib(process.pid))
+            time.sleep(POLL_SECONDS)
+        if process.returncode:
+            log.seek(0)
+            sys.exit(log.read())
+    return time.monotonic() - began, peak
+
+
+def rows(data: Path, sizes: list[float], tokenizers: list[str]) -> Iterator[list[str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        corpora = [Path(folder) / f"{megabytes:g}.txt" for megabytes in sizes]
+        for corpus, megabytes in zip(corpora, sizes, strict=True):
+            write_corpus(data, corpus, megabytes)
+        for tokenizer in tokenizers:
+            (short, low), (long, high) = (measure(corpus, tokenizer) for corpus in corpora)
+            times = [f"{short:.1f}", f"{long:.1f}", f"{long / short:.1f}"]
+            yield [tokenizer, *times, f"{low:.0f}", f"{high:.0f}", f"{high / low:.2f}", f"{high - low:+.0f}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help=f"the folder that holds {', '.join(SOURCES)}")
+    parser.add_argument("--sizes", type=float, nargs=2, default=[50, 500], metavar="MB", help="default: 50 500")
+    parser.add_argument("--tokenizers", nargs="+", choices=TOKENIZERS, default=list(TOKENIZERS))
+    arguments = parser.parse_args()
+    if missing := [source for source in SOURCES if not (arguments.data / source).is_file()]:
+        parser.error(f"{arguments.data} lacks {', '.join(missing)}")
+    seconds, memory = ([f"{unit}, {size:g} MB" for size in arguments.sizes] for unit in ("Seconds", "MiB"))
+    header = ["Tokenizer", *seconds, "Time ratio", *memory, "Memory ratio", "Growth, MiB"]
+    print_table(header, rows(arguments.data, arguments.sizes, arguments.tokenizers))
+
+
+if __name__ == "__main__":
+    main()
