@@ -126,6 +126,11 @@ class SampleOptions(Computing):
 
 
 @dataclass(frozen=True, kw_only=True)
+class NextOptions(Computing):
+    k: int = option(10, "How many tokens to list; 0 for all.", flags=("-k",), least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
 class ScoreOptions(Computing):
     unit: str = option("line", "Score each line, or each block between empty lines.", choices=UNITS)
     eos: bool = option(True, "Count the end of the text as a token.")

@@ -5,16 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from charlm import limits
 from charlm.cells.reference import Floats
 from charlm.config import SampleOptions
 from charlm.errors import CharlmError
 from charlm.modelfile import ModelParts
 from charlm.network import Network, State, Stream
-from charlm.prompts import Prompt
+from charlm.prompts import Prompt, checked_prompt
 from charlm.results import Sample
 from charlm.sampling import choose
-from charlm.text import clean, clean_prompt
+from charlm.text import clean
 from charlm.tokenizers import EOS, UNK, Decoder
 
 _FRAGMENT_CHARACTERS = 256
@@ -28,13 +27,11 @@ class Writer:
     def __init__(self, parts: ModelParts, network: Network, options: SampleOptions) -> None:
         if options.novel and parts.fingerprints is None:
             raise CharlmError("--novel needs fingerprints, and this model was trained with --no-fingerprints.")
-        if len(options.prompt) > limits.PROMPT_CHARACTERS:
-            raise CharlmError(f"The prompt is over the limit of {limits.PROMPT_CHARACTERS:,} characters. Shorten it.")
         self._parts, self._network, self._options = parts, network, options
         several = parts.corpus.unit == "line" and options.temperature > 0
         self.count = options.n if options.n is not None else 10 if several else 1
         self.max_length = options.max_length or min(max(2 * parts.corpus.longest, 200), 10_000)
-        self._prompt_text = clean_prompt(options.prompt)
+        self._prompt_text = checked_prompt(options.prompt)
         self.prompt = Prompt(network, parts.tokenizer, self._prompt_text)
         self._openings = self.prompt.openings(network.start())
         self._bans = banned_tokens(parts, options.allow_unk)

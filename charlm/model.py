@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, overload
 
 from charlm import container, corpus, modelfile
-from charlm.config import PerplexityOptions, SampleOptions, ScoreOptions
+from charlm.config import NextOptions, PerplexityOptions, SampleOptions, ScoreOptions
 from charlm.corpus import PathLike
 from charlm.errors import CharlmError
 from charlm.generation import Writer
 from charlm.modelfile import ModelParts
 from charlm.network import Network
+from charlm.prediction import Prediction, predict
 from charlm.results import Perplexity, Sample, Score
 from charlm.scoring import score_texts, total_score
 from charlm.text import clean
@@ -53,6 +54,10 @@ class LanguageModel:
         writer = self._writer(SampleOptions.from_keywords({"n": n, **options}))
         return [item for item in writer.write() if isinstance(item, Sample)]
 
+    def next(self, text: str = "", k: int = NextOptions.k, **options: Any) -> list[Prediction]:
+        """The `k` likeliest tokens after `text`, EOS included. With `k=0`, all of them."""
+        return self._next(text, NextOptions.from_keywords({"k": k, **options}))[0]
+
     def info(self) -> dict[str, Any]:
         """What `charlm info --json` prints."""
         parts = self._parts
@@ -87,6 +92,9 @@ class LanguageModel:
         total = total_score(self._network, self._parts.tokenizer, batches, carry, options.thread_count)
         total.file = os.fspath(file)
         return total
+
+    def _next(self, text: str, options: NextOptions) -> tuple[list[Prediction], list[str]]:
+        return predict(self._network, self._parts.tokenizer, text, options.k)
 
     def _writer(self, options: SampleOptions) -> Writer:
         return Writer(self._parts, self._network, options)

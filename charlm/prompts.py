@@ -11,8 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from charlm import limits
 from charlm.cells.reference import Floats
+from charlm.errors import CharlmError
 from charlm.network import Network, State, Stream
+from charlm.text import clean_prompt
 from charlm.tokenizers import EOS, UNK, Encoded, Tokenizer
 
 _LONGEST_OVERLAP = 64  # characters of the prompt that one token may finish
@@ -34,6 +37,25 @@ class _Split:
 
     context: Encoded
     finishes: dict[int, str]
+
+
+def checked_prompt(text: str) -> str:
+    if len(text := clean_prompt(text)) > limits.PROMPT_CHARACTERS:
+        raise CharlmError(f"The prompt is over the limit of {limits.PROMPT_CHARACTERS:,} characters. Shorten it.")
+    return text
+
+
+def read_tokens(network: Network, tokens: list[int], state: State) -> State:
+    for start in range(0, len(tokens), _READ_TOKENS):
+        state = network.read(np.array(tokens[start : start + _READ_TOKENS], np.int64)[:, None], state)[1]
+    return state
+
+
+def ends_in_word(tokenizer: Tokenizer, context: Encoded) -> bool:
+    last = int(context.ids[-2]) if len(context.ids) > 1 else EOS
+    if last == UNK and context.unknown[-1]:
+        return tokenizer.is_word(context.unknown[-1])
+    return tokenizer.words[last]
 
 
 class Prompt:
@@ -59,14 +81,14 @@ class Prompt:
         contexts = [self._whole, *(split.context for split in self._splits)]
         inputs = [[EOS, *context.ids[:-1].tolist()] for context in contexts]
         shared = len(list(takewhile(lambda tokens: len(set(tokens)) == 1, zip(*inputs, strict=False)))) - 1
-        for start in range(0, shared, _READ_TOKENS):
-            ids = np.array(inputs[0][start : min(start + _READ_TOKENS, shared)], np.int64)
-            state = self._network.read(ids[:, None], state)[1]
+        state = read_tokens(self._network, inputs[0][:shared], state)
 
         openings, log_probs = [], []
         if self._closed:
             stream, log_prob = self._follow(state, inputs[0][shared:], self._whole)
-            openings.append(Opening(stream.state, inputs[0][-1], "", self._ends_in_word(self._whole) > self._spaced))
+            openings.append(
+                Opening(stream.state, inputs[0][-1], "", ends_in_word(self._tokenizer, self._whole) > self._spaced)
+            )
             log_probs.append(log_prob)
         for split, tokens in zip(self._splits, inputs[1:], strict=True):
             stream, log_prob = self._follow(state, tokens[shared:], split.context)
@@ -82,12 +104,6 @@ class Prompt:
         stream = Stream(self._network, state)
         log_prob = sum(float(stream.step(token)[target]) for token, target in pairwise(tokens))
         return stream, log_prob + sum(map(self._tokenizer.spelling_log_prob, context.unknown))
-
-    def _ends_in_word(self, context: Encoded) -> bool:
-        last = int(context.ids[-2]) if len(context.ids) > 1 else EOS
-        if last == UNK and context.unknown[-1]:
-            return self._tokenizer.is_word(context.unknown[-1])
-        return self._tokenizer.words[last]
 
     def _find_splits(self, text: str) -> list[_Split]:
         tokenizer = self._tokenizer
@@ -107,7 +123,7 @@ class Prompt:
             if not direct and not spaced:
                 continue
             context = tokenizer.encode([text[:cut]])
-            if self._ends_in_word(context):
+            if ends_in_word(self._tokenizer, context):
                 direct = {token: added for token, added in direct.items() if not tokenizer.words[token]}
                 direct |= {token: added for token, added in spaced.items() if tokenizer.words[token]}
             # A word after "word " is found one character earlier, with its implied space.
