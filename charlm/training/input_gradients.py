@@ -1,0 +1,45 @@
+"""The gradient of a prediction with respect to each earlier input vector."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from charlm.cells.reference import Floats, Ids
+from charlm.modelfile import ModelParts
+from charlm.training.network import TrainableNetwork, copy_into
+from charlm.training.noise import Masks
+from charlm.training.session import torch_settings
+
+_CHUNK_UNITS = 2**20
+_NO_DROPOUT = Masks(None, None, None, None)
+
+
+def gradient_norms(
+    parts: ModelParts, vectors: Floats, state: Floats, targets: Ids, threads: int
+) -> NDArray[np.float64]:
+    """Norms [T, B] of the gradient of log P(`targets` [B]) after `vectors` [T, B, E] are read from `state`.
+
+    It works in float64, since a vanishing gradient soon leaves float32's range.
+    """
+    architecture = parts.architecture
+    rows = max(1, _CHUNK_UNITS // (len(vectors) * architecture.hidden * architecture.layers + architecture.vocabulary))
+    with torch_settings(threads), torch.random.fork_rng(devices=[]):
+        network = TrainableNetwork(architecture).double().requires_grad_(False)
+        copy_into(network.weights(), parts.tensors)
+        chunks = (slice(first, first + rows) for first in range(0, len(targets), rows))
+        return np.hstack([_norms(network, vectors[:, each], state[:, each], targets[each]) for each in chunks])
+
+
+def _norms(network: TrainableNetwork, vectors: Floats, first_state: Floats, targets: Ids) -> NDArray[np.float64]:
+    inputs = torch.from_numpy(vectors).double().requires_grad_()
+    state = torch.from_numpy(first_state).double()
+    if len(inputs) > 1:
+        _, state = network.stack(inputs[:-1], state)
+    # Only the last step needs the softmax. The network adds a token's own vector, so that is taken off first.
+    ids = torch.zeros(1, len(targets), dtype=torch.int64)
+    rest = inputs[-1] - network.embedding[ids[0]]
+    mean_loss, _ = network(ids, torch.from_numpy(targets)[None], ids.bool(), state, rest, _NO_DROPOUT, None)
+    (gradient,) = torch.autograd.grad(mean_loss * len(targets), inputs)
+    # Unlike a sum of squares, hypot keeps the whole range.
+    norms: NDArray[np.float64] = np.hypot.reduce(gradient.abs().numpy(), axis=2)
+    return norms
