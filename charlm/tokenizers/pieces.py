@@ -19,7 +19,7 @@ _SPACE_MARK = "\u2581"
 # The library would turn its own space mark into a space, so that goes as bytes, like a line break.
 _AS_BYTES = re.compile(f"([\n{_SPACE_MARK}])")
 _RESERVED = 258  # EOS, UNK and the bytes
-_SMALLEST_SIZE = _RESERVED + 2
+SMALLEST_SIZE = _RESERVED + 2
 _SAMPLE_CHARACTERS = 2_000_000
 _TRAINING_CHUNK = 1000  # the trainer skips lines over 4,192 bytes
 _ENCODING_CHUNK = 2**16
@@ -38,8 +38,6 @@ class PieceTokenizer(Tokenizer):
     @classmethod
     def learn(cls, batches: Iterable[Sequence[str]], size: int | None, characters: int) -> Self:
         """Learn from an even sample of a corpus that has `characters` in all."""
-        if size is not None and size < _SMALLEST_SIZE:
-            raise CharlmError(f"--vocab-size {size} is too small for sentencepiece. Give {_SMALLEST_SIZE} or more.")
         sample = list(_even_sample(batches, _SAMPLE_CHARACTERS / characters))
         counts = count_characters([sample])
         # A character that is not worth a piece is left to the bytes.

@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from charlm.tokenizers.base import EOS, UNK, Encoded, Tokenizer, most_frequent
 from charlm.tokenizers.spelling import Spelling
 
 DEFAULT_SIZE = 10_000
+LONGEST_TOKEN = 200  # anything longer, such as a genome, is left unknown
 
 # One space between two words is matched outside the group, so it is no token.
 _TOKEN = regex.compile(r"(\w+(?:['’]\w+)*|\n|[^\w\n]+)(?:(?<=\w) (?=\w))?")
@@ -26,6 +28,12 @@ _COUNTED_TYPES = 400_000
 def split(text: str, pretokenized: bool) -> Iterable[str]:
     pattern = _FIELD if pretokenized else _TOKEN
     return pattern.findall(text) if len(text) < _LONG_TEXT else (match[1] for match in pattern.finditer(text))
+
+
+def joined_fields(text: str) -> str:
+    """The form in which pretokenized text comes back from a round trip."""
+    lines = (split(line, pretokenized=True) for line in text.split("\n"))
+    return "\n".join(" ".join("<UNK>" if field == "<unk>" else field for field in line) for line in lines)
 
 
 class WordTokenizer(Tokenizer):
@@ -49,13 +57,11 @@ class WordTokenizer(Tokenizer):
         counts = _count(batches, pretokenized, max(_COUNTED_TYPES, 4 * limit))
         for literal in _LITERAL_UNKNOWN if pretokenized else ():
             del counts[literal]
-        if base:
-            new = {token: count for token, count in counts.items() if token not in base._ids}
-            room = min(limit, limits.VOCABULARY - len(base._ids))
-            return cls([*base._ids, *most_frequent(new, room)], pretokenized, base._spelling_counts)
-        spelling = Counter("".join(counts))
-        spelling[""] = len(counts)
-        return cls(most_frequent(counts, limit), pretokenized, dict(sorted(spelling.items())))
+        known = base._ids if base else {}
+        new = {token: count for token, count in counts.items() if token not in known and len(token) <= LONGEST_TOKEN}
+        tokens = [*known, *most_frequent(new, min(limit, limits.VOCABULARY - len(known)))]
+        spelling = {"": len(counts), **dict(sorted(Counter("".join(counts)).items()))}
+        return cls(tokens, pretokenized, base._spelling_counts if base else spelling)
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         ids, unknown = array("i"), []
@@ -74,10 +80,7 @@ class WordTokenizer(Tokenizer):
         return token != "\n" if self.pretokenized else bool(_WORD_START.match(token))
 
     def canonical(self, text: str) -> str:
-        if not self.pretokenized:
-            return text
-        lines = (split(line, pretokenized=True) for line in text.split("\n"))
-        return "\n".join(" ".join("<UNK>" if field == "<unk>" else field for field in line) for line in lines)
+        return joined_fields(text) if self.pretokenized else text
 
     def describe(self) -> dict[str, Any]:
         return {"tokens": list(self._ids), "pretokenized": self.pretokenized, "spelling": self._spelling_counts}
@@ -90,7 +93,12 @@ def _count(batches: Iterable[Sequence[str]], pretokenized: bool, most_types: int
     """Token counts in bounded memory: when there are too many types, the rarer half is forgotten."""
     counts: Counter[str] = Counter()
     for texts in batches:
+        types = len(counts)
         counts.update(split("\n".join(texts), pretokenized))
+        # The start of an overlong token is enough to learn its spelling from.
+        for token in [token for token in islice(reversed(counts), len(counts) - types) if len(token) > LONGEST_TOKEN]:
+            count = counts.pop(token)
+            counts[token[: LONGEST_TOKEN + 1]] += count
         counts["\n"] -= len(texts) - 1
         if len(counts) > most_types:
             counts = Counter(dict(counts.most_common(most_types // 2)))

@@ -2,16 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias
+from typing import NamedTuple
+
+import numpy as np
 
 from charlm.fingerprints import Hashes
 from charlm.modelfile import CorpusFacts
 
-# Takes each batch of sequences in turn, with their hashes, and gives those to train on and those to hold out.
-Splitter: TypeAlias = Callable[[list[str], Hashes], tuple[list[str], list[str]]]
-
 _SMALLEST_CORPUS = 500
 _BLOCKS = 8
+_DRAWS = 4  # a much repeated line can make one draw far too large, and a small corpus can make it empty
+
+
+class Split(NamedTuple):
+    held: list[str]
+    rest: Callable[[Iterable[list[str]]], Iterator[list[str]]]  # from the corpus's batches to those to train on
+
+
+NOTHING_HELD = Split([], iter)
 
 
 def target_size(characters: int) -> int:
@@ -19,22 +27,15 @@ def target_size(characters: int) -> int:
     return round(min(characters / 10, 16 * math.sqrt(characters)))
 
 
-def splitters(facts: CorpusFacts) -> Iterator[Splitter]:
-    """Ways to split the corpus, to be tried in turn until one holds out a fair amount."""
+def choose(facts: CorpusFacts, batches: Iterable[tuple[list[str], Hashes]]) -> Split:
+    """Split a corpus, given as batches of sequences with their hashes. It may stop reading them early."""
     if facts.characters < _SMALLEST_CORPUS:
-        return
+        return NOTHING_HELD
     target = target_size(facts.characters)
     too_few_to_pick = facts.sequences < 2 * facts.characters / target and facts.longest > target / 2
     if facts.carry or (too_few_to_pick and facts.longest > _SMALLEST_CORPUS):
-        yield _Blocks(facts.characters, target)
-    else:
-        # A much repeated line can make one draw far too large, and a small corpus can make it empty.
-        for column in range(4):
-            yield _by_hash(target / facts.characters, column)
-
-
-def keep_all(texts: list[str], hashes: Hashes) -> tuple[list[str], list[str]]:
-    return texts, []
+        return _by_blocks(facts.characters, target, (texts for texts, _ in batches))
+    return _by_hash(facts.characters, target, batches)
 
 
 def thinned(batches: Iterable[list[str]], characters: int) -> tuple[list[str], bool]:
@@ -60,17 +61,35 @@ def thinned(batches: Iterable[list[str]], characters: int) -> tuple[list[str], b
     return [text for run in runs for text in run], shortened or stride > 1
 
 
-def _by_hash(share: float, column: int) -> Splitter:
+def _is_fair(held: int, target: int) -> bool:
+    return target / 4 < held <= 3 * target
+
+
+def _by_hash(characters: int, target: int, batches: Iterable[tuple[list[str], Hashes]]) -> Split:
     """Copies of a sequence have one hash, so they stay on one side."""
+    draws: list[list[str]] = [[] for _ in range(_DRAWS)]
+    sizes = [0] * _DRAWS
+    for texts, hashes in batches:
+        for index, draw in np.argwhere(hashes[:, :_DRAWS] < target / characters * 2**32).tolist():
+            sizes[draw] += len(texts[index]) + 1
+            if sizes[draw] <= 3 * target:
+                draws[draw].append(texts[index])
+    fair = [held for held, size in zip(draws, sizes, strict=True) if _is_fair(size, target)]
+    if not fair:
+        return NOTHING_HELD
+    distinct = set(fair[0])
+    return Split(fair[0], lambda corpus: ([text for text in texts if text not in distinct] for texts in corpus))
 
-    def split(texts: list[str], hashes: Hashes) -> tuple[list[str], list[str]]:
-        held = (hashes[:, column] < share * 2**32).tolist()
-        sides: tuple[list[str], list[str]] = [], []
-        for text, side in zip(texts, held, strict=True):
-            sides[side].append(text)
-        return sides
 
-    return split
+def _by_blocks(characters: int, target: int, batches: Iterable[list[str]]) -> Split:
+    def side(corpus: Iterable[list[str]], held: bool) -> Iterator[list[str]]:
+        blocks = _Blocks(characters, target)
+        return (blocks.sides(texts)[held] for texts in corpus)
+
+    held = [text for texts in side(batches, held=True) for text in texts]
+    if not _is_fair(sum(map(len, held)) + len(held), target):
+        return NOTHING_HELD
+    return Split(held, lambda corpus: side(corpus, held=False))
 
 
 class _Blocks:
@@ -81,7 +100,8 @@ class _Blocks:
         self._period, self._length = characters // blocks, target // blocks
         self._position = self._period // 2
 
-    def __call__(self, texts: list[str], hashes: Hashes) -> tuple[list[str], list[str]]:
+    def sides(self, texts: list[str]) -> tuple[list[str], list[str]]:
+        """The next batch's text to train on, and its text to hold out."""
         sides: tuple[list[str], list[str]] = [], []
         for text in texts:
             while text:

@@ -1,8 +1,8 @@
 """From a stream of text to a memory-mapped file of token ids, in bounded memory."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from charlm import corpus, tokenizers
 from charlm.config import TrainOptions
 from charlm.errors import CharlmError, OptionError
-from charlm.fingerprints import Fingerprints, hashes_of
+from charlm.fingerprints import Fingerprints, Hashes, hashes_of
 from charlm.modelfile import CorpusFacts
-from charlm.tokenizers import UNK, Tokenizer
+from charlm.tokenizers import EOS, UNK, Tokenizer
+from charlm.tokenizers.word import joined_fields
 from charlm.training import holdout
 from charlm.training.events import Note, Report
 from charlm.training.spool import Spool, scratch_file
@@ -44,6 +45,11 @@ class Inherited:
 def check_tokenizer_options(options: TrainOptions) -> None:
     if options.pretokenized and options.tokenizer != "word":
         raise OptionError("--pretokenized needs --tokenizer word.")
+    if options.tokenizer == "sentencepiece" and options.vocab_size:
+        from charlm.tokenizers.pieces import SMALLEST_SIZE
+
+        if (size := options.vocab_size) < SMALLEST_SIZE:
+            raise OptionError(f"--vocab-size {size} is too small for sentencepiece. Give {SMALLEST_SIZE} or more.")
 
 
 def prepare(
@@ -62,26 +68,23 @@ def prepare(
         facts = CorpusFacts(unit=unit, carry=carry, sequences=sequences, characters=spool.characters, longest=longest)
         valid = inherited.valid or _read_valid(options, unit, report)
 
+        fingerprints = Fingerprints.sized_for(sequences) if options.fingerprints else None
+        split = _hold_out(spool, facts, options.pretokenized, fingerprints, wanted=not valid)
         tokenizer = inherited.tokenizer
         if tokenizer is None or inherited.digest is None:
-            batches = spool.sequences(unit, "learning tokens")
             kind, size = options.tokenizer or "char", options.vocab_size
+            batches = spool.sequences(unit, "learning tokens")
+            # Words or pieces taken from the held-out text would hide how often new text is unknown.
+            batches = batches if kind == "char" else filter(None, split.rest(batches))
             tokenizer = tokenizers.learn(kind, batches, facts.characters, size, options.pretokenized, tokenizer)
-        for split in [*([] if valid else holdout.splitters(facts)), holdout.keep_all]:
-            fingerprints = Fingerprints.sized_for(sequences) if options.fingerprints else None
-            with scratch_file() as token_file:
-                if result := _tokenize(spool, facts, tokenizer, split, fingerprints, token_file):
-                    tokens = np.asarray(np.memmap(token_file, _id_type(tokenizer), "r"))
-                    break
-    assert result
-    counts, held = result
+        tokens, counts = _tokenize(split.rest(spool.sequences(unit, "tokenizing")), tokenizer)
     prepared = Prepared(
         facts=facts,
         digest=digest,
         tokenizer=tokenizer,
         tokens=tokens,
         counts=counts,
-        valid=valid or held,
+        valid=valid or split.held,
         fingerprints=fingerprints,
     )
     for note in _notes(prepared, options):
@@ -89,36 +92,38 @@ def prepare(
     return prepared
 
 
-def _id_type(tokenizer: Tokenizer) -> np.dtype[np.unsignedinteger]:
-    return np.min_scalar_type(tokenizer.size - 1)
+def _hold_out(
+    spool: Spool, facts: CorpusFacts, pretokenized: bool, fingerprints: Fingerprints | None, wanted: bool
+) -> holdout.Split:
+    """One pass both splits the corpus and fills `fingerprints`, because they use the same hashes."""
+
+    def hashed() -> Iterator[tuple[list[str], Hashes]]:
+        for texts in spool.sequences(facts.unit, "holding out"):
+            hashes = hashes_of(map(joined_fields, texts) if pretokenized else texts)
+            if fingerprints:
+                fingerprints.add(hashes)
+            yield texts, hashes
+
+    batches = hashed()
+    split = holdout.choose(facts, batches) if wanted else holdout.NOTHING_HELD
+    if fingerprints:
+        deque(batches, maxlen=0)
+    return split
 
 
 def _tokenize(
-    spool: Spool,
-    facts: CorpusFacts,
-    tokenizer: Tokenizer,
-    split: holdout.Splitter,
-    fingerprints: Fingerprints | None,
-    file: IO[bytes],
-) -> tuple[NDArray[np.int64], list[str]] | None:
-    """Write the training side's ids. Gives their counts and the held-out text, or None if that is an unfair share."""
-    target = holdout.target_size(facts.characters)
-    counts, valid, held_characters = np.zeros(tokenizer.size, np.int64), [], 0
-    for texts in spool.sequences(facts.unit, "tokenizing"):
-        hashes = hashes_of(map(tokenizer.canonical, texts) if tokenizer.pretokenized else texts)
-        if fingerprints:
-            fingerprints.add(hashes)
-        kept, held = split(texts, hashes)
-        valid += held
-        held_characters += sum(map(len, held)) + len(held)
-        if held_characters > 3 * target:
-            return None
-        ids = tokenizer.encode(kept).ids
-        for start in range(0, len(ids), 2**20):
-            counts += np.bincount(ids[start : start + 2**20], minlength=tokenizer.size)
-        file.write(ids.astype(_id_type(tokenizer)).data)
-    file.flush()
-    return (counts, valid) if split is holdout.keep_all or held_characters > target / 4 else None
+    batches: Iterable[list[str]], tokenizer: Tokenizer
+) -> tuple[NDArray[np.unsignedinteger], NDArray[np.int64]]:
+    """The ids, mapped from a file, and the count of each."""
+    id_type, counts = np.min_scalar_type(tokenizer.size - 1), np.zeros(tokenizer.size, np.int64)
+    with scratch_file() as file:
+        for texts in batches:
+            ids = tokenizer.encode(texts).ids
+            for start in range(0, len(ids), 2**20):
+                counts += np.bincount(ids[start : start + 2**20], minlength=tokenizer.size)
+            file.write(ids.astype(id_type).data)
+        file.flush()
+        return np.asarray(np.memmap(file, id_type, "r")), counts
 
 
 def _read_valid(options: TrainOptions, unit: str, report: Report) -> list[str]:
@@ -143,7 +148,8 @@ def _notes(prepared: Prepared, options: TrainOptions) -> Iterable[str]:
     if options.vocab_size and size < options.vocab_size:
         yield f"The corpus gives a vocabulary of only {size:,}, below --vocab-size {options.vocab_size:,}."
     # A word seen only once shows how often new text will bring an unknown one.
-    unknown = (prepared.counts[UNK] + (prepared.counts[2:] == 1).sum()) / len(prepared.tokens)
+    counts = prepared.counts
+    unknown = (counts[UNK] + (counts[2:] == 1).sum()) / (len(prepared.tokens) - counts[EOS])
     if tokenizer.kind == "word" and unknown > 0.1:
         yield (
             f"{unknown:.0%} of this corpus's words are unknown or seen only once. "

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from typing import IO
 
 from charlm import corpus
-from charlm.config import Reading
+from charlm.config import CorpusOptions
 from charlm.corpus import PathLike
 from charlm.errors import CharlmError
 from charlm.text import clean
 from charlm.training.events import Preparing, Report
 
 _BATCH_BYTES = 2**18
+_FEWEST_PARAGRAPHS = 8
 
 
 @contextmanager
@@ -28,15 +29,15 @@ def scratch_file() -> Iterator[IO[bytes]]:
         ) from None
 
 
-def lines_of_files(paths: Sequence[PathLike], reading: Reading) -> Iterator[list[str]]:
-    """An empty line follows each file, so that its end ends a sequence."""
+def lines_of_files(paths: Sequence[PathLike], options: CorpusOptions) -> Iterator[list[str]]:
+    """An empty batch marks the end of each file."""
     for file in [file for path in paths for file in corpus.files_in(path)]:
-        yield from corpus.read_lines(file, reading)
-        yield [""]
+        yield from corpus.read_lines(file, options, options.unit)
+        yield []
 
 
 def lines_of_texts(texts: Iterable[str]) -> Iterator[list[str]]:
-    """Each text is read as a file would be."""
+    """The texts as one file, with an empty line after each."""
     for text in texts:
         yield [*clean(text).split("\n"), ""]
 
@@ -47,6 +48,10 @@ class Spool:
         self.characters = self.lines = self.blocks = 0
         previous = ""
         for lines in batches:
+            if not lines:
+                # A file's end ends a paragraph, but it is no sign that the corpus has any.
+                file.write(b"\n")
+                continue
             filled = len(lines) - lines.count("")
             if filled < len(lines) or not previous:
                 self.blocks += sum(
@@ -64,11 +69,8 @@ class Spool:
         lines_per_block = self.lines / self.blocks
         # Lines of one short word make a list, whose empty rows are strays unless they come very often.
         longest_block = 8 if self._bytes / self.lines < 12 else 25
-        return (
-            "paragraph"
-            if self.blocks >= 4 and 1.5 <= lines_per_block <= min(longest_block, 2 * self.blocks)
-            else "line"
-        )
+        short = 1.5 <= lines_per_block <= min(longest_block, 2 * self.blocks)
+        return "paragraph" if short and self.blocks >= _FEWEST_PARAGRAPHS else "line"
 
     def sequences(self, unit: str, stage: str) -> Iterator[list[str]]:
         done = 0
