@@ -54,9 +54,9 @@ def flag_of(name: str) -> str:
 
 def duration(value: str | float) -> float:
     """Seconds, from a number or from text like "90s", "5m" or "2h"."""
-    if not isinstance(value, str):
+    if not isinstance(value, str | bool):
         return float(value)
-    if not (match := re.fullmatch(r"(-?[\d.]+) ?([smhd]?)", value.strip().lower())):
+    if not (match := re.fullmatch(r"(-?\d*\.?\d+) ?([smhd]?)", str(value).strip().lower())):
         raise ValueError("write a duration like 90s, 5m or 2h")
     return float(match[1]) * _SECONDS[match[2]]
 
@@ -85,7 +85,7 @@ def _checked(name: str, value: Any, kind: Any, spec: Spec) -> Any:
     if spec.parse:
         try:
             value = spec.parse(value)
-        except (ValueError, TypeError, LookupError) as error:
+        except (ValueError, TypeError, LookupError, OverflowError) as error:
             raise OptionError(f"{flag} cannot be {value!r}: {error}.") from None
     accepted: Any = {int: numbers.Integral, float: numbers.Real, Path: (str, os.PathLike)}.get(kind, kind)
     if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):

@@ -44,16 +44,21 @@ def score_texts(
 
 
 def total_score(
-    network: Network, tokenizer: Tokenizer, batches: Iterable[Sequence[str]], carry: bool, threads: int
+    network: Network,
+    tokenizer: Tokenizer,
+    batches: Iterable[Sequence[str]],
+    carry: bool,
+    threads: int,
+    ending: int | None = None,
 ) -> Perplexity:
-    """The sum over a stream of clean sequences."""
+    """The sum over a stream of clean sequences. Without carry, `ending` is as in `score_texts`."""
     total, state = Perplexity(), network.start()
     for texts in batches:
         encoded = tokenizer.encode(texts)
         if carry:
             log_probs, state = carried_log_probs(network, encoded.ids, state, threads)
         else:
-            log_probs = separate_log_probs(network, encoded.ids, encoded.ends, _sorted_order(texts), threads)
+            log_probs = separate_log_probs(network, encoded.ids, encoded.ends, _sorted_order(texts), threads, ending)
         total.log_prob += float(log_probs.sum(dtype=np.float64))
         total.sequences += len(texts)
         total.tokens += len(log_probs)
@@ -77,8 +82,8 @@ def _add_unknown(total: Score | Perplexity, tokenizer: Tokenizer, unknown: str) 
     total.log_prob += spelling
     total.unknown_log_prob += spelling
     total.unknown += 1
-    if len(total.unknown_texts) < _NAMED_UNKNOWNS:
-        total.unknown_texts = first_unknowns([*total.unknown_texts, unknown])
+    if unknown and len(total.unknown_texts) < _NAMED_UNKNOWNS and unknown not in total.unknown_texts:
+        total.unknown_texts += (unknown,)
 
 
 def _steps(tokenizer: Tokenizer, encoded: Encoded, log_probs: Floats) -> list[Step]:

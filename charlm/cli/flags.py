@@ -39,9 +39,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_groups(**given: Any) -> None:
         for name, group in groups.items():
-            given[name] = group(
-                **{declared.name: _given(declared, given.pop(declared.name)) for declared in fields(group)}
-            )
+            given[name] = group(**{declared.name: _given(given.pop(declared.name)) for declared in fields(group)})
         command(**given)
 
     with_groups.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -57,7 +55,7 @@ def argument_text(argument: str) -> str:
         raise CharlmError("An argument is not UTF-8 text. Put it in a file, and name its --encoding.") from None
 
 
-def _given(declared: Field[Any], value: Any) -> Any:
+def _given(value: Any) -> Any:
     return argument_text(value) if isinstance(value, str) else value
 
 

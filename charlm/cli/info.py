@@ -45,6 +45,8 @@ def _described(value: Any) -> str:
         return ", ".join(f"{name}={part}" for name, part in parts.items())
     if isinstance(value, float):
         return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+    if isinstance(value, list):
+        return "/".join(map(_described, value)) or "none"
     return "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -68,4 +70,4 @@ def _chart(curve: Sequence[dict[str, Any]]) -> str:
     ]
     first = f"step {min(steps):,}"
     axis = [f"{'└':>10}{'─' * _CHART_WIDTH}", f"{'':10}{first}{max(steps):>{_CHART_WIDTH - len(first)},}"]
-    return "\n".join(["", "Learning curve, in nats for each token (· training, ● validation)", *lines, *axis, ""])
+    return "\n".join(["", "Learning curve, in nats per token (· training, ● validation)", *lines, *axis, ""])

@@ -25,7 +25,7 @@ def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
-        rich_markup_mode="rich" if sys.stdout.isatty() else None,
+        rich_markup_mode=None,  # Rich's boxes leave the help a quarter of an 80-column terminal
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
@@ -49,7 +49,7 @@ def main() -> None:
         console.note("Error: Out of memory. Use a smaller model, or shorter lines.")
         sys.exit(1)
     except OSError as error:
-        console.note(f"Error: {error.filename or 'Cannot write the output'}: {error.strerror}.")
+        console.note(f"Error: {error.filename or 'Cannot write the output'}: {error.strerror or error}.")
         _drop_output()
         sys.exit(1)
 

@@ -4,14 +4,16 @@ from typing import Annotated
 
 import typer
 
+from charlm import corpus
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
-from charlm.cli.inputs import note_if_waiting
+from charlm.cli.inputs import note_if_waiting, one_line
 from charlm.cli.models import note_unknown, open_model
 from charlm.config import PerplexityOptions
 from charlm.results import Perplexity
 
-_COLUMNS = ("file", "sequences", "tokens", "unknown", "log_prob", "perplexity", "bits_per_char")
+_COUNTS = ("sequences", "tokens", "unknown")
+_DIGITS = {"log_prob": 2, "perplexity": 3, "bits_per_char": 4}
 
 
 @with_flags
@@ -27,32 +29,33 @@ def command(
     Example: charlm perplexity test.txt --json
     """
     language_model = open_model(model)
-    table = console.table(*_COLUMNS, text_columns=["file"]) if console.on_terminal() and not as_json else None
     noted = False
-    try:
-        for file in files:
-            note_if_waiting(file)
-            result = language_model._perplexity(file, options)
-            if result.unknown_texts and not noted:
-                note_unknown(result.unknown_texts)
-                noted = True
-            if as_json:
-                console.write_json([result.as_json()])
-            elif table:
-                table.add_row(console.visible(file), *_figures(result))
-            else:
-                pairs = zip(_COLUMNS[1:], _figures(result), strict=True)
-                console.write("\t".join([file, *(f"{name}={value.replace(',', '')}" for name, value in pairs)]) + "\n")
-    finally:
-        if table and table.row_count:
-            console.rich_console().print(table)
+    for file in files:
+        note_if_waiting(file)
+        if note := corpus.column_note(file, options):
+            console.note(note)
+        result = language_model._perplexity(file, options)
+        if result.unknown_texts and not noted:
+            note_unknown(result.unknown_texts)
+            noted = True
+        if as_json:
+            console.write_json([result.as_json()])
+        elif console.on_terminal():
+            _show(file, _figures(result))
+        else:
+            pairs = [f"{name}={figure.replace(',', '')}" for name, figure in _figures(result).items()]
+            console.write("\t".join([one_line(file), *pairs]) + "\n")
 
 
-def _figures(result: Perplexity) -> list[str]:
-    counts = [f"{count:,}" for count in (result.sequences, result.tokens, result.unknown)]
-    return [
-        *counts,
-        console.figure(result.log_prob, 2),
-        console.figure(result.perplexity),
-        console.figure(result.bits_per_char, 4),
-    ]
+def _figures(result: Perplexity) -> dict[str, str]:
+    counts = {name: f"{getattr(result, name):,}" for name in _COUNTS}
+    return counts | {name: console.figure(getattr(result, name), digits) for name, digits in _DIGITS.items()}
+
+
+def _show(file: str, figures: dict[str, str]) -> None:
+    """The name goes above its figures, which fill most of a narrow terminal."""
+    table = console.table(*figures)
+    table.add_row(*figures.values())
+    terminal = console.rich_console()
+    terminal.print(console.visible(file), style="bold cyan", soft_wrap=True)
+    terminal.print(table)

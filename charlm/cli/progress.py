@@ -31,21 +31,26 @@ def preview(model: LanguageModel, count: int) -> list[str]:
 
 def describe(event: Planned) -> list[str]:
     plan, facts, shape = event.plan, event.corpus, event.plan.architecture
-    steps = None if plan.steps is None else f"{plan.steps:,} steps"
+    steps = None if plan.steps is None else _counted(plan.steps, "step")
     budget = " or ".join(filter(None, [f"{plan.seconds:g} s" if plan.seconds else None, steps]))
-    ngrams = f", {shape.ngram_rows - 1:,} n-gram vectors" if shape.ngram_orders else ""
-    place = "a GPU" if event.device == "cuda" else f"{event.threads} thread{'s' * (event.threads > 1)}"
+    ngrams = f", {shape.ngram_rows - 1:,} n-grams" if shape.ngram_orders else ""
+    place = "a GPU" if event.device == "cuda" else _counted(event.threads, "thread")
     return [
-        f"Corpus    unit {facts.unit}{' with carry' * facts.carry}, {facts.sequences:,} sequences, "
-        f"{facts.characters:,} characters, {event.held_out:,} for validation",
-        f"Tokens    {event.tokenizer}, vocabulary {shape.vocabulary:,}, {event.tokens:,} to train on",
-        f"Model     {shape.cell} {shape.layers} x {shape.hidden}, embedding {shape.embedding}{ngrams}, "
+        f"Corpus    unit {facts.unit}{' with carry' * facts.carry}, {_counted(facts.sequences, 'sequence')}, "
+        f"{facts.characters:,} characters",
+        f"Held out  {_counted(event.held_out, 'character')} for validation",
+        f"Tokens    {event.tokenizer}, vocabulary {shape.vocabulary:,}, {event.tokens:,} to train on{ngrams}",
+        f"Model     {shape.cell} {shape.layers} x {shape.hidden}, embedding {shape.embedding}, "
         f"{shape.parameters:,} parameters",
         f"Training  batch {plan.batch_size} x {plan.bptt}, rate {plan.lr:.2g}, dropout {plan.dropout:.2g}, "
         f"decay {plan.weight_decay:.2g}, seed {plan.seed}",
         f"Budget    {'at most ' * bool(plan.seconds)}{budget}, on {place}"
         + f" in each of {event.processes} processes" * (event.processes > 1),
     ]
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _clock_time(seconds: float) -> str:
@@ -130,8 +135,8 @@ class _Live(_Plain):
         with contextlib.suppress(OSError):
             self._bar.live.stop()
 
-    def _say(self, text: str, style: str | None = None) -> None:
-        self._bar.console.print(console.visible(text), style=style, soft_wrap=True)
+    def _say(self, text: str) -> None:
+        self._bar.console.print(console.visible(text), soft_wrap=True)
 
     def _show(self, share: float | None, text: str) -> None:
         self._bar.start()
@@ -140,4 +145,5 @@ class _Live(_Plain):
     def _validated(self, event: Validated) -> None:
         if time.monotonic() >= self._sample_due:
             self._sample_due = time.monotonic() + _SAMPLE_SECONDS
-            self._say(f"step {event.point.step:>6,}  {preview(LanguageModel(event.best), 1)[0]}", "dim")
+            line = f"step {event.point.step:>6,}  {preview(LanguageModel(event.best), 1)[0]}"
+            self._bar.console.print(console.visible(line), style="dim", no_wrap=True, overflow="ellipsis")

@@ -1,7 +1,6 @@
 """`charlm train`."""
 
 import shlex
-import sys
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,9 +14,7 @@ from charlm.config import TrainOptions
 if TYPE_CHECKING:
     from charlm.training.run import Outcome
 
-Corpus = Annotated[
-    list[str], typer.Argument(metavar="CORPUS", help="Text files, .gz files, folders, or - for stdin.")
-]
+Corpus = Annotated[list[str], typer.Argument(metavar="CORPUS", help="Text files, .gz files, folders, or - for stdin.")]
 
 
 @with_flags
@@ -58,8 +55,7 @@ def _show_summary(outcome: "Outcome") -> None:
             f" Validation: {valid['bits_per_char']:.3f} bits/char, perplexity {console.figure(valid['perplexity'], 2)}."
         )
     console.note(summary)
-    if sys.stderr.isatty():
-        console.note("\n" + "".join(f"  {line}\n" for line in preview(outcome.model, 5)))
+    console.note("\n" + "".join(f"  {line}\n" for line in preview(outcome.model, 5)))
     console.note(f"Next: charlm sample -m {shlex.quote(str(outcome.path))} --temperature 0.8")
 
 
