@@ -1,4 +1,4 @@
-"""The largest inputs that charlm takes. docs/input.md lists them."""
+"""The largest inputs that charlm takes. docs/limits.md lists them."""
 
 SEQUENCE_CHARACTERS = 2**27  # text8, one line of 100 million characters, fits
 PROMPT_CHARACTERS = 1_000_000

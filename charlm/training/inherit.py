@@ -39,8 +39,9 @@ def options_for_resume(options: TrainOptions, checkpoint: Checkpoint) -> tuple[T
     ]
     if all(getattr(options, declared.name) == declared.default for declared in fields(Reading)):
         fixed |= checkpoint.origin.reading
-    # The weights depend on the thread count.
+    # The weights depend on these two. A run from a GPU may still go on where there is none.
     fixed["threads"] = options.threads or checkpoint.origin.threads
+    fixed["device"] = options.device or ("cpu" if best.training.get("device") == "cpu" else None)
     return replace(options, **fixed, valid=None, fingerprints=False, vocab_size=None), overridden
 
 

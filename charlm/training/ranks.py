@@ -78,7 +78,8 @@ def join(device_name: str | None) -> Iterator[Ranks]:
         if not isinstance(error, distributed.DistError) and "gloo" not in str(error).lower():
             raise
         raise CharlmError(
-            "Lost contact with another training process. --resume goes on from the last checkpoint."
+            "Another training process has stopped, and its own output may say why. "
+            "If training had begun, --resume goes on from the last checkpoint."
         ) from error
     finally:
         if ours:

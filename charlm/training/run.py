@@ -56,14 +56,14 @@ def run(
     if not alone and corpus.STDIN in paths:
         raise CharlmError("Several processes cannot share stdin. Save the corpus to a file.")
     with ExitStack() as stack:
-        path = earlier = group = None
+        # Joining imports torch, which is slow, so one process on its own first makes the checks that need none.
+        group = stack.enter_context(_join(options)) if not alone or options.device == "cuda" else None
+        path = earlier = None
         if is_leader():
             stack.enter_context(interrupts.handled(signal.default_int_handler))
             path = stack.enter_context(output.claim(paths, options, name_by_corpus))
             earlier = _open_earlier(path, options)
-        # Joining imports torch, which is slow. It waits for the corpus's checks, unless it has one of its own to make.
-        if not alone or options.device == "cuda":
-            group = stack.enter_context(_join(options))
+        if group:
             earlier = group.from_leader(earlier)
         options, inherited = _settle(options, earlier, report)
         lines = spool.lines_of_files(paths, options) if texts is None else spool.lines_of_texts(texts)
@@ -75,7 +75,7 @@ def run(
         parts, ending = fit(prepared, options, earlier, group, path, report, interrupted, started)
         if path:
             output.write_model(path, parts, keep_resume=ending == "interrupted")
-        outcome = Outcome(LanguageModel(parts), path)
+        outcome = Outcome(LanguageModel(group.from_leader(parts)), path)
     if ending == "interrupted":
         raise Interrupted(outcome)
     if ending == "diverged":

@@ -58,8 +58,10 @@ def fit(
 
 def _check(start: Checkpoint, prepared: Prepared, ranks: Ranks) -> None:
     """The plan may come from another machine, or from a run with more processes."""
-    if start.origin.digest != prepared.digest:
-        raise CharlmError("This process has another corpus than the first. Give every machine the same text.")
+    if start.origin.digest != prepared.digest or start.best.tokenizer.pieces != prepared.tokenizer.pieces:
+        raise CharlmError(
+            "This process has another corpus or vocabulary than the first. Give every machine the same text and flags."
+        )
     if start.plan.batch_size % ranks.size:
         raise OptionError(f"--batch-size {start.plan.batch_size} cannot be shared evenly by {ranks.size} processes.")
     hardware.check_memory(start.plan, ranks)

@@ -1,0 +1,96 @@
+"""Training runs that a test can watch, signal and compare."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from conftest import CORPORA, TINY
+
+from charlm import modelfile
+from charlm.config import TrainOptions
+from charlm.options import flag_of
+from charlm.training import resume
+from charlm.training.events import Note, Stepped
+from charlm.training.run import Interrupted, run
+
+NAMES, KOREAN = CORPORA / "names.txt", CORPORA / "korean.txt"
+MODEL, RESUME = Path("model.safetensors"), Path("model.safetensors.resume")
+FIXED = TINY | {"cell": "lstm", "layers": 1, "lr": 0.01, "dropout": 0.1, "device": "cpu"}
+PATIENCE = 120
+
+
+class Run:
+    """Trains in this process. With `stop_at`, it sends itself `stop_by` after that step."""
+
+    def __init__(self, corpus=NAMES, stop_at=None, stop_by=signal.SIGINT, **options):
+        self.losses, self.notes, self.interrupted = {}, "", False
+        self._stop_at, self._stop_by = stop_at, stop_by
+        try:
+            self.model = run([corpus], None, TrainOptions.from_keywords(options), self._report).model
+        except Interrupted as interruption:
+            self.model, self.interrupted = interruption.model, True
+        self.training = self.model.info()["training"]
+
+    def _report(self, event):
+        if isinstance(event, Note):
+            self.notes += event.text + "\n"
+        elif isinstance(event, Stepped):
+            self.losses[event.step] = event.train_loss
+            if event.step == self._stop_at:
+                signal.raise_signal(self._stop_by)
+
+
+def flags(**options):
+    return [f"{flag_of(name)}={value}" for name, value in options.items()]
+
+
+@contextmanager
+def python(*arguments, env=None):
+    """A process that cannot outlive its test."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    with subprocess.Popen([sys.executable, *map(str, arguments)], env=os.environ | (env or {}), **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def training(*arguments, env=None):
+    return python("-m", "charlm", "train", *arguments, env=env)
+
+
+def finish(process, status=0):
+    """Its stdout and stderr."""
+    output, errors = process.communicate(timeout=PATIENCE)
+    assert process.returncode == status, errors
+    assert "Traceback" not in errors
+    return output, errors
+
+
+def saved_step(path=RESUME):
+    return resume.read(path).position.step if path.exists() else -1
+
+
+def wait_for_step(process, step, path=RESUME):
+    """Every look reads the whole file, so this also checks that it is never seen half written."""
+    deadline = time.monotonic() + PATIENCE
+    while saved_step(path) < step:
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.03)
+
+
+def assert_same_weights(path, other):
+    first, second = (modelfile.read(Path(each)).tensors for each in (path, other))
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_array_equal(first[name], second[name], err_msg=name)
+
+
+def files(folder="."):
+    return sorted(path.name for path in Path(folder).iterdir())

@@ -1,0 +1,96 @@
+"""A loss that turns NaN or explodes costs a few steps, never the run."""
+
+import math
+
+import pytest
+import torch
+from runs import FIXED, MODEL, NAMES, RESUME, Run, assert_same_weights
+
+import charlm
+from charlm import CharlmError
+from charlm.training.divergence import Watchdog
+from charlm.training.trainer import Trainer
+
+
+@pytest.fixture
+def spoil(monkeypatch):
+    """`spoil(factor, steps)` multiplies the weights just before those steps. It gives each step's share of the rate."""
+    backward, update = Trainer.backward, Trainer.update
+
+    def install(factor, steps):
+        rates = []
+
+        def spoilt_backward(trainer, step, batch):
+            rates.append(None)
+            if step in steps:
+                with torch.no_grad():
+                    for weight in trainer.weights.values():
+                        weight.mul_(factor)
+            return backward(trainer, step, batch)
+
+        def watched_update(trainer, rate_share, *rest):
+            rates[-1] = rate_share
+            update(trainer, rate_share, *rest)
+
+        monkeypatch.setattr(Trainer, "backward", spoilt_backward)
+        monkeypatch.setattr(Trainer, "update", watched_update)
+        return rates
+
+    return install
+
+
+@pytest.mark.parametrize("factor", [math.nan, 1e30, 100])
+def test_training_goes_back_to_good_weights_at_a_lower_rate(spoil, factor):
+    rates = spoil(factor, [110])
+    run = Run(steps=150, **FIXED)
+    assert run.notes.count("diverged") == 1
+    assert "at the lower rate 0.002" in run.notes
+    assert rates[111] == pytest.approx(rates[109] / 5, rel=0.1)
+    before, after = (sum(run.losses[step] for step in range(first, first + 8)) / 8 for first in (95, 112))
+    assert after == pytest.approx(before, abs=0.15)
+    assert after < run.losses[1] - 0.3
+
+
+def test_a_run_that_keeps_diverging_stops_and_keeps_its_best_model(spoil):
+    rates = spoil(math.nan, range(110, 1000))
+    with pytest.raises(CharlmError, match=rf"kept diverging.*smaller --lr.*{MODEL}"):
+        Run(steps=1000, output=MODEL, **FIXED)
+    assert len(rates) == 116
+    untrained = Run(steps=0, **FIXED).model.perplexity(NAMES).bits_per_char
+    assert charlm.load(MODEL).perplexity(NAMES).bits_per_char < untrained - 0.4
+    assert not RESUME.exists()
+
+
+@pytest.mark.parametrize("lr", [1e4, 1e38])
+def test_an_absurd_rate_never_puts_a_broken_model_on_disk(lr):
+    with pytest.raises(CharlmError, match="kept diverging"):
+        Run(**FIXED | {"lr": lr}, steps=200, output=MODEL, checkpoint_every=0.001)
+    assert charlm.load(MODEL).perplexity(NAMES).perplexity < 27
+
+
+def test_a_rate_that_is_merely_too_high_still_gives_a_model():
+    run = Run(**FIXED | {"lr": 10}, steps=200)
+    assert "diverged" in run.notes
+    assert run.training["valid"]["perplexity"] < 16
+
+
+def test_weights_spoilt_by_the_last_step_are_not_kept(monkeypatch):
+    def ruin(trainer, *arguments):
+        trainer.weights["output_bias"].detach().fill_(math.nan)
+
+    monkeypatch.setattr(Trainer, "update", ruin)
+    charlm.train(texts=["too short to hold out"], steps=1, output=MODEL, **FIXED)
+    assert math.isfinite(charlm.load(MODEL).score("to").log_prob)
+
+
+def test_a_resumed_run_remembers_its_good_weights_and_its_lower_rate(spoil):
+    spoil(math.nan, [55, 70])
+    whole = Run(steps=80, output="whole", **FIXED)
+    first = Run(steps=80, stop_at=60, output=MODEL, **FIXED)
+    assert first.losses | Run(output=MODEL, resume=True).losses == whole.losses
+    assert_same_weights(MODEL, "whole")
+
+
+def test_one_hard_batch_is_not_an_explosion():
+    watchdog = Watchdog()
+    assert all(watchdog.accepts(loss, 1.0, tokens=256, vocabulary=30) for loss in [3.4, *[2.0] * 50, 12.0, 2.0])
