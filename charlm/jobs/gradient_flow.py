@@ -24,7 +24,7 @@ Models: TypeAlias = ModelLike | Sequence[ModelLike] | Mapping[str, ModelLike]
 _CHARACTERS = 100_000
 _PREDICTIONS = 256
 _FEWEST_PREDICTIONS = 32
-_LARGEST = 1e300  # JSON has no infinity
+_LARGEST = 1e100  # neither JSON nor a plot can hold infinity
 
 
 @dataclass(frozen=True, kw_only=True)

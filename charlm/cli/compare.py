@@ -1,0 +1,76 @@
+"""`charlm compare`."""
+
+from collections.abc import Sequence
+from itertools import combinations, pairwise
+
+from charlm.cli import console
+from charlm.cli.flags import AsJson, with_flags
+from charlm.cli.inputs import note_if_waiting
+from charlm.cli.progress import display
+from charlm.cli.train import Corpus
+from charlm.jobs.comparing import CompareOptions, train_all
+from charlm.jobs.standings import Compared, Run, is_tie, plot_curves, summarize
+
+_COLUMNS = ("cell", "hidden", "params", "bits/char", "spread", "tokens/s", "behind")
+
+
+@with_flags
+def command(*, corpus: Corpus, options: CompareOptions, as_json: AsJson = False) -> None:
+    """Train several cells at one size, on the same split and budget, and show which does best.
+
+    Example: charlm compare corpora/names.txt --cells rnn,gru,lstm --steps 500 --plot cells.png
+    """
+    for path in corpus:
+        note_if_waiting(path)
+    runs: list[Run] = []
+    try:
+        with display() as report:
+            runs.extend(train_all(corpus, None, options, report))
+    except KeyboardInterrupt:
+        if seeds := len(runs) // len(options.cell_names):
+            console.note(f"Interrupted. These results are for the first {seeds} of {options.seeds} seeds.")
+            _present(runs[: seeds * len(options.cell_names)], options, as_json)
+        raise
+    _present(runs, options, as_json)
+
+
+def _present(runs: Sequence[Run], options: CompareOptions, as_json: bool) -> None:
+    results = summarize(runs)
+    ranking = sorted(results, key=lambda result: result.bits_per_char)
+    rows = [_row(result, ranking[0]) for result in results]
+    if as_json:
+        console.write_json(result.as_json() for result in results)
+    elif console.on_terminal():
+        table = console.table(*_COLUMNS, text_columns=[_COLUMNS[0], _COLUMNS[-1]])
+        for row in rows:
+            table.add_row(*row)
+        console.rich_console().print(table)
+    else:
+        console.write("".join("\t".join(row).replace(",", "") + "\n" for row in [_COLUMNS, *rows]))
+    if len(results) > 1:
+        console.note(_verdict(ranking))
+    if options.plot:
+        plot_curves(options.plot, results)
+
+
+def _row(result: Compared, best: Compared) -> Sequence[str]:
+    behind = "best" if result is best else f"+{result.bits_per_char - best.bits_per_char:.4f}"
+    noise = result is not best and result.spread is not None and is_tie(result, best)
+    return [
+        result.cell,
+        str(result.hidden),
+        f"{result.recurrent_parameters:,}",
+        console.figure(result.bits_per_char, 4),
+        console.figure(result.spread, 4),
+        f"{result.tokens_per_second:,}",
+        behind + " ~" * noise,
+    ]
+
+
+def _verdict(ranking: Sequence[Compared]) -> str:
+    if ranking[0].spread is None:
+        return "One seed cannot tell a difference from noise. Use --seeds 3."
+    order = "".join(f" {'~' if is_tie(*pair) else '<'} {pair[1].cell}" for pair in pairwise(ranking))
+    ties = any(is_tie(*pair) for pair in combinations(ranking, 2))
+    meaning = "~ marks a difference within the noise." if ties else "Each difference is beyond the noise."
+    return f"Best first: {ranking[0].cell}{order}\n{meaning}"

@@ -1,0 +1,73 @@
+"""Runs that share a corpus, a split and a plan, and differ only in their cell, its width and the seed."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from charlm.architecture import Architecture
+from charlm.config import TrainOptions
+from charlm.modelfile import ModelParts
+from charlm.training import sizing
+from charlm.training.events import Note, Report, ignore
+from charlm.training.network import initial_weights
+from charlm.training.prepare import Prepared
+from charlm.training.ranks import Ranks
+from charlm.training.resume import Checkpoint, Position
+from charlm.training.session import fit, torch_settings
+from charlm.training.start import first_checkpoint
+
+_WARM_UP_STEPS = 3
+
+
+class Contest:
+    """`parameters` is the number of recurrent parameters, by default that which `train` would choose."""
+
+    def __init__(
+        self, prepared: Prepared, options: TrainOptions, cells: Sequence[str], parameters: int | None, ranks: Ranks
+    ) -> None:
+        self._prepared, self._ranks = prepared, ranks
+        with torch_settings(options.thread_count):
+            usual = first_checkpoint(prepared, options, None, ranks, ignore).plan.architecture
+            parameters = parameters or usual.recurrent_parameters
+            sized = sizing.matched(usual, cells, parameters, fixed_embedding=options.embedding is not None)
+            # The planner's other choices follow from the size. It plans for its own cell, whichever are compared.
+            own = sizing.nearest(sized[0], usual.cell, parameters)
+            self._options = replace(
+                options, cell=own.cell, layers=own.layers, hidden=own.hidden, embedding=own.embedding
+            )
+            self._template = first_checkpoint(prepared, self._options, None, ranks, ignore)
+        self.plan = self._template.plan
+        self.architectures = [replace(self.plan.architecture, cell=each.cell, hidden=each.hidden) for each in sized]
+
+    def runs(self, seeds: Sequence[int], report: Report) -> Iterator[ModelParts]:
+        """Every cell for one seed, then for the next, so that a machine's changing load falls on all alike."""
+        for architecture in self.architectures:
+            self._warm_up(architecture)
+        for seed in seeds:
+            for architecture in self.architectures:
+                parts, ending = self._fit(self._start(architecture, seed), self._prepared, report)
+                if ending == "diverged":
+                    report(Note(f"{architecture.cell} kept diverging, and is scored as it was. Try a smaller --lr."))
+                yield parts
+
+    def _warm_up(self, architecture: Architecture) -> None:
+        """Pay for lazy imports, threads and memory before any clock runs, and refuse a size that does not fit."""
+        start = self._start(architecture, 0)
+        plan = replace(start.plan, steps=_WARM_UP_STEPS, seconds=None, validations=1)
+        self._fit(replace(start, plan=plan), replace(self._prepared, valid=[self._prepared.valid[0][:100]]), ignore)
+
+    def _fit(self, start: Checkpoint, prepared: Prepared, report: Report) -> tuple[ModelParts, str]:
+        return fit(prepared, self._options, start, self._ranks, None, report, lambda: False, time.monotonic())
+
+    def _start(self, architecture: Architecture, seed: int) -> Checkpoint:
+        template = self._template.best
+        of_corpus = {name: each for name, each in template.tensors.items() if name in ("output_bias", "ngram_keys")}
+        asked = {**template.training["asked"], "cell": architecture.cell, "hidden": architecture.hidden, "seed": seed}
+        best = replace(
+            template,
+            architecture=architecture,
+            tensors=initial_weights(architecture, self._prepared.counts, seed) | of_corpus,
+            training={**template.training, "seed": seed, "asked": asked},
+        )
+        plan = replace(self.plan, architecture=architecture, seed=seed)
+        return replace(self._template, best=best, plan=plan, position=Position())
