@@ -119,10 +119,25 @@ class SampleOptions(Computing):
         least=1,
         most=limits.SEQUENCE_CHARACTERS,
     )
+    min_length: int = option(
+        0, "The fewest new characters in a sample.", metavar="CHARS", least=0, most=limits.SEQUENCE_CHARACTERS
+    )
+    suffix: str = option("", "Text that each sample ends with.")
+    contains: str = option("", "Text that each sample holds somewhere.")
+    regex: str | None = option(None, "A pattern that each whole sample matches, prompt included.", metavar="PATTERN")
     novel: bool = option(False, "Give distinct samples that are not in the corpus.")
     continuous: bool = option(False, "Carry the state from each sample into the next.")
     allow_unk: bool = option(False, "Let <UNK> be drawn.")
     seed: int | None = option(None, "The random seed. Default: a fresh one.", least=0, most=LARGEST_SEED)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_length is not None and self.min_length > self.max_length:
+            raise OptionError(f"--min-length {self.min_length} is over --max-length {self.max_length}. Change one.")
+
+    @property
+    def steered(self) -> bool:
+        return bool(self.min_length or self.suffix or self.contains) or self.regex is not None
 
 
 @dataclass(frozen=True, kw_only=True)

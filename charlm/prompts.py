@@ -58,9 +58,20 @@ def ends_in_word(tokenizer: Tokenizer, context: Encoded) -> bool:
     return tokenizer.words[last]
 
 
+def unspellable(tokenizer: Tokenizer, text: str) -> list[str]:
+    """The characters of `text` that are in no token but byte pieces."""
+    pieces = tokenizer.pieces[2:]
+    if tokenizer.kind == "sentencepiece":
+        pieces = [b"\n", *pieces[256:]]
+    implied = b" " if tokenizer.kind == "word" else b""
+    known = set(implied.join(pieces).decode())
+    return [character for character in dict.fromkeys(text) if character not in known]
+
+
 class Prompt:
     def __init__(self, network: Network, tokenizer: Tokenizer, text: str) -> None:
         self._network, self._tokenizer = network, tokenizer
+        self.text = text = checked_prompt(text)
         if tokenizer.pretokenized:
             spaced = text[-1:].isspace() and bool(text.rpartition("\n")[2].strip())
             text = tokenizer.canonical(text) + " " * spaced
@@ -74,7 +85,7 @@ class Prompt:
     def unknown(self) -> list[str]:
         """The text that the model does not know, less an ending that known tokens can finish."""
         contexts = [self._whole, *(split.context for split in self._splits)]
-        return min((context.unknown for context in contexts), key=len)
+        return [text for text in min((context.unknown for context in contexts), key=len) if text]
 
     def openings(self, state: State) -> tuple[list[Opening], Floats]:
         """Each way to go on from the prompt, read after `state`, and its log probability given the prompt."""

@@ -9,7 +9,11 @@ from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
 from charlm.cli.models import note_unknown, open_model
 from charlm.config import SampleOptions
+from charlm.generation import Writer
+from charlm.prompts import Prompt, unspellable
 from charlm.results import Sample
+from charlm.text import clean_prompt
+from charlm.tokenizers import Tokenizer
 
 FEWER_THAN_ASKED = 3
 _FLUSH_SECONDS = 0.02
@@ -19,12 +23,12 @@ _FLUSH_SECONDS = 0.02
 def command(*, model: ModelPath = None, options: SampleOptions, as_json: AsJson = False) -> None:
     """Write new text.
 
-    Example: charlm sample -n 20 --temperature 0.8 --novel
+    Example: charlm sample -n 20 --temperature 0.8 --novel --suffix ia
     """
     language_model = open_model(model)
     writer = language_model._writer(options)
-    if writer.prompt.unknown:
-        note_unknown(list(dict.fromkeys(writer.prompt.unknown))[:8], "It stays in the prompt, and is read as <UNK>.")
+    tokenizer = language_model._parts.tokenizer
+    _note_prompt(tokenizer, writer.prompt)
     terminal = console.on_terminal() and not as_json
     between = "\n" if language_model._parts.corpus.unit == "paragraph" else ""
     written = cut = copies = 0
@@ -44,7 +48,7 @@ def command(*, model: ModelPath = None, options: SampleOptions, as_json: AsJson 
             pending += "\n" + (between if written < writer.count else "")
         elif not as_json:
             pending += item
-        if time.monotonic() > flushed + _FLUSH_SECONDS or options.novel:
+        if time.monotonic() > flushed + _FLUSH_SECONDS or options.novel or options.steered:
             console.write(pending)
             pending, flushed = "", time.monotonic()
     console.write(pending)
@@ -53,5 +57,28 @@ def command(*, model: ModelPath = None, options: SampleOptions, as_json: AsJson 
     if cut:
         console.note(f"{cut} of {written} were cut at {writer.max_length:,} characters. --max-length sets the limit.")
     if written < writer.count:
-        console.note(f"Found only {written} of {writer.count} novel samples. A higher --temperature may give more.")
+        kind = "novel samples" if options.novel else "samples"
+        if options.steered:
+            kind += " that meet the constraints"
+        console.note(f"Found only {written} of {writer.count} {kind}. {_advice(tokenizer, options, writer, written)}")
         raise typer.Exit(FEWER_THAN_ASKED)
+
+
+def _note_prompt(tokenizer: Tokenizer, prompt: Prompt) -> None:
+    as_bytes = tokenizer.kind == "sentencepiece"
+    if prompt.text and (unknown := unspellable(tokenizer, prompt.text) if as_bytes else prompt.unknown):
+        reading = "bytes" if as_bytes else "<UNK>"
+        note_unknown(list(dict.fromkeys(unknown))[:8], f"It stays in the prompt, and is read as {reading}.")
+
+
+def _advice(tokenizer: Tokenizer, options: SampleOptions, writer: Writer, written: int) -> str:
+    if not options.steered:
+        return "A higher --temperature may give more."
+    if written:
+        return "Looser constraints may give more."
+    if unknown := tokenizer.encode([clean_prompt(options.suffix), clean_prompt(options.contains)]).unknown:
+        return f"The model does not know {console.quoted(list(dict.fromkeys(unknown))[:8])}."
+    return (
+        "Check that they agree with each other and with the prompt, "
+        f"and that the model's tokens can meet them in {writer.max_length:,} characters (--max-length)."
+    )
