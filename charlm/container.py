@@ -41,6 +41,11 @@ def write(path: Path, contents: Contents) -> None:
         data = safetensors.numpy.save(tensors, metadata)
     except safetensors.SafetensorError as error:
         raise CharlmError(f"Cannot write {path}: {error}. Use a smaller --vocab-size.") from None
+    write_bytes(path, data)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    """Whatever happens, `path` holds either what it held before or all of `data`."""
     with _temporary_for(path) as temporary:
         with temporary.open("xb") as file:
             file.write(data)

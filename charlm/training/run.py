@@ -66,6 +66,8 @@ def run(
         if group:
             earlier = group.from_leader(earlier)
         options, inherited = _settle(options, earlier, report)
+        for note in filter(None, (corpus.column_note(each, options) for each in paths)):
+            report(Note(note))
         lines = spool.lines_of_files(paths, options) if texts is None else spool.lines_of_texts(texts)
         prepared = prepare(lines, options, report, inherited)
         group = group or stack.enter_context(_join(options))

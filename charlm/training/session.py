@@ -35,7 +35,7 @@ def fit(
 ) -> tuple[ModelParts, str]:
     """The best model, and how the run ended: "finished", "interrupted" or "diverged"."""
     threads = options.threads or max(1, min(options.thread_count, available_cores() // hardware.local_processes()))
-    with _torch_settings(threads):
+    with torch_settings(threads):
         if isinstance(earlier, Checkpoint):
             start = earlier
         else:
@@ -79,7 +79,7 @@ def _announce(start: Checkpoint, prepared: Prepared, ranks: Ranks, threads: int,
 
 
 @contextmanager
-def _torch_settings(threads: int) -> Iterator[None]:
+def torch_settings(threads: int) -> Iterator[None]:
     """These are the whole process's, so a caller gets its own back."""
     previous = torch.get_num_threads()
     torch.set_num_threads(threads)
