@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,13 @@ from conftest import CORPORA, TINY
 from charlm import modelfile
 from charlm.config import TrainOptions
 from charlm.options import flag_of
-from charlm.training import resume
-from charlm.training.events import Note, Stepped
+from charlm.training import resume, spool
+from charlm.training.batches import Batches, Cursor
+from charlm.training.events import Note, Stepped, ignore
+from charlm.training.prepare import prepare
 from charlm.training.run import Interrupted, run
+from charlm.training.start import first_checkpoint
+from charlm.training.trainer import Trainer
 
 NAMES, KOREAN = CORPORA / "names.txt", CORPORA / "korean.txt"
 MODEL, RESUME = Path("model.safetensors"), Path("model.safetensors.resume")
@@ -94,3 +99,19 @@ def assert_same_weights(path, other):
 
 def files(folder="."):
     return sorted(path.name for path in Path(folder).iterdir())
+
+
+def first_step(ranks, corpus=KOREAN, **options):
+    """The loss, the gradients and the n-gram vectors' update of a new run's first step, with every dropout on."""
+    options = TrainOptions.from_keywords(FIXED | {"steps": 1, "ngrams": True} | options)
+    prepared = prepare(spool.lines_of_files([corpus], options), options, ignore)
+    start = first_checkpoint(prepared, options, None, ranks, ignore)
+    candidates = prepared.tokenizer.size // 2
+    plan = replace(start.plan, input_dropout=0.1, weight_dropout=0.1, candidates=candidates)
+    trainer = Trainer(plan, start.best.tensors, prepared.counts, ranks)
+    loss, norm = trainer.backward(0, Batches(prepared, plan, Cursor()).next())
+    result = {
+        name: weight.grad.cpu().numpy().copy() for name, weight in trainer.weights.items() if weight.requires_grad
+    }
+    trainer.update(1, norm)
+    return result | {"ngram_vectors": trainer.export()["ngram_vectors"], "loss": np.array(loss)}
