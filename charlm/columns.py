@@ -40,20 +40,27 @@ def read_column(batches: Iterable[list[str]], column: str, source: str) -> Itera
         csv.field_size_limit(max(csv.field_size_limit(), limits.SEQUENCE_CHARACTERS))
         delimiter, header, height = _find_header(lines, name, source)
         lines.take_back()
-        yield Records([], [], "".join(islice(lines, height)))
-        pairs = _table_fields(lines, delimiter, header, name, source)
+        heading = "".join(islice(lines, height))
+        if len(places := _places(name, header)) > 1:
+            raise CharlmError(f"{source} has {len(places)} columns named {name!r}. Rename all but one.")
+        yield Records([], [], heading)
+        # A table typed by hand has a space after each separator, in its header too.
+        spaced = heading.count(delimiter + " ") >= len(header) - 1 > 0
+        pairs = _table_fields(lines, delimiter, spaced, len(header), places[0], source)
     yield from _batched(pairs, lines)
 
 
 def json_object(line: str, where: str) -> dict[str, Any]:
     """A line of a JSON-lines file."""
+    if line.lstrip().startswith("["):
+        raise CharlmError(f"{where}: a JSON list. Write one object on each line, as `jq -c '.[]'` does.")
     try:
         value = json.loads(line)
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "too large or deeply nested")
         raise CharlmError(f"{where}: not JSON ({cause}). Write one whole object on each line.") from None
     if not isinstance(value, dict):
-        raise CharlmError(f"{where}: not a JSON object. Write one object on each line, with no list around them.")
+        raise CharlmError(f"{where}: not a JSON object. Write one object on each line.")
     return value
 
 
@@ -113,9 +120,9 @@ def _json_fields(lines: _Lines, name: str, source: str) -> Iterator[tuple[str, s
             continue
         record = json_object(line, where)
         names = _names(record)
-        if name not in names:
+        if len(places := _places(name, names)) != 1:
             raise _missing(where, name, names)
-        value = list(record.values())[names.index(name)]
+        value = list(record.values())[places[0]]
         if isinstance(value, list | dict):
             raise CharlmError(f"{where}: {name!r} holds a list or an object. Name a field of text with --column.")
         try:
@@ -133,7 +140,10 @@ def _find_header(lines: _Lines, name: str, source: str) -> tuple[str, list[str],
     The header is the first row that has `name`. Only empty rows and titles of one cell may stand above it.
     """
     copies = tee(lines, len(_DELIMITERS))
-    readers = {each: csv.reader(copy, delimiter=each) for each, copy in zip(_DELIMITERS, copies, strict=True)}
+    readers = {
+        each: csv.reader(copy, delimiter=each, skipinitialspace=True)
+        for each, copy in zip(_DELIMITERS, copies, strict=True)
+    }
     first: list[str] = []
     headers: dict[str, list[str]] = {}
     try:
@@ -141,7 +151,7 @@ def _find_header(lines: _Lines, name: str, source: str) -> tuple[str, list[str],
             cut = {each: _names(row) for each, row in zip(readers, rows, strict=True) if each not in headers}
             for delimiter, names in sorted(cut.items(), key=lambda item: -len(item[1])):
                 several = sum(map(bool, names)) > 1
-                if name in names and (several or not first):
+                if _places(name, names) and (several or not first):
                     return delimiter if len(names) > 1 else _NO_DELIMITER, names, readers[delimiter].line_num
                 if several:
                     headers[delimiter] = names
@@ -159,13 +169,10 @@ def _header_below(first: list[str], headers: dict[str, list[str]]) -> list[str]:
 
 
 def _table_fields(
-    lines: _Lines, delimiter: str, header: list[str], name: str, source: str
+    lines: _Lines, delimiter: str, spaced: bool, width: int, index: int, source: str
 ) -> Iterator[tuple[str, str] | None]:
-    if header.count(name) > 1:
-        raise CharlmError(f"{source} has {header.count(name)} columns named {name!r}. Rename all but one.")
-    index = header.index(name)
     lines.release()
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     while True:
         try:
             row = next(reader, None)
@@ -180,9 +187,9 @@ def _table_fields(
             row = next(lines).rstrip("\r\n").split(delimiter)
         if row is None:
             return
-        if "".join(row[len(header) :]).strip():
+        if "".join(row[width:]).strip():
             raise CharlmError(
-                f"{source}, line {lines.number}: {len(row)} fields, but the header has {len(header)}. "
+                f"{source}, line {lines.number}: {len(row)} fields, but the header has {width}. "
                 f"Put quotes around a field that holds {delimiter!r}."
             )
         original = lines.release()
@@ -191,6 +198,12 @@ def _table_fields(
 
 def _names(cells: Iterable[str]) -> list[str]:
     return [normalize(cell).strip() for cell in cells]
+
+
+def _places(name: str, names: list[str]) -> list[int]:
+    """Where `name` is. Letter case counts only if that finds it."""
+    exact = [place for place, each in enumerate(names) if each == name]
+    return exact or [place for place, each in enumerate(names) if each.casefold() == name.casefold()]
 
 
 def _missing(where: str, name: str, names: list[str]) -> CharlmError:

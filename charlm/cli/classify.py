@@ -16,9 +16,7 @@ from charlm.jobs.classifying import Classified, Classifier
 @with_flags
 def command(
     *,
-    sentences: Annotated[
-        list[str] | None, typer.Argument(metavar="[SENTENCE]...", help="Default: stdin's lines.")
-    ] = None,
+    sentences: Annotated[list[str] | None, typer.Argument(metavar="SENTENCE", help="Default: stdin's lines.")] = None,
     models: Annotated[
         list[Path] | None,
         typer.Option("-m", "--model", metavar="MODEL", help="One for each label, which is the file's stem."),

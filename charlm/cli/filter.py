@@ -8,7 +8,7 @@ import typer
 from charlm import corpus
 from charlm.cli import console
 from charlm.cli.flags import ModelPath, with_flags
-from charlm.cli.inputs import note_if_waiting
+from charlm.cli.inputs import note_input
 from charlm.cli.models import open_model
 from charlm.jobs.filtering import FilterOptions, Sieve
 from charlm.model import load
@@ -17,7 +17,7 @@ from charlm.model import load
 @with_flags
 def command(
     *,
-    file: Annotated[str, typer.Argument(metavar="[FILE]", help="A file, a folder, or - for stdin.")] = corpus.STDIN,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A file, a folder, or - for stdin.")] = corpus.STDIN,
     model: ModelPath = None,
     against: Annotated[
         Path | None,
@@ -30,9 +30,7 @@ def command(
     Example: charlm filter crawl.txt -m wanted.safetensors --against general.safetensors --keep 10%
     """
     sieve = Sieve(open_model(model), None if against is None else load(against), options)
-    if note := corpus.column_note(file, options):
-        console.note(note)
-    note_if_waiting(file)
+    note_input(file, options)
     for lines in sieve.select(file):
         if console.on_terminal():
             lines = [line.replace("\r\n", "\n").replace("\r", "\n") for line in lines]

@@ -29,11 +29,17 @@ def sentence_batches(
         yield texts
         return
     for path in corpus.files_in(corpus.STDIN if file is None else file):
-        note_if_waiting(path)
+        note_input(path, reading)
         if unit == "paragraph" and reading.column is None:
             yield from corpus.read_sequences(path, reading, unit)
         else:
             yield from (records.texts for records in corpus.read_records(path, reading, unit) if records.texts)
+
+
+def note_input(path: corpus.PathLike, reading: Reading) -> None:
+    if note := corpus.column_note(path, reading):
+        console.note(note)
+    note_if_waiting(path)
 
 
 def note_if_waiting(path: corpus.PathLike) -> None:

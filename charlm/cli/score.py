@@ -27,9 +27,7 @@ _SURPRISE_STYLES = {2.0: "green", 5.0: "yellow", 9.0: "red", math.inf: "bold whi
 @with_flags
 def command(
     *,
-    sentences: Annotated[
-        list[str] | None, typer.Argument(metavar="[SENTENCE]...", help="Default: stdin's lines.")
-    ] = None,
+    sentences: Annotated[list[str] | None, typer.Argument(metavar="SENTENCE", help="Default: stdin's lines.")] = None,
     model: ModelPath = None,
     file: Annotated[str | None, typer.Option("-f", "--file", metavar="FILE", help="Score this file's lines.")] = None,
     options: FormatOptions,

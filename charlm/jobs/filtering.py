@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import tempfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -25,6 +24,7 @@ from charlm.jobs.arguments import ModelLike, as_model, in_batches, is_path
 from charlm.model import LanguageModel, as_path
 from charlm.options import option
 from charlm.text import clean
+from charlm.training.spool import scratch_file
 
 
 def _amount(value: str | int) -> str:
@@ -80,12 +80,12 @@ class Sieve:
     def _ranked(self, source: PathLike | Iterable[str]) -> Iterator[tuple[Records, NDArray[np.bool_]]]:
         """Score in one pass and print in a second. What can be read only once waits on disk."""
         with ExitStack() as stack:
-            spool = None if _can_reread(source) else stack.enter_context(tempfile.TemporaryFile())
+            spool = None if _can_reread(source) else stack.enter_context(scratch_file())
             bits = array("d")
             for records in self._records(source):
                 bits.extend(self._bits(records.texts))
                 if spool:
-                    _spool(records, spool)
+                    spool.write(json.dumps([records.originals, records.header], ensure_ascii=False).encode() + b"\n")
             kept, done = _best(np.asarray(bits), str(self._options.keep)), 0
             for records in _unspool(spool) if spool else self._records(source):
                 start, done = done, done + len(records.originals)
@@ -135,16 +135,6 @@ def _can_reread(source: PathLike | Iterable[str]) -> bool:
     files = [str(file) for file in corpus.files_in(as_path(source))]
     # On macOS, /dev/stdin and /dev/fd/N share their position with the open file.
     return all(file != corpus.STDIN and not file.startswith("/dev/") and Path(file).is_file() for file in files)
-
-
-def _spool(records: Records, file: IO[bytes]) -> None:
-    try:
-        file.write(json.dumps([records.originals, records.header], ensure_ascii=False).encode() + b"\n")
-        file.flush()
-    except OSError as error:
-        raise CharlmError(
-            f"Cannot keep the input in the temporary folder: {error.strerror}. Set TMPDIR, or give a file."
-        ) from None
 
 
 def _unspool(file: IO[bytes]) -> Iterator[Records]:

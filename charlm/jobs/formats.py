@@ -83,5 +83,5 @@ class Formatter:
 
 
 def _cell(word: str) -> str:
-    """A leading quote would make R and pandas read on to the next one."""
-    return '"' + word.replace('"', '""') + '"' if word.startswith('"') else word
+    """A bare quote would make R and pandas read on to the next one."""
+    return '"' + word.replace('"', '""') + '"' if '"' in word else word
