@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from charlm import corpus, limits, training
+from charlm import corpus, limits
 from charlm.cells import CELLS
 from charlm.config import MODEL_SUFFIX, Budget, Computing, CorpusOptions, Recipe, TrainOptions
 from charlm.corpus import PathLike
@@ -20,6 +20,7 @@ from charlm.options import duration, option
 from charlm.training import spool, torchrun
 from charlm.training.events import Event, Note, Report, Stepped, ignore
 from charlm.training.prepare import Prepared, check_tokenizer_options, prepare
+from charlm.training.sources import sources_of
 
 if TYPE_CHECKING:
     from charlm.training.contest import Contest
@@ -68,7 +69,7 @@ def compare(
 ) -> list[Compared]:
     """Compare cells on files and folders, or on `texts`. The keywords are the flags of `charlm compare`."""
     settings = CompareOptions.from_keywords(options)
-    results = summarize(list(train_all(training.sources_of(corpus, texts), texts, settings)))
+    results = summarize(list(train_all(sources_of(corpus, texts), texts, settings)))
     if settings.plot:
         plot_curves(settings.plot, results)
     return results
