@@ -1,11 +1,6 @@
 """Training runs that a test can watch, signal and compare."""
 
-import os
 import signal
-import subprocess
-import sys
-import time
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +9,6 @@ from conftest import CORPORA, TINY
 
 from charlm import modelfile
 from charlm.config import TrainOptions
-from charlm.options import flag_of
 from charlm.training import resume, spool
 from charlm.training.batches import Batches, Cursor
 from charlm.training.events import Note, Stepped, ignore
@@ -26,7 +20,6 @@ from charlm.training.trainer import Trainer
 NAMES, KOREAN = CORPORA / "names.txt", CORPORA / "korean.txt"
 MODEL, RESUME = Path("model.safetensors"), Path("model.safetensors.resume")
 FIXED = TINY | {"cell": "lstm", "layers": 1, "lr": 0.01, "dropout": 0.1, "device": "cpu"}
-PATIENCE = 120
 
 
 class Run:
@@ -50,44 +43,8 @@ class Run:
                 signal.raise_signal(self._stop_by)
 
 
-def flags(**options):
-    return [f"{flag_of(name)}={value}" for name, value in options.items()]
-
-
-@contextmanager
-def python(*arguments, env=None):
-    """A process that cannot outlive its test."""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-    with subprocess.Popen([sys.executable, *map(str, arguments)], env=os.environ | (env or {}), **pipes) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def training(*arguments, env=None):
-    return python("-m", "charlm", "train", *arguments, env=env)
-
-
-def finish(process, status=0):
-    """Its stdout and stderr."""
-    output, errors = process.communicate(timeout=PATIENCE)
-    assert process.returncode == status, errors
-    assert "Traceback" not in errors
-    return output, errors
-
-
 def saved_step(path=RESUME):
     return resume.read(path).position.step if path.exists() else -1
-
-
-def wait_for_step(process, step, path=RESUME):
-    """Every look reads the whole file, so this also checks that it is never seen half written."""
-    deadline = time.monotonic() + PATIENCE
-    while saved_step(path) < step:
-        assert process.poll() is None, process.stderr.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.03)
 
 
 def assert_same_weights(path, other):

@@ -10,21 +10,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from runs import (
-    FIXED,
-    KOREAN,
-    MODEL,
-    NAMES,
-    RESUME,
-    Run,
-    assert_same_weights,
-    files,
-    finish,
-    flags,
-    saved_step,
-    training,
-    wait_for_step,
-)
+from processes import flags, started, train_command
+from runs import FIXED, KOREAN, MODEL, NAMES, RESUME, Run, assert_same_weights, files, saved_step
 
 import charlm
 from charlm import CharlmError
@@ -47,12 +34,12 @@ def left_alone(trained):
 
 def test_a_run_killed_several_times_ends_with_the_same_weights(left_alone):
     delays = random.Random(0)
-    for again in ([], ["--resume"], ["--resume"]):
-        with training(*COMMAND, "-o", MODEL, *again) as process:
-            wait_for_step(process, saved_step() + 20)
+    for again in ([], *[["--resume"]] * 4):
+        with started(train_command, *COMMAND, "-o", MODEL, *again) as process:
+            process.wait_for_step(saved_step() + 10)
             time.sleep(delays.uniform(0, 0.02))
             process.kill()
-            finish(process, -signal.SIGKILL)
+            process.finish(-signal.SIGKILL)
         assert not MODEL.exists()
         assert charlm.load(RESUME).score("emma").log_prob < 0
     Path(f".{RESUME}.0123abcd.tmp").write_bytes(b"what a kill inside a save leaves")
@@ -66,10 +53,10 @@ def test_ctrl_c_and_sigterm_save_the_model_and_the_command_goes_on(cli, left_alo
     model = Path("checkpoints/names.safetensors")
     checkpoint = Path(f"{model}.resume")
     for number, again in [(signal.SIGINT, []), (signal.SIGTERM, ["--resume"])]:
-        with training(*COMMAND, *again) as process:
-            wait_for_step(process, saved_step(checkpoint) + 20, checkpoint)
-            process.send_signal(number)
-            output, errors = finish(process, 130)
+        with started(train_command, *COMMAND, *again) as process:
+            process.wait_for_step(saved_step(checkpoint) + 20, checkpoint)
+            process.send(number)
+            output, errors = process.finish(130)
         assert output == f"{model}\n"
         assert "--resume" in errors
         assert charlm.load(model).info()["training"]["steps"] == saved_step(checkpoint)
@@ -134,10 +121,10 @@ def test_a_timed_run_goes_on_with_the_time_that_it_had_left(monkeypatch):
 def test_a_write_that_fails_costs_neither_the_run_nor_the_checkpoint(left_alone):
     import resource
 
-    with training(*COMMAND, "-o", MODEL) as process:
-        wait_for_step(process, 20)
-        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (4096, 4096))
-        _, errors = finish(process, 1)
+    with started(train_command, *COMMAND, "-o", MODEL) as process:
+        process.wait_for_step(20)
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (2**14, 2**14))
+        _, errors = process.finish(1)
     assert errors.count("Training goes on") == 1
     assert re.search(rf"Error: Cannot write {MODEL}: File too large.*--resume", errors)
     assert files() == [RESUME.name]
@@ -192,14 +179,15 @@ def test_resume_replaces_only_its_own_model(left_alone):
 
 def test_two_runs_at_once_make_two_models(cli, left_alone):
     model = Path("checkpoints/names.safetensors")
-    with training(NAMES, *flags(**OPTIONS, checkpoint_every=0.02)) as first:
-        wait_for_step(first, 0, Path(f"{model}.resume"))
-        first.send_signal(signal.SIGSTOP)
+    with started(train_command, NAMES, *flags(**OPTIONS, checkpoint_every=0.02)) as first:
+        first.wait_for_step(0, Path(f"{model}.resume"))
+        first.send(signal.SIGSTOP)
         assert "Another run is writing" in cli("train", NAMES, "--resume", status=1).stderr
-        second = cli("train", NAMES, *flags(**FIXED, steps=7))
-        first.send_signal(signal.SIGCONT)
-        assert finish(first)[0] == f"{model}\n"
-    assert charlm.load(second.stdout.strip()).info()["training"]["steps"] == 7
+        with started(train_command, NAMES, *flags(**FIXED, steps=7)) as second:
+            other = second.finish()[0].strip()
+        first.send(signal.SIGCONT)
+        assert first.finish()[0] == f"{model}\n"
+    assert charlm.load(other).info()["training"]["steps"] == 7
     assert_same_weights(model, left_alone)
     assert files("checkpoints") == ["names-2.safetensors", model.name]
 
