@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import reduce
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeAlias, overload
 
@@ -87,13 +88,13 @@ class Classifier:
         totals = [np.cumsum([step.log_prob for step in score.steps or []]) for score in scores]
         parts = np.diff([total[end.searchsorted(cuts)] for total, end in zip(totals, ends, strict=True)], prepend=0)
 
-        strange = np.array([place for place, character in enumerate(text) if character not in self._known_to_all])
+        strange = np.array([character not in self._known_to_all for character in text])
         # What comes next is predicted from the strange character, so it is set aside too.
-        offsets = byte_offsets(text)[np.append(strange, strange + 1)]
-        aside = np.zeros(len(cuts), bool)
-        aside[cuts.searchsorted(offsets, side="right")] = True
+        touched = np.append(strange, False) | np.append(False, strange)
+        touched_bytes = touched.repeat(np.append(np.diff(byte_offsets(text)), 1))
+        aside = np.logical_or.reduceat(touched_bytes, np.append(0, cuts[:-1]))
 
-        telling = [text[place] for place in strange.tolist() if text[place] in self._known_to_any]
+        telling = [character for character in compress(text, strange) if character in self._known_to_any]
         bound = len(set(telling)) * len(telling) / len(text)
         evidence = parts[:, aside].sum(axis=1)
         evidence -= evidence.max()

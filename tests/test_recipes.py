@@ -1,0 +1,37 @@
+"""Every command in docs/recipes.md runs as it is written."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from conftest import CORPORA
+from typer.testing import CliRunner
+
+from charlm.cli.main import build_app
+
+RECIPES = (CORPORA.parent / "docs" / "recipes.md").read_text("utf-8")
+SMALL = ["--steps=100", "--hidden=32", "--seed=1", "--threads=1"]
+
+
+def test_the_recipes_run():
+    shutil.copytree(CORPORA, "corpora")
+    prelude = f'set -o pipefail; charlm() {{ {shlex.quote(sys.executable)} -m charlm "$@"; }}; '
+    commands = "".join(re.findall(r"```sh\n(.*?)```", RECIPES, re.DOTALL)).splitlines()
+    printed = ""
+    for command in commands:
+        if command.startswith("charlm train"):
+            # In this process, so that torch is imported only once.
+            done = CliRunner().invoke(build_app(["train"]), [*shlex.split(command)[1:], *SMALL])
+            assert done.exit_code == 0, (command, done.output, done.exception)
+            continue
+        done = subprocess.run(["bash", "-c", prelude + command], capture_output=True, encoding="utf-8", timeout=120)
+        assert done.returncode == 0, (command, done.stderr)
+        assert done.stdout or "charlm" not in command, command
+        printed += done.stdout
+    assert "polite\t내일 다시 올게요.\nplain\t내일 다시 올게.\n" in printed
+    assert "b\twe sail on the sea\n" in printed
+    assert 'id,name,city\n1,marisol,"Lima, Peru"\n3,elowen,Truro\n' in printed
+    assert Path("checkpoints/names.onnx").is_file()
