@@ -12,7 +12,7 @@ from benchmarks.harness import charlm, print_table, stock_epoch
 from charlm.cells import CELLS
 
 CORPORA = {"shakespeare": ["train.txt"], "korean": ["train.positive.txt", "train.negative.txt"]}
-GRADIENT_CELLS = ("rnn", "gru", "lstm")
+GRADIENT_CELLS = ("gru", "lstm", "rnn")  # this order gives them the colours of the other plots
 DISTANCES = (2, 5, 10, 20, 50, 100)
 
 

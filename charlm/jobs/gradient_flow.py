@@ -138,10 +138,12 @@ def _windows(
 
 
 def _plot(path: Path, curves: Sequence[Sequence[Gradient]]) -> None:
+    from matplotlib.ticker import LogFormatter
+
     with plots.panels(path, 1) as (axes,):
         for curve in curves:
             axes.plot([point.distance for point in curve], [point.relative or np.nan for point in curve])
         axes.set(yscale="log", xlabel="distance back, in tokens", ylabel="gradient norm, relative to distance 1")
         axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter("")
+        axes.yaxis.set_minor_formatter(LogFormatter())  # labels a span of under a decade
         axes.legend(axes.lines, [curve[0].model for curve in curves])

@@ -37,13 +37,15 @@ def check_plot(path: Path | None) -> None:
 
 @contextmanager
 def panels(path: Path, count: int) -> Iterator[list["Axes"]]:
-    """Panels side by side with one vertical axis, saved once they are drawn. No display is needed."""
+    """Panels side by side, saved once they are drawn. They share a vertical axis, and the first counts something."""
     from matplotlib import style
     from matplotlib.figure import Figure
 
     with style.context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(3.5 + 3 * count, 4), layout="constrained")
-        yield list(figure.subplots(1, count, sharey=True, squeeze=False)[0])
+        row = list(figure.subplots(1, count, sharey=True, squeeze=False)[0])
+        row[0].locator_params(axis="x", integer=True)
+        yield row
         figure.savefig(data := io.BytesIO(), format=path.suffix[1:].lower(), dpi=110)
     container.write_bytes(path, data.getvalue())

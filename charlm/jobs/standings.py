@@ -75,8 +75,9 @@ def plot_curves(path: Path, results: Sequence[Compared]) -> None:
                 continue
             steps, seconds, bits = np.stack(curves, axis=1)
             color = f"C{list(CELLS).index(result.cell)}"
+            line = ".--" if "-" in result.cell else ".-"  # a variant often lies right on its parent
             for axes, places in zip(panels, (steps.mean(axis=0), seconds.mean(axis=0)), strict=True):
-                axes.plot(places, bits.mean(axis=0), ".-", markevery=[-1], color=color, label=result.cell)
+                axes.plot(places, bits.mean(axis=0), line, markevery=[-1], color=color, label=result.cell)
                 axes.fill_between(places, bits.min(axis=0), bits.max(axis=0), color=color, alpha=0.15, linewidth=0)
         panels[0].set(xlabel="updates", xlim=(0, None), ylabel="validation bits per character")
         panels[1].set(xlabel="seconds", xlim=(0, None))
