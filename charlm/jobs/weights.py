@@ -10,7 +10,7 @@ from charlm.cells.reference import Ids
 
 _WEIGHTS = np.append(0, np.geomspace(1 / 64, 64, 49))
 _BONUSES = np.arange(-24, 25) / 12
-_BLUR_STEPS = 1.5
+_BLUR_STEPS = 3
 
 
 class Hypotheses(NamedTuple):
