@@ -103,4 +103,5 @@ class EdgeCounts:
         totals = np.logaddexp.reduceat(self._log_masses, graph.firsts)
         seen = np.exp(self._log_masses - np.where(self._visits > 0, totals, 0)[graph.sources])
         visits = self._visits[graph.sources]
-        return np.log((seen * visits + overall) / (visits + 1))
+        log_probs: Doubles = np.log((seen * visits + overall) / (visits + 1))
+        return log_probs

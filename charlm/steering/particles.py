@@ -86,8 +86,8 @@ class Particles:
             targets, rows = self.target(predicted), np.arange(len(tokens))
             if counts:
                 counts.add(places, log_weights, targets)
-            guided = targets + self._chances(places, lengths)
-            tokens, proposed = self._draw(guided, None if sharpness is None else sharpness[roots])
+            logits = targets + self._chances(places, lengths)
+            tokens, proposed = self._draw(logits, None if sharpness is None else sharpness[roots])
             log_weights = log_weights + targets[rows, tokens] - proposed
             log_probs = log_probs + predicted[rows, tokens]
             edges = graph.edges[places, tokens]
@@ -117,7 +117,8 @@ class Particles:
         chances = self.lookahead.at(graph.targets[edges], lengths[:, None] + graph.lengths[edges])
         chances -= chances.max(axis=1, keepdims=True)
         shifts = (np.arange(len(places)) * edges.shape[1] - first).astype(np.int32)
-        return chances.astype(np.float32).take(graph.edges[places] + shifts[:, None])
+        by_token: Floats = chances.astype(np.float32).take(graph.edges[places] + shifts[:, None])
+        return by_token
 
     def _draw(self, logits: Floats | Doubles, sharpness: Doubles | None) -> tuple[Ids, Doubles]:
         """One column of each row, and the log probability with which it was drawn."""

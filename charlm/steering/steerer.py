@@ -100,7 +100,8 @@ class Steerer:
         logits = log_probs * np.float32(max(1 / options.temperature, 1e-30))
         if filtered:
             logits[~survivors(log_probs, options)] = -np.inf
-        return np.maximum(log_softmax(logits), log_probs + _LEAST_SHARE)
+        floored: Floats = np.maximum(log_softmax(logits), log_probs + _LEAST_SHARE)
+        return floored
 
     def _ranked(self, sweep: Sweep) -> tuple[list[Ending], int]:
         """Endings in the order to offer them, and how many can be taken while they stay nearly independent."""
