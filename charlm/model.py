@@ -81,15 +81,18 @@ class LanguageModel:
     # The rest is for charlm's own commands and jobs, which have checked their options and cleaned their text.
 
     def _score(self, texts: Sequence[str], options: ScoreOptions) -> list[Score]:
-        ends_a_line = self._parts.corpus.unit == "paragraph" and options.unit == "line"
-        tokenizer = self._parts.tokenizer
-        return score_texts(self._network, tokenizer, texts, options, tokenizer.newline if ends_a_line else None)
+        return score_texts(self._network, self._parts.tokenizer, texts, options, self._other_ending(options.unit))
+
+    def _other_ending(self, unit: str) -> int | None:
+        """A paragraph model can end a line with a line break as well as with EOS."""
+        return self._parts.tokenizer.newline if self._parts.corpus.unit == "paragraph" and unit == "line" else None
 
     def _perplexity(self, file: PathLike, options: PerplexityOptions) -> Perplexity:
         facts = self._parts.corpus
-        batches = corpus.read_sequences(file, options, options.unit or facts.unit)
+        unit = options.unit or facts.unit
+        batches, ending = corpus.read_sequences(file, options, unit), self._other_ending(unit)
         carry = facts.carry if options.carry is None else options.carry
-        total = total_score(self._network, self._parts.tokenizer, batches, carry, options.thread_count)
+        total = total_score(self._network, self._parts.tokenizer, batches, carry, options.thread_count, ending)
         total.file = os.fspath(file)
         return total
 
