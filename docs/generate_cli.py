@@ -51,7 +51,7 @@ def section(name: str, command: Any) -> str:
 
 def spelling(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
-        text = parameter.metavar.strip("[].") + "..." * (parameter.nargs != 1)
+        text = (parameter.metavar or parameter.name).upper() + "..." * (parameter.nargs != 1)
         return text if parameter.required else f"[{text}]"
     flags = " / ".join([*parameter.opts, *parameter.secondary_opts])
     return flags if parameter.is_flag else f"{flags} {parameter.metavar or 'VALUE'}"
