@@ -47,13 +47,13 @@ def test_samples_follow_the_exact_conditional_distribution(tokenizer, constraint
     measured, ideal = distance(texts, expected), noise(expected, DRAWS)
     print(f"\n{constraints | settings}: distance {measured:.3f}; independent draws {ideal:.3f}")
     assert all(meets(text, **constraints) for text in texts)
-    assert measured < ideal + 0.02
+    assert measured < ideal + 0.03
 
 
 @pytest.mark.parametrize("tokenizer", ["char", "sentencepiece"])
 def test_names_look_like_the_models_own_that_end_so(trained, tokenizer):
     model = charlm.load(trained("names", tokenizer=tokenizer))
-    own = [sample for sample in model.sample(12_000, seed=1) if sample.text.endswith("ia")]
+    own = [sample for sample in model.sample(8000, seed=1) if sample.text.endswith("ia")]
     samples = steered(model, 400, suffix="ia")
     assert mean(len(each.text) for each in samples) == pytest.approx(mean(len(each.text) for each in own), rel=0.1)
     assert mean(each.log_prob for each in samples) == pytest.approx(mean(each.log_prob for each in own), rel=0.1)

@@ -27,7 +27,8 @@ def _corpus(tokens, between):
 def tiny_model(tokenizer="char"):
     texts = _corpus(LETTERS, "") if tokenizer == "char" else _corpus(WORDS, " ")
     sizes = {"cell": "gru", "hidden": 16, "embedding": 8, "batch_size": 32, "bptt": 16, "steps": 150, "lr": 0.02}
-    return charlm.train(texts=texts, tokenizer=tokenizer, seed=1, threads=1, **sizes)
+    plain = {"layers": 1, "ngrams": False, "dropout": 0, "weight_decay": 0}
+    return charlm.train(texts=texts, tokenizer=tokenizer, seed=1, threads=1, **sizes, **plain)
 
 
 @functools.cache
