@@ -8,7 +8,7 @@ import pytest
 from conftest import TINY
 
 import charlm
-from charlm.jobs.classifying import classify
+from charlm import classify
 
 TOKENIZERS = ["char", "word", "sentencepiece"]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import charlm
-from charlm.jobs.filtering import filter
+from charlm import filter
 
 LINES = ["xqzt", "anna", "오늘 날씨가 좋네요.", "marianne", "zzzzzzzz", "bob", "내일 만나요!", "qwrtp", "elena", "a"]
 

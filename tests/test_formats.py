@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 import pytest
 
 import charlm
-from charlm.jobs.formats import format_scores
+from charlm import format_scores
 
 TOKENIZERS = [
     {},

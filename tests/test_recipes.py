@@ -16,7 +16,8 @@ RECIPES = (CORPORA.parent / "docs" / "recipes.md").read_text("utf-8")
 SMALL = ["--steps=100", "--hidden=32", "--seed=1", "--threads=1"]
 
 
-def test_the_recipes_run():
+def test_the_recipes_run_and_only_training_imports_torch(monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     shutil.copytree(CORPORA, "corpora")
     prelude = f'set -o pipefail; charlm() {{ {shlex.quote(sys.executable)} -m charlm "$@"; }}; '
     commands = "".join(re.findall(r"```sh\n(.*?)```", RECIPES, re.DOTALL)).splitlines()
@@ -28,7 +29,8 @@ def test_the_recipes_run():
             assert done.exit_code == 0, (command, done.output, done.exception)
             continue
         done = subprocess.run(["bash", "-c", prelude + command], capture_output=True, encoding="utf-8", timeout=120)
-        assert done.returncode == 0, (command, done.stderr)
+        assert done.returncode == 0, (command, done.stderr[-2000:])
+        assert not re.search(r"\| +torch$", done.stderr, re.MULTILINE), command
         assert done.stdout or "charlm" not in command, command
         printed += done.stdout
     assert "polite\t내일 다시 올게요.\nplain\t내일 다시 올게.\n" in printed

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import charlm
-from charlm.jobs.reranking import rerank
+from charlm import rerank
 from charlm.jobs.weights import Hypotheses, fit_weights
 
 SENTENCES = (Path(__file__).parent.parent / "corpora" / "korean.txt").read_text("utf-8").splitlines()

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
@@ -96,7 +97,7 @@ class Sieve:
                 raise CharlmError(f"{source} changed while it was read. Write the output to another file.")
 
     def _records(self, source: PathLike | Iterable[str]) -> Iterator[Records]:
-        if not is_path(source):
+        if not isinstance(source, str | os.PathLike):
             yield from (Records([clean(line) for line in lines], lines) for lines in in_batches(source))
             return
         header = ""

@@ -1,6 +1,7 @@
 """Reading n-best lists, and counting their word errors."""
 
 import numbers
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,7 +10,7 @@ from charlm.columns import json_object
 from charlm.config import Reading
 from charlm.corpus import PathLike
 from charlm.errors import CharlmError
-from charlm.jobs.arguments import in_batches, is_path
+from charlm.jobs.arguments import in_batches
 from charlm.model import as_path
 from charlm.text import clean
 
@@ -29,7 +30,7 @@ class NBest(NamedTuple):
 
 def read_lists(source: Lists, reading: Reading) -> Iterator[list[NBest]]:
     """Batches of lists, from JSON lines or from dicts of the same form."""
-    if not is_path(source):
+    if not isinstance(source, str | os.PathLike):
         number = 0
         for records in in_batches(source):
             yield [_checked(record, f"List {number + place}") for place, record in enumerate(records, 1)]
@@ -91,4 +92,5 @@ def _checked(record: Any, where: str) -> NBest:
 
 
 def _is_score(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and bool(abs(value) < _LARGEST_SCORE)
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return is_number and bool(abs(value) < _LARGEST_SCORE)

@@ -23,7 +23,7 @@ class Hypotheses(NamedTuple):
 
     @property
     def starts(self) -> Ids:
-        return self.sizes.cumsum() - self.sizes
+        return np.append(0, self.sizes[:-1].cumsum())
 
     def choose(self, weight: float, length_bonus: float) -> Ids:
         """The index of each list's best hypothesis, the first among equals."""
