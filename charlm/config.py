@@ -79,6 +79,9 @@ class Recipe(Options):
     hidden: int | None = option(None, "Units in each layer.", least=1, most=limits.HIDDEN)
     embedding: int | None = option(None, "Width of a token's vector.", least=1, most=limits.HIDDEN)
     ngrams: bool | None = option(None, "Add vectors for frequent n-grams to the input. Default: where they help.")
+    recall: bool | None = option(
+        None, "Keep a table of what follows each phrase of the corpus. Default: where phrases repeat."
+    )
     batch_size: int | None = option(None, "Rows in a step, over all processes.", least=1, most=65536)
     bptt: int | None = option(None, "Tokens in a row: how far gradients flow back.", least=1, most=65536)
     lr: float | None = option(None, "The peak learning rate.", above=0)

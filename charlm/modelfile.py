@@ -1,5 +1,6 @@
 """What a model file holds, and the checks that it passes when it is read. docs/model-file.md is the reference."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -8,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from charlm import container, limits, tokenizers
-from charlm.architecture import Architecture
+from charlm import container, limits, recall, tokenizers
+from charlm.architecture import INDEXES, Architecture
 from charlm.config import UNITS
 from charlm.container import Contents
 from charlm.errors import CharlmError
@@ -83,6 +84,7 @@ def unpack(path: Path, contents: Contents) -> ModelParts:
         architecture = Architecture(**sections["architecture"])
         if architecture.parameters > limits.PARAMETERS:
             raise ValueError(f"it claims more than the limit of {limits.PARAMETERS:,} parameters")
+        json.dumps(sections["tokenizer"], ensure_ascii=False).encode()  # JSON can spell half a character
         tokenizer = tokenizers.from_json(sections["tokenizer"])
         if tokenizer.size != architecture.vocabulary:
             raise ValueError("the tokenizer does not fit the weights")
@@ -108,10 +110,12 @@ def read(path: Path) -> ModelParts:
 def checked_weights(architecture: Architecture, tensors: Tensors) -> Tensors:
     for name, shape in architecture.shapes().items():
         tensor = tensors[name]
-        if tensor.shape != shape or tensor.dtype != (np.int64 if name == "ngram_keys" else np.float32):
+        if tensor.shape != shape or tensor.dtype != (np.int64 if name in INDEXES else np.float32):
             raise ValueError(f"{name} has the wrong shape or type")
         if not np.isfinite([tensor.min(), tensor.max()]).all():
             raise ValueError(f"{name} is not finite")
+    if architecture.recall_orders:
+        recall.check_entries(tensors["recall_entries"], architecture.vocabulary)
     return {name: tensors[name] for name in architecture.shapes()}
 
 

@@ -60,12 +60,12 @@ def files(folder="."):
 
 def first_step(ranks, corpus=KOREAN, **options):
     """The loss, the gradients and the n-gram vectors' update of a new run's first step, with every dropout on."""
-    options = TrainOptions.from_keywords(FIXED | {"steps": 1, "ngrams": True} | options)
+    options = TrainOptions.from_keywords(FIXED | {"steps": 1, "ngrams": True, "recall": True} | options)
     prepared = prepare(spool.lines_of_files([corpus], options), options, ignore)
     start = first_checkpoint(prepared, options, None, ranks, ignore)
     candidates = prepared.tokenizer.size // 2
     plan = replace(start.plan, input_dropout=0.1, weight_dropout=0.1, candidates=candidates)
-    trainer = Trainer(plan, start.best.tensors, prepared.counts, ranks)
+    trainer = Trainer(plan, start.best.tensors, prepared, ranks)
     loss, norm = trainer.backward(0, Batches(prepared, plan, Cursor()).next())
     result = {
         name: weight.grad.cpu().numpy().copy() for name, weight in trainer.weights.items() if weight.requires_grad

@@ -47,9 +47,15 @@ class Exported:
 
 
 @pytest.mark.parametrize("cell", CELLS)
-@pytest.mark.parametrize(("layers", "tied", "orders"), [(1, False, ()), (2, True, (2, 3)), (3, False, (2, 5))])
-def test_every_token_matches_score_however_the_text_is_cut(cell, layers, tied, orders):
-    model, texts = random_model(cell, layers=layers, tied=tied, orders=orders), ["abc가abcaa가", "ccbaab가가ba"]
+@pytest.mark.parametrize(
+    ("layers", "tied", "orders", "recall"),
+    [(1, False, (), ()), (2, True, (2, 3), (1, 2, 4)), (3, False, (2, 5), (3,)), (1, True, (), (1,))],
+)
+def test_every_token_matches_score_however_the_text_is_cut(cell, layers, tied, orders, recall):
+    model, texts = (
+        random_model(cell, layers=layers, tied=tied, orders=orders, recall=recall),
+        ["abc가abcaa가", "ccbaab가가ba"],
+    )
     export(model, "model.onnx")
     exported = Exported("model.onnx")
     expected = [[step.log_prob for step in score.steps] for score in model.score(texts, tokens=True)]

@@ -42,7 +42,7 @@ def test_gradients_beyond_the_range_of_floats_stay_finite(text, factor):
 @pytest.mark.parametrize("cell", CELLS)
 @pytest.mark.parametrize(("tied", "carry"), [(False, False), (True, True)])
 def test_medians_match_finite_differences(cell, tied, carry):
-    model = random_model(cell, tied=tied, orders=(2, 3), carry=carry)
+    model = random_model(cell, tied=tied, orders=(2, 3), recall=(1, 4), carry=carry)
     Path("text.txt").write_text("abcab\nccba\n")
     network, tensors = model._network, model._parts.tensors
     names = model._parts.architecture.layer_shapes(0)
@@ -50,9 +50,9 @@ def test_medians_match_finite_differences(cell, tied, carry):
 
     def norm(ids, place):
         """Of the gradient of the last id's log probability, at one earlier id's vector."""
-        vectors = network.embed(np.array(ids[:-1])[:, None], network.start().history)[0].repeat(6, axis=1)
+        vectors, _, boosts = network.embed(np.array(ids[:-1])[:, None].repeat(6, axis=1), network.start(6).history)
         vectors[place] += 2e-3 * np.vstack([np.eye(3), -np.eye(3)])
-        log_probs = network.log_probs(stack.run(vectors, stack.start(6))[0][-1])[:, ids[-1]]
+        log_probs = network.log_probs(np.hstack([stack.run(vectors, stack.start(6))[0][-1], boosts[-1]]))[:, ids[-1]]
         return np.linalg.norm(log_probs[:3] - log_probs[3:]) / 4e-3
 
     streams = [[0, 2, 3, 4, 2, 3, 0, 4, 4, 3, 2, 0]] if carry else [[0, 2, 3, 4, 2, 3, 0], [0, 4, 4, 3, 2, 0]]

@@ -34,12 +34,14 @@ def describe(event: Planned) -> list[str]:
     steps = None if plan.steps is None else _counted(plan.steps, "step")
     budget = " or ".join(filter(None, [f"{plan.seconds:g} s" if plan.seconds else None, steps]))
     ngrams = f", {shape.ngram_rows - 1:,} n-grams" if shape.ngram_orders else ""
+    recall = f"Recall    what follows each of {shape.recall_entries - 1:,} contexts of the corpus"
     place = "a GPU" if event.device == "cuda" else _counted(event.threads, "thread")
     return [
         f"Corpus    unit {facts.unit}{' with carry' * facts.carry}, {_counted(facts.sequences, 'sequence')}, "
         f"{facts.characters:,} characters",
         f"Held out  {_counted(event.held_out, 'character')} for validation",
         f"Tokens    {event.tokenizer}, vocabulary {shape.vocabulary:,}, {event.tokens:,} to train on{ngrams}",
+        *[recall] * bool(shape.recall_orders),
         f"Model     {shape.cell} {shape.layers} x {shape.hidden}, embedding {shape.embedding}, "
         f"{shape.parameters:,} parameters",
         f"Training  batch {plan.batch_size} x {plan.bptt}, rate {plan.lr:.2g}, dropout {plan.dropout:.2g}, "

@@ -127,7 +127,7 @@ def _terms(contest: "Contest", prepared: Prepared) -> str:
     return (
         f"Corpus    unit {prepared.facts.unit}, {held_out:,} characters for validation\n"
         f"Models    {shape.layers} layer{'s' * (shape.layers > 1)}, embedding {shape.embedding}, "
-        f"{'with' if shape.ngram_orders else 'no'} n-gram vectors\n"
+        f"{'with' if shape.ngram_orders else 'no'} n-gram vectors{', a recall table' * bool(shape.recall_orders)}\n"
         f"Training  batch {plan.batch_size} x {plan.bptt}, rate {plan.lr:.2g}, dropout {plan.dropout:.2g}, "
         f"decay {plan.weight_decay:.2g}\n"
         f"Budget    {budget} for each run"

@@ -40,6 +40,7 @@ def _serialized(parts: ModelParts) -> bytes:
     # Protobuf cannot so much as count the bytes of a larger message. gru-simple gains a third gate.
     architecture = parts.architecture
     added = architecture.ngram_slots + architecture.recurrent_parameters // 2 * (architecture.cell == "gru-simple")
+    added += 2 * architecture.recall_entries
     if 4 * (architecture.parameters + added) > 0.9 * checker.MAXIMUM_PROTOBUF:
         raise CharlmError("This model would be near or over ONNX's limit of 2 GiB for one file. Train a smaller one.")
     model = helper.make_model_gen_version(

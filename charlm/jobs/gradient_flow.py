@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from charlm import corpus
-from charlm.cells.reference import Floats, Ids
+from charlm.cells.reference import Ids
 from charlm.config import Computing, Reading
 from charlm.corpus import PathLike
 from charlm.errors import CharlmError, OptionError
@@ -104,9 +104,9 @@ def _curve(name: str, model: LanguageModel, lines: list[str], options: GradientO
     inputs, places = np.append(EOS, targets[:-1]), np.arange(len(targets))
     origins = np.zeros_like(places) if parts.corpus.carry else np.maximum.accumulate(places * (inputs == EOS))
     chosen, reach = _choose(places - origins + 1, options.distance)
-    vectors, state = _windows(model._network, inputs, origins[chosen], chosen + 1 - reach, reach, options.thread_count)
+    windows = _windows(model._network, inputs, origins[chosen], chosen + 1 - reach, reach, options.thread_count)
     with np.errstate(all="ignore"):
-        norms = gradient_norms(parts, vectors, state, targets[chosen], options.thread_count)[::-1]
+        norms = gradient_norms(parts, windows, targets[chosen], options.thread_count)[::-1]
         norms = np.nan_to_num(norms, nan=_LARGEST, posinf=_LARGEST).clip(max=_LARGEST)
         shares = np.nan_to_num(norms / norms[0]).clip(max=_LARGEST)
     medians = zip(np.median(norms, axis=1).tolist(), np.median(shares, axis=1).tolist(), strict=True)
@@ -121,20 +121,22 @@ def _choose(contexts: Ids, distance: int) -> tuple[Ids, int]:
     return np.sort(np.random.default_rng(0).permutation(able)[:_PREDICTIONS]), reach
 
 
-def _windows(
-    network: Network, inputs: Ids, origins: Ids, starts: Ids, length: int, threads: int
-) -> tuple[Floats, Floats]:
-    """Each window's input vectors, and the state before it, having read the text from the window's origin."""
-    vectors, states = [], []
+def _windows(network: Network, inputs: Ids, origins: Ids, starts: Ids, length: int, threads: int) -> list[np.ndarray]:
+    """Each window's input vectors, the state before it, and the ids that its last step looks up.
+
+    The text is read from the window's origin.
+    """
+    windows = []
     state, place = network.start(), 0
     for origin, start in zip(origins.tolist(), starts.tolist(), strict=True):
         if origin > place:
             state, place = network.start(), origin
         if start > place:
             state, place = network.read(inputs[place:start, None], state, threads)[1], start
-        vectors.append(network.embed(inputs[start : start + length, None], state.history)[0])
-        states.append(state.recurrent)
-    return np.concatenate(vectors, axis=1), np.concatenate(states, axis=1)
+        ids = inputs[start : start + length, None]
+        last_ids = np.concatenate([state.history, ids])[length - 1 :]
+        windows.append((network.embed(ids, state.history)[0], state.recurrent, last_ids))
+    return [np.concatenate(part, axis=1) for part in zip(*windows, strict=True)]
 
 
 def _plot(path: Path, curves: Sequence[Sequence[Gradient]]) -> None:

@@ -1,17 +1,17 @@
 """`charlm.network` as a graph of standard ONNX operators."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, TensorProto, helper
 
 from charlm.architecture import Architecture
 from charlm.cells import CELLS
 from charlm.cells.reference import LAYER_NORM_EPSILON, Floats
+from charlm.jobs.onnx_builder import Builder
+from charlm.jobs.onnx_lookups import looked_up
 from charlm.network import Tensors
-from charlm.ngrams import HASH_MODULUS, HASH_MULTIPLIER
 
 OPSET = 17  # the first with LayerNormalization
 
@@ -26,44 +26,24 @@ _OPERATORS = {
 }
 
 
-class _Builder:
-    """Collects nodes. An input is the name of an earlier value, or else a constant."""
-
-    def __init__(self) -> None:
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
-
-    def constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), f"constant_{len(self.constants)}"))
-        return self.constants[-1].name
-
-    def node(self, operator: str, inputs: list[Any], outputs: int | list[str], **attributes: Any) -> list[str]:
-        if isinstance(outputs, int):
-            outputs = [f"{operator}_{len(self.nodes)}_{index}" for index in range(outputs)]
-        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
-        self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
-        return outputs
-
-    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        return self.node(operator, list(inputs), 1, **attributes)[0]
-
-
 def build_graph(architecture: Architecture, tensors: Tensors) -> GraphProto:
-    """A row of the state holds each layer's parts, then the n-grams' last ids, which float32 holds exactly.
+    """A row of the state holds each layer's parts, then the last ids read, which float32 holds exactly.
 
     EOS is 0, so the start state is all zeros. Between the first node and the last, values are time-major.
     """
-    op, cell = _Builder(), CELLS[architecture.cell]
-    context = max(architecture.ngram_orders, default=1) - 1
+    op, cell = Builder(), CELLS[architecture.cell]
+    context = architecture.context
     widths = [architecture.hidden] * (architecture.layers * cell.state_parts) + [context] * bool(context)
     parts = op.node("Split", ["state", widths], len(widths), axis=1)
 
     ids, embedding = op("Transpose", "ids"), op.constant(tensors["embedding"])
-    vectors = op("Gather", embedding, ids)
+    vectors, window, boosts = op("Gather", embedding, ids), ids, []
     if context:
         window = op("Concat", op("Transpose", op("Cast", parts[-1], to=TensorProto.INT64)), ids, axis=0)
-        vectors = op("Sum", vectors, *_ngram_vectors(op, architecture, tensors, window))
-        parts[-1] = op("Cast", op("Transpose", _steps(op, window, -context, None)), to=TensorProto.FLOAT)
+        parts[-1] = op("Cast", op("Transpose", op.steps(window, -context, None)), to=TensorProto.FLOAT)
+    if architecture.ngram_orders or architecture.recall_orders:
+        added, boosts = looked_up(op, architecture, tensors, window)
+        vectors = op("Sum", vectors, *added)
     for index in range(architecture.layers):
         weights = {name: tensors[f"layers.{index}.{name}"] for name in architecture.layer_shapes(index)}
         own = slice(index * cell.state_parts, (index + 1) * cell.state_parts)
@@ -75,7 +55,7 @@ def build_graph(architecture: Architecture, tensors: Tensors) -> GraphProto:
     if architecture.tied:
         vectors = op("Add", op("MatMul", vectors, tensors["projection_weight"].T), tensors["projection_bias"])
     logits = op("MatMul", vectors, op("Transpose", embedding) if architecture.tied else tensors["output_weight"].T)
-    op.node("LogSoftmax", [op("Add", logits, tensors["output_bias"])], ["log_probs"], axis=-1)
+    op.node("LogSoftmax", [op("Sum", logits, tensors["output_bias"], *boosts)], ["log_probs"], axis=-1)
 
     declare, floats = helper.make_tensor_value_info, TensorProto.FLOAT
     inputs = [declare("ids", TensorProto.INT64, ["batch", "time"]), declare("state", floats, ["batch", sum(widths)])]
@@ -86,29 +66,7 @@ def build_graph(architecture: Architecture, tensors: Tensors) -> GraphProto:
     return helper.make_graph(op.nodes, "charlm", inputs, outputs, op.constants)
 
 
-def _steps(op: _Builder, values: str, start: int, stop: int | None) -> str:
-    return op("Slice", values, [start], [stop or np.iinfo(np.int64).max], [0])
-
-
-def _ngram_vectors(op: _Builder, architecture: Architecture, tensors: Tensors, window: str) -> list[str]:
-    """What `NgramIndex.rows` finds, for each order. `window` starts max(orders) - 1 steps early."""
-    keys, slots, context = tensors["ngram_keys"], architecture.ngram_slots, architecture.ngram_orders[-1] - 1
-    row_at = np.zeros(slots, np.int32)
-    row_at[keys[1:] % slots] = np.arange(1, len(keys))
-    row_table, key_table, vector_table = map(op.constant, (row_at, keys, tensors["ngram_vectors"]))
-    key, open_ended, found = op.constant(0), op.constant(1), []
-    for back in range(context + 1):
-        tokens = op("Mul", _steps(op, window, context - back, -back), open_ended)
-        open_ended = op("Sign", tokens)
-        key = op("Mod", op("Mul", op("Add", op("Add", key, tokens), 1), HASH_MULTIPLIER), HASH_MODULUS)
-        if back + 1 in architecture.ngram_orders:
-            rows = op("Gather", row_table, op("Mod", key, slots))
-            rows = op("Where", op("Equal", op("Gather", key_table, rows), key), rows, np.int32(0))
-            found.append(op("Gather", vector_table, rows))
-    return found
-
-
-def _layer(op: _Builder, cell: str, weights: Tensors, vectors: str, state: list[str]) -> tuple[str, list[str]]:
+def _layer(op: Builder, cell: str, weights: Tensors, vectors: str, state: list[str]) -> tuple[str, list[str]]:
     """Outputs [T, B, H] and the last state's parts [B, H]. The operators have a further axis, for the direction."""
     hidden = weights["hidden_weight"].shape[1]
     input_weight, hidden_weight, bias = (

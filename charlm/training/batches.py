@@ -22,9 +22,10 @@ _RESETS_UNDER_CARRY = 0.1  # so that the model also meets the start state
 
 
 class Batch(NamedTuple):
-    window: Ids  # [context + T, B]: the inputs, after the ids that their n-grams reach back to
+    window: Ids  # [context + T, B]: the inputs, after the ids that their contexts reach back to
     targets: Ids  # [T, B]
     resets: Flags  # [T, B]: where the state is zeroed before the step
+    places: Ids  # [T, B]: of the targets, in the corpus
 
     def rows(self, part: slice) -> "Batch":
         return Batch._make(np.ascontiguousarray(array[:, part]) for array in self)
@@ -40,7 +41,7 @@ class Batches:
     def __init__(self, prepared: Prepared, plan: Plan, cursor: Cursor) -> None:
         self.cursor = cursor
         self._tokens, self._carry, self._plan = prepared.tokens, prepared.facts.carry, plan
-        self._context = max(plan.architecture.ngram_orders, default=1) - 1
+        self._context = plan.architecture.context
         self._unknown_rates = unknown_rates(prepared).astype(np.float32)
         self._deal()
 
@@ -51,20 +52,25 @@ class Batches:
             self._deal()
         start = self.cursor.step * bptt
         self.cursor.step += 1
-        ids = self._pool[start : start + self._context + bptt + 1].astype(np.int64)
-        return Batch(ids[:-1], ids[self._context + 1 :], self._resets[start : start + bptt])
+        ids, steps = self._pool[start : start + self._context + bptt + 1].astype(np.int64), slice(start, start + bptt)
+        return Batch(ids[:-1], ids[self._context + 1 :], self._resets[steps], self._places[steps])
 
     def _deal(self) -> None:
         rows, bptt = self._plan.batch_size, self._plan.bptt
         random = np.random.default_rng([self._plan.seed, 1, self.cursor.pool])
-        stream = self._blocks(max(1, _FEWEST_STEPS * rows * bptt // len(self._tokens)))
+        places = self._blocks(max(1, _FEWEST_STEPS * rows * bptt // len(self._tokens)))
         if not self._carry:
-            stream = _shuffled_sequences(stream, random)
+            places = places.take(_shuffled_sequences(self._tokens.take(places), random))
+        stream = self._tokens.take(places).astype(np.int32)
         stream[(random.random(len(stream), np.float32) < self._unknown_rates.take(stream))] = UNK
 
         # Rows are consecutive stretches of the stream, which wraps round to fill the last.
         length = math.ceil(len(stream) / (rows * bptt)) * bptt
-        stream = np.resize(np.roll(stream, random.integers(len(stream))), rows * length + self._context + 1)
+        shift = random.integers(len(stream))
+        stream, places = (
+            np.resize(np.roll(each, shift), rows * length + self._context + 1) for each in (stream, places)
+        )
+        self._places = places[self._context + 1 :].reshape(rows, length).T
         windows = np.lib.stride_tricks.sliding_window_view(stream, length + self._context + 1)
         self._pool = np.ascontiguousarray(windows[::length].T)
         self._resets = self._pool[self._context : -1] == EOS
@@ -72,15 +78,15 @@ class Batches:
             self._resets[self._resets] = random.random(self._resets.sum()) < _RESETS_UNDER_CARRY
         self._resets[0] = True
 
-    def _blocks(self, copies: int) -> Tokens:
-        """This pool's share of one epoch's shuffled blocks. A small corpus goes in several times."""
+    def _blocks(self, copies: int) -> Ids:
+        """The places of this pool's share of one epoch's shuffled blocks. A small corpus goes in several times."""
         size = _BLOCK_TOKENS[self._carry]
         blocks = max(1, len(self._tokens) // size)
         pools = math.ceil(len(self._tokens) / _POOL_TOKENS)
         epoch, share = divmod(self.cursor.pool, pools)
         order = np.random.default_rng([self._plan.seed, 2, epoch]).permutation(blocks)[share::pools]
-        parts = [self._tokens[self._edge(block, blocks) : self._edge(block + 1, blocks)] for block in order.tolist()]
-        return np.concatenate(parts * copies).astype(np.int32)
+        parts = [np.arange(self._edge(block, blocks), self._edge(block + 1, blocks)) for block in order.tolist()]
+        return np.concatenate(parts * copies)
 
     def _edge(self, block: int, blocks: int) -> int:
         """Where a block starts: just after an EOS, if one is near."""
@@ -99,10 +105,10 @@ def unknown_rates(prepared: Prepared) -> np.ndarray:
     return rates
 
 
-def _shuffled_sequences(stream: Tokens, random: np.random.Generator) -> Tokens:
+def _shuffled_sequences(stream: np.ndarray, random: np.random.Generator) -> Tokens:
+    """Indices into `stream`."""
     starts = np.append(0, np.flatnonzero(stream[:-1] == EOS) + 1)
     order = random.permutation(len(starts))
     lengths = np.diff(starts, append=len(stream))[order]
     shifts = (starts[order] - (lengths.cumsum() - lengths)).astype(np.int32)
-    shuffled: Tokens = stream.take(np.repeat(shifts, lengths) + np.arange(len(stream), dtype=np.int32))
-    return shuffled
+    return np.repeat(shifts, lengths) + np.arange(len(stream), dtype=np.int32)

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
-from charlm.architecture import Architecture
+from charlm.architecture import INDEXES, Architecture
 from charlm.config import TrainOptions
 from charlm.modelfile import ModelParts
 from charlm.training import sizing
@@ -32,9 +33,8 @@ class Contest:
             sized = sizing.matched(usual, cells, parameters, fixed_embedding=options.embedding is not None)
             # The planner's other choices follow from the size. It plans for its own cell, whichever are compared.
             own = sizing.nearest(sized[0], usual.cell, parameters)
-            self._options = replace(
-                options, cell=own.cell, layers=own.layers, hidden=own.hidden, embedding=own.embedding
-            )
+            sizes: dict[str, Any] = {name: getattr(own, name) for name in ("cell", "layers", "hidden", "embedding")}
+            self._options = replace(options, ngrams=bool(own.ngram_orders), recall=bool(own.recall_orders), **sizes)
             self._template = first_checkpoint(prepared, self._options, None, ranks, ignore)
         self.plan = self._template.plan
         self.architectures = [replace(self.plan.architecture, cell=each.cell, hidden=each.hidden) for each in sized]
@@ -61,7 +61,7 @@ class Contest:
 
     def _start(self, architecture: Architecture, seed: int) -> Checkpoint:
         template = self._template.best
-        of_corpus = {name: each for name, each in template.tensors.items() if name in ("output_bias", "ngram_keys")}
+        of_corpus = {name: each for name, each in template.tensors.items() if name in ("output_bias", *INDEXES)}
         asked = {**template.training["asked"], "cell": architecture.cell, "hidden": architecture.hidden, "seed": seed}
         best = replace(
             template,

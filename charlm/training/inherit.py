@@ -55,6 +55,8 @@ def grown_weights(base: Tensors, counts: NDArray[np.int64], seed: int) -> dict[s
     for name in sorted({"embedding", "output_weight"} & weights.keys()):
         noise = random.normal(0, 0.1 * base[name].std(), (len(new_counts), base[name].shape[1]))
         weights[name] = np.concatenate([base[name], base[name][UNK] + noise], dtype=np.float32)
+    if "recall_vectors" in base:
+        weights["recall_vectors"] = np.pad(base["recall_vectors"], [(0, len(new_counts)), (0, 0)])
     biases = base["output_bias"][UNK] + np.log(_NEW_TOKENS_SHARE * new_counts / new_counts.sum())
     weights["output_bias"] = np.concatenate([base["output_bias"], biases], dtype=np.float32)
     return weights
@@ -65,6 +67,7 @@ def _fixed_by(model: ModelParts) -> dict[str, Any]:
     return {
         **{name: getattr(architecture, name) for name in ("cell", "layers", "hidden", "embedding")},
         "ngrams": bool(architecture.ngram_orders),
+        "recall": bool(architecture.recall_orders),
         "tokenizer": model.tokenizer.kind,
         "pretokenized": model.tokenizer.pretokenized,
     }

@@ -27,7 +27,7 @@ class Loop:
         self._start, self._ranks = start, ranks
         self.plan, self.position, self.best = start.plan, start.position, start.best
         self.ending = "finished"
-        self._trainer = Trainer(self.plan, start.best.tensors, prepared.counts, ranks)
+        self._trainer = Trainer(self.plan, start.best.tensors, prepared, ranks)
         if start.tensors:
             with modelfile.checking(start.source):
                 self._trainer.restore(start.tensors)

@@ -1,6 +1,6 @@
 """The trainable network. `charlm.network` is its twin for inference."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from charlm.architecture import Architecture
+from charlm.architecture import INDEXES, Architecture
 from charlm.network import Tensors
 from charlm.training.compiled_scan import linear
 from charlm.training.noise import Masks
@@ -17,7 +17,7 @@ from charlm.training.stack import RecurrentStack
 
 
 def initial_weights(architecture: Architecture, counts: NDArray[Any], seed: int) -> dict[str, NDArray[Any]]:
-    """Fresh weights, less the n-gram keys. They begin by predicting each token at its frequency."""
+    """Fresh weights, less the indexes. They begin by predicting each token at its frequency."""
     random = np.random.default_rng([seed, 4])
     weights = {}
     for name, shape in architecture.shapes().items():
@@ -28,12 +28,22 @@ def initial_weights(architecture: Architecture, counts: NDArray[Any], seed: int)
         elif name.endswith("weight"):
             scale = shape[1] ** -0.5 * (1 if name.startswith("layers") else 0.3)
             weights[name] = (2 * random.random(shape, np.float32) - 1) * np.float32(scale)
-        elif name != "ngram_keys":
+        elif name not in INDEXES:
             weights[name] = np.zeros(shape, np.float32)
     return weights
 
 
+class Guesses(NamedTuple):
+    """`charlm.recall.Clues`, for N steps."""
+
+    rows: Tensor  # [orders, N]
+    ids: Tensor  # [N]
+
+
 class TrainableNetwork(nn.Module):
+    """The tables of vectors that are added to the embedding are the trainer's: their gradients are sparse."""
+
+    recall_bias: Tensor
     embedding: Tensor
     projection_weight: Tensor
     projection_bias: Tensor
@@ -45,7 +55,7 @@ class TrainableNetwork(nn.Module):
         self.architecture = architecture
         self.stack = RecurrentStack(architecture.cell, architecture.embedding, architecture.hidden, architecture.layers)
         for name, shape in architecture.shapes().items():
-            if not name.startswith(("layers.", "ngram_")):
+            if not name.startswith(("layers.", "ngram_", "recall_entries", "recall_vectors")):
                 self.register_parameter(name, nn.Parameter(torch.empty(shape)))
 
     def weights(self) -> dict[str, Tensor]:
@@ -58,13 +68,14 @@ class TrainableNetwork(nn.Module):
         targets: Tensor,
         resets: Tensor,
         state: Tensor,
-        ngram_sums: Tensor | None,
+        added: Tensor | None,
         masks: Masks,
         candidates: Candidates | None,
+        guesses: Guesses | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The mean loss over `targets` [T, B], and the last state."""
         tied, targets = self.architecture.tied, targets.flatten()
-        scored = None if candidates is None else torch.cat([candidates.ids, targets])
+        scored = None if candidates is None else torch.cat([candidates.ids, candidates.own_ids.flatten()])
         if scored is not None and tied:
             # One lookup makes one dense gradient, where two would make two and add them.
             looked_up = self.embedding.index_select(0, torch.cat([ids.flatten(), scored]))
@@ -73,7 +84,7 @@ class TrainableNetwork(nn.Module):
             inputs = self.embedding.index_select(0, ids.flatten())
             vectors = self.embedding if tied else self.output_weight
             vectors = vectors if scored is None else vectors.index_select(0, scored)
-        inputs = (inputs if ngram_sums is None else inputs + ngram_sums).view(*ids.shape, -1)
+        inputs = (inputs if added is None else inputs + added).view(*ids.shape, -1)
 
         outputs, state = self.stack(
             _dropped(inputs, masks.inputs), state, resets, weight_masks=masks.weights, between_masks=masks.between
@@ -81,9 +92,15 @@ class TrainableNetwork(nn.Module):
         outputs = _dropped(functional.layer_norm(outputs, outputs.shape[2:]), masks.outputs).flatten(0, 1)
         if tied:
             outputs = linear(outputs, self.projection_weight, self.projection_bias)
-        if candidates is None or scored is None:
-            return functional.cross_entropy(linear(outputs, vectors, self.output_bias), targets), state
-        return sampled_loss(outputs, vectors, self.output_bias.index_select(0, scored), candidates), state
+        boosts = None
+        if guesses:
+            boosts = self.recall_bias.index_select(0, guesses.rows.flatten()).view_as(guesses.rows).sum(dim=0)
+        if candidates is not None and scored is not None:
+            return sampled_loss(outputs, vectors, self.output_bias.index_select(0, scored), candidates, boosts), state
+        logits = linear(outputs, vectors, self.output_bias)
+        if guesses and boosts is not None:
+            logits = logits.scatter_add_(1, guesses.ids[:, None], boosts[:, None])
+        return functional.cross_entropy(logits, targets), state
 
 
 @torch.no_grad()

@@ -7,21 +7,23 @@ from dataclasses import replace
 from charlm.architecture import Architecture
 from charlm.cells.reference import Ids
 from charlm.config import TrainOptions
+from charlm.modelfile import ModelParts
 from charlm.training import hardware
 from charlm.training.ngram_table import frequent_ngrams
 from charlm.training.plan import Plan
 from charlm.training.prepare import Prepared
 from charlm.training.ranks import Ranks
+from charlm.training.recall_table import counted_entries
 
 
 def make_plan(
-    prepared: Prepared, options: TrainOptions, seed: int, base: Architecture | None, ranks: Ranks
-) -> tuple[Plan, Ids | None]:
+    prepared: Prepared, options: TrainOptions, seed: int, base: ModelParts | None, ranks: Ranks
+) -> tuple[Plan, dict[str, Ids]]:
     tokens, vocabulary = len(prepared.tokens), prepared.tokenizer.size
     tied = vocabulary > 300
-    keys = None
+    indexes = {}
     if base:
-        architecture = replace(base, vocabulary=vocabulary)
+        architecture = replace(base.architecture, vocabulary=vocabulary)
     else:
         architecture = Architecture(
             cell=options.cell or "lstm",
@@ -34,6 +36,13 @@ def make_plan(
         if options.ngrams is not False:
             keys, slots = frequent_ngrams(prepared.tokens, (2, 3), 5, 100_000)
             architecture = replace(architecture, ngram_orders=(2, 3), ngram_rows=len(keys), ngram_slots=slots)
+            indexes["ngram_keys"] = keys
+        if options.recall:
+            architecture = replace(architecture, recall_orders=(2, 3, 4, 6, 8, 12, 18, 32), recall_entries=1)
+    if architecture.recall_orders:
+        earlier = base.tensors["recall_entries"] if base else None
+        indexes["recall_entries"] = counted_entries(prepared.tokens, architecture.recall_orders, earlier)
+        architecture = replace(architecture, recall_entries=len(indexes["recall_entries"]))
     rows, bptt = options.batch_size or 32, options.bptt or 32
     steps = options.steps
     if steps is None:
@@ -59,7 +68,7 @@ def make_plan(
         candidates=512 if vocabulary > 1200 else 0,
         validations=10,
     )
-    return plan, keys
+    return plan, indexes
 
 
 def advice(prepared: Prepared, options: TrainOptions) -> Iterator[str]:

@@ -13,11 +13,16 @@ from charlm.training.compiled_scan import linear
 
 
 class Candidates(NamedTuple):
-    """The tokens that compete with a step's targets. A spare last column takes any target that is not among them."""
+    """The tokens that compete with a step's targets.
 
-    ids: Tensor  # [C + 1]
-    corrections: Tensor  # [C + 1]: minus the log of each one's chance to be included
-    columns: Tensor  # [N]: each target's column
+    Each of N places also has tokens of its own: any guess of the recall table, then the target. Those that are not
+    among the shared tokens take the spare last columns.
+    """
+
+    ids: Tensor  # [C + own]
+    corrections: Tensor  # [C + own]: minus the log of each one's chance to be included
+    own_ids: Tensor  # [own, N]
+    columns: Tensor  # [own, N]
 
 
 class CandidateSampler:
@@ -31,21 +36,27 @@ class CandidateSampler:
         self._edges, self._size = chances.cumsum(), size
         self._corrections = -np.log(chances).astype(np.float32)
 
-    def draw(self, targets: Ids, random: np.random.Generator, device: torch.device) -> Candidates:
+    def draw(self, own_ids: Ids, random: np.random.Generator, device: torch.device) -> Candidates:
         # Evenly spaced points include each token with exactly its chance.
         ids = np.unique(self._edges[:-1].searchsorted(random.random() + np.arange(self._size), side="right"))
-        columns = np.full(len(self._edges), len(ids))
-        columns[ids] = np.arange(len(ids))
-        arrays = np.append(ids, 0), np.append(self._corrections[ids], np.float32(-1e4)), columns[targets.ravel()]
+        column_of = np.full(len(self._edges), len(ids))
+        column_of[ids] = np.arange(len(ids))
+        columns = column_of[own_ids]
+        columns += (columns == len(ids)) & (own_ids != own_ids[-1])
+        spare = (0, len(own_ids))
+        arrays = np.pad(ids, spare), np.pad(self._corrections[ids], spare, constant_values=-1e4), own_ids, columns
         return Candidates(*(torch.from_numpy(array).to(device) for array in arrays))
 
 
-def sampled_loss(outputs: Tensor, vectors: Tensor, biases: Tensor, candidates: Candidates) -> Tensor:
-    """`vectors` and `biases` are those of the candidates, then those of each target."""
-    sizes = [len(candidates.ids), len(outputs)]
-    (shared_vectors, own_vectors), (shared_biases, own_biases) = vectors.split(sizes), biases.split(sizes)
+def sampled_loss(
+    outputs: Tensor, vectors: Tensor, biases: Tensor, candidates: Candidates, boosts: Tensor | None
+) -> Tensor:
+    """`vectors` and `biases` are those of the shared tokens, then those of the places' own. `boosts` go to guesses."""
+    sizes = [len(candidates.ids), *[len(outputs)] * len(candidates.own_ids)]
+    (shared_vectors, *own_vectors), (shared_biases, *own_biases) = vectors.split(sizes), biases.split(sizes)
     logits = linear(outputs, shared_vectors, shared_biases + candidates.corrections)
-    own_logits = (outputs * own_vectors).sum(dim=1) + own_biases
-    return functional.cross_entropy(
-        logits.scatter_(1, candidates.columns[:, None], own_logits[:, None]), candidates.columns
-    )
+    for columns, own_vector, own_bias in zip(candidates.columns, own_vectors, own_biases, strict=True):
+        logits.scatter_(1, columns[:, None], ((outputs * own_vector).sum(dim=1) + own_bias)[:, None])
+    if boosts is not None:
+        logits.scatter_add_(1, candidates.columns[0, :, None], boosts[:, None])
+    return functional.cross_entropy(logits, candidates.columns[-1])

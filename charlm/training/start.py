@@ -23,7 +23,7 @@ def first_checkpoint(
 ) -> Checkpoint:
     """`base` is the model of --init."""
     seed = secrets.randbelow(2**32) if options.seed is None else options.seed
-    plan, ngram_keys = planner.make_plan(prepared, options, seed, base.architecture if base else None, ranks)
+    plan, indexes = planner.make_plan(prepared, options, seed, base, ranks)
     hardware.check_memory(plan, ranks)
     for note in planner.advice(prepared, options):
         report(Note(note))
@@ -38,12 +38,10 @@ def first_checkpoint(
         counts = prepared.counts.astype(float)
         counts[UNK] += counts @ unknown_rates(prepared)
         weights = initial_weights(plan.architecture, counts, seed)
-        if ngram_keys is not None:
-            weights["ngram_keys"] = ngram_keys
 
     best = ModelParts(
         architecture=plan.architecture,
-        tensors=weights,
+        tensors={**weights, **indexes},
         tokenizer=prepared.tokenizer,
         corpus=facts,
         fingerprints=fingerprints,

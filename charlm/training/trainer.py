@@ -8,14 +8,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from charlm.architecture import INDEXES
 from charlm.network import Tensors
-from charlm.ngrams import NgramIndex
 from charlm.training.batches import Batch
-from charlm.training.network import TrainableNetwork, copy_into, copy_out
+from charlm.training.lookups import Lookups
+from charlm.training.network import Guesses, TrainableNetwork, copy_into, copy_out
 from charlm.training.ngram_table import adagrad_update
 from charlm.training.noise import Dropout
 from charlm.training.optimizer import AdamW
 from charlm.training.plan import Plan
+from charlm.training.prepare import Prepared
 from charlm.training.ranks import Ranks
 from charlm.training.softmax import CandidateSampler
 
@@ -23,7 +25,7 @@ from charlm.training.softmax import CandidateSampler
 class Trainer:
     """Every random draw follows from the seed and the step, so there is no random state to save."""
 
-    def __init__(self, plan: Plan, weights: Tensors, counts: NDArray[np.int64], ranks: Ranks) -> None:
+    def __init__(self, plan: Plan, weights: Tensors, prepared: Prepared, ranks: Ranks) -> None:
         self._plan, self._ranks = plan, ranks
         architecture, device = plan.architecture, ranks.device
         with torch.random.fork_rng(devices=[]):
@@ -31,41 +33,44 @@ class Trainer:
         self.weights = network.weights()
         self._optimizer = AdamW(dict(self.weights), plan.weight_decay)
         self._moments = dict(self._optimizer.state)
-        self._ngrams = None
-        if architecture.ngram_orders:
-            self._ngrams = NgramIndex(architecture.ngram_orders, weights["ngram_keys"], architecture.ngram_slots)
-            self.weights["ngram_vectors"] = torch.empty(architecture.ngram_rows, architecture.embedding, device=device)
-            self._moments["ngram_squares"] = torch.zeros(architecture.ngram_rows, device=device)
+        self._lookups = Lookups(plan, weights, prepared)
+        self._indexes = {name: weights[name] for name in INDEXES if name in weights}
+        for table in ("ngram", "recall"):
+            if shape := architecture.shapes().get(f"{table}_vectors"):
+                self.weights[f"{table}_vectors"] = torch.empty(shape, device=device)
+                self._moments[f"{table}_squares"] = torch.zeros(shape[0], device=device)
         copy_into(self.weights, weights)
         self._good = {name: weight.detach().clone() for name, weight in self.weights.items()}
         self._network = ranks.parallel(network)
         self._rows = ranks.own_rows(plan.batch_size)
         self._state = network.stack.start(plan.batch_size // ranks.size)
         self._dropout = Dropout(plan, device)
-        self._sampler = CandidateSampler(counts, plan.candidates) if plan.candidates else None
-        self._ngram_use: tuple[Tensor, Tensor] | None = None
+        self._sampler = CandidateSampler(prepared.counts, plan.candidates) if plan.candidates else None
+        self._table_rows: dict[str, Tensor] = {}
+        self._added: Tensor | None = None
 
     def backward(self, step: int, batch: Batch) -> tuple[float, float]:
         """Work out the gradients. Gives this rank's loss, and the norm of the gradient averaged over the ranks."""
         plan, device = self._plan, self._ranks.device
         random = np.random.default_rng([plan.seed, 5, step])
         batch = batch.rows(self._rows)
-        ngram_sums = None
-        if self._ngrams:
-            kept = (
-                random.random((len(self._ngrams.orders), plan.bptt, plan.batch_size), np.float32) >= plan.ngram_dropout
-            )
-            rows = torch.from_numpy(self._ngrams.rows(batch.window) * kept[:, :, self._rows]).to(device).flatten(1)
-            ngram_sums = functional.embedding_bag(rows.T, self.weights["ngram_vectors"], mode="sum").requires_grad_()
-            self._ngram_use = rows, ngram_sums
+        table_rows, clues = self._lookups.find(batch, random, self._rows)
+        self._table_rows = {table: torch.from_numpy(rows).to(device) for table, rows in table_rows.items()}
+        sums = [
+            functional.embedding_bag(rows.T, self.weights[f"{table}_vectors"], mode="sum")
+            for table, rows in self._table_rows.items()
+        ]
+        self._added = sum(sums[1:], sums[0]).requires_grad_() if sums else None
+        guesses = Guesses(*(torch.from_numpy(array).to(device) for array in clues)) if clues else None
         masks = self._dropout.masks(random, self._rows)
-        candidates = self._sampler.draw(batch.targets, random, device) if self._sampler else None
+        own_ids = np.stack([*([clues.guess] if clues else []), batch.targets.ravel()])
+        candidates = self._sampler.draw(own_ids, random, device) if self._sampler else None
         arrays = batch.window[-plan.bptt :], batch.targets, batch.resets
         ids, targets, resets = (torch.from_numpy(array).to(device) for array in arrays)
 
         for weight in self.weights.values():
             weight.grad = None
-        loss, state = self._network(ids, targets, resets, self._state, ngram_sums, masks, candidates)
+        loss, state = self._network(ids, targets, resets, self._state, self._added, masks, candidates, guesses)
         loss.backward()
         self._state = state.detach()
         return loss.item(), self._optimizer.gradient_norm()
@@ -73,13 +78,12 @@ class Trainer:
     def update(self, rate_share: float, gradient_norm: float) -> None:
         plan = self._plan
         self._optimizer.update(plan.lr * rate_share, gradient_norm / plan.clip if plan.clip else 1)
-        if self._ngram_use:
-            # These gradients are sparse, so the ranks swap them instead of averaging a whole table.
-            rows, sums = self._ngram_use
-            assert sums.grad is not None
-            rows, gradients = self._ranks.joined(rows, 1), self._ranks.joined(sums.grad / self._ranks.size, 0)
-            squares = self._moments["ngram_squares"]
-            adagrad_update(self.weights["ngram_vectors"], squares, rows, gradients, plan.ngram_lr * rate_share)
+        if self._added is not None and self._added.grad is not None:
+            # These gradients are sparse, so the ranks swap them instead of averaging whole tables.
+            gradients = self._ranks.joined(self._added.grad / self._ranks.size, 0)
+            for table, rows in self._table_rows.items():
+                vectors, squares = self.weights[f"{table}_vectors"], self._moments[f"{table}_squares"]
+                adagrad_update(vectors, squares, self._ranks.joined(rows, 1), gradients, plan.ngram_lr * rate_share)
 
     @torch.no_grad()
     def mark_good(self) -> None:
@@ -97,7 +101,7 @@ class Trainer:
 
     def export(self) -> dict[str, NDArray[Any]]:
         """A copy of the weights, as in a model file."""
-        return copy_out(self.weights) | ({"ngram_keys": self._ngrams.keys} if self._ngrams else {})
+        return copy_out(self.weights) | self._indexes
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
         """All that `restore` needs. Every rank must call this."""

@@ -21,7 +21,7 @@ WORDS = [["anna", "the cat", "a fox", "민수"], ["saw", "fed", "met"], ["the he
 TEXTS = ["anna saw the hen today", "민수 met otto", "", "a zebra ☃"]
 SMALL = {"hidden": 6, "embedding": 4, "batch_size": 4, "bptt": 8, "lr": 0.03, "steps": 60, "seed": 1, "threads": 1}
 MODELS = {
-    "char": {"cell": "lstm-peephole", "layers": 2, "ngrams": True},
+    "char": {"cell": "lstm-peephole", "layers": 2, "ngrams": True, "recall": True},
     "word": {"cell": "gru", "layers": 1, "ngrams": False},
     "sentencepiece": {"cell": "gru-original", "layers": 1, "ngrams": False, "vocab_size": 320},
 }

@@ -1,0 +1,41 @@
+"""A training batch's rows in the tables of n-gram and recall vectors."""
+
+import numpy as np
+
+from charlm.cells.reference import Ids
+from charlm.network import Tensors
+from charlm.ngrams import NgramIndex, recent_part
+from charlm.recall import Clues, RecallTable, clue_rows, clues_of
+from charlm.training.batches import Batch
+from charlm.training.plan import Plan
+from charlm.training.prepare import Prepared
+from charlm.training.recall_table import unseen_hits
+
+
+class Lookups:
+    def __init__(self, plan: Plan, tensors: Tensors, prepared: Prepared) -> None:
+        self._plan, architecture = plan, plan.architecture
+        self._ngrams = self._recall = None
+        if architecture.ngram_orders:
+            self._ngrams = NgramIndex(architecture.ngram_orders, tensors["ngram_keys"], architecture.ngram_slots)
+        if architecture.recall_orders:
+            self._recall = RecallTable(architecture.recall_orders, tensors["recall_entries"])
+            self._unseen_hits = unseen_hits(prepared.tokens, architecture.recall_orders, prepared.facts.carry)
+
+    def find(self, batch: Batch, random: np.random.Generator, own: slice) -> tuple[dict[str, Ids], Clues | None]:
+        """Each table's rows [R, T * B], and any clues. `batch` holds the `own` rows of the plan's batch."""
+        plan, rows, clues = self._plan, {}, None
+        if ngrams := self._ngrams:
+            kept = random.random((len(ngrams.orders), plan.bptt, plan.batch_size), np.float32) >= plan.ngram_dropout
+            found = ngrams.rows(recent_part(batch.window, plan.bptt, ngrams.orders)) * kept[:, :, own]
+            rows["ngram"] = found.reshape(len(found), -1)
+        if recall := self._recall:
+            places = batch.places.ravel()
+            hits = self._unseen_hits.take(places, axis=0, mode="clip").T.astype(np.int64, order="C")
+            # The table has not counted the rest of a long corpus, so there it can simply be asked.
+            if (uncounted := places >= len(self._unseen_hits)).any():
+                asked = recall.hits(recent_part(batch.window, plan.bptt, recall.orders))
+                hits = np.where(uncounted, asked.reshape(hits.shape), hits)
+            clues = clues_of(hits)
+            rows["recall"] = np.vstack([clues.rows, clues.guess + clue_rows(recall.orders)])
+        return rows, clues
