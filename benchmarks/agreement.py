@@ -1,0 +1,142 @@
+"""Subject-verb agreement across a gap, and on BLiMP. docs/agreement.md gives the method and the results.
+
+python -m benchmarks.agreement gaps [--plot FILE]
+python -m benchmarks.agreement blimp DATA MODEL
+"""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import charlm
+from benchmarks.agreement_sentences import GAPS, Pair, Sentences
+from benchmarks.harness import print_table
+from charlm.cells import CELLS
+from charlm.jobs.plots import check_plot, panels
+
+TESTS_FOR_EACH_GAP, SENTENCE_SEED, TRAINING_SEEDS = 100, 1, (1, 2, 3)
+# Gaps, sentences and steps. Short gaps come first: given all gaps at once, most cells never find the rule.
+STAGES = ((range(2, 6), 10_000, 400), (GAPS, 20_000, 800))
+# The same for every cell. They were chosen on sentences drawn from another seed.
+RECIPE: dict[str, Any] = {
+    "tokenizer": "word",
+    "unit": "line",
+    "ngrams": False,
+    "layers": 1,
+    "hidden": 64,
+    "embedding": 16,
+    "batch_size": 16,
+    "bptt": 64,
+    "lr": 0.01,
+    "dropout": 0,
+    "weight_decay": 0,
+    "clip": 1,
+    "device": "cpu",
+    "threads": 1,
+}
+BLIMP_SETS = (
+    "regular_plural_subject_verb_agreement_1",
+    "distractor_agreement_relational_noun",
+    "distractor_agreement_relative_clause",
+)
+
+
+def accuracy(model: charlm.LanguageModel, pairs: Sequence[Pair]) -> float:
+    """The share of pairs whose good sentence is the likelier. A tie counts as half."""
+    good, bad = ([score.log_prob for score in model.score(side, threads=1)] for side in zip(*pairs, strict=True))
+    return float(np.sign(np.subtract(good, bad)).mean() + 1) / 2
+
+
+def train_in_stages(sentences: Sentences, cell: str, seed: int) -> Iterator[charlm.LanguageModel]:
+    """The model after each stage."""
+    with TemporaryDirectory() as folder:
+        earlier = None
+        for stage, (gaps, count, steps) in enumerate(STAGES):
+            texts, output = sentences.corpus(count, gaps), Path(folder, f"{stage}.safetensors")
+            yield charlm.train(texts=texts, output=output, init=earlier, cell=cell, steps=steps, seed=seed, **RECIPE)
+            earlier = output
+
+
+def percent_right(cell: str, seed: int) -> list[list[float]]:
+    """By stage and gap. Every cell and seed gets the same sentences."""
+    print(f"Training {cell}, seed {seed}", file=sys.stderr)
+    sentences = Sentences(TESTS_FOR_EACH_GAP, SENTENCE_SEED)
+    models = train_in_stages(sentences, cell, seed)
+    return [[100 * accuracy(model, sentences.tests[gap]) for gap in GAPS] for model in models]
+
+
+def report_gaps(plot: Path | None) -> None:
+    check_plot(plot)
+    results = {cell: np.array([percent_right(cell, seed) for seed in TRAINING_SEEDS]) for cell in CELLS}
+    rows = []
+    for cell, result in results.items():
+        first, last = result[:, 0], result[:, -1]
+        rows.append([f"`{cell}`", *(f"{share:.1f}%" for share in (first.mean(), *last.mean(axis=1), last.min()))])
+    seeds = (f"Seed {seed}" for seed in TRAINING_SEEDS)
+    print_table(["Cell", "After the first stage", *seeds, "Worst gap and seed"], rows)
+    if plot:
+        draw(results, plot)
+
+
+def draw(results: Mapping[str, NDArray[np.float64]], path: Path) -> None:
+    """Each cell's results are [seed, stage, gap]."""
+    with panels(path, len(STAGES)) as all_axes:
+        for stage, (axes, (gaps, _, _)) in enumerate(zip(all_axes, STAGES, strict=True)):
+            # Lines lie on one another at 100%, so each has a hollow marker of its own.
+            for (cell, result), marker in zip(results.items(), "os.^v+", strict=True):
+                axes.plot(GAPS, result[:, stage].mean(axis=0), marker=marker, fillstyle="none", lw=1, label=cell)
+            axes.set_title(f"Stage {stage + 1}: trained on gaps of {gaps[0]} to {gaps[-1]}")
+            axes.set_xlabel("words between subject and verb")
+        all_axes[0].set(ylabel="right verb, % (chance is 50)", ylim=(45, 103))
+        all_axes[-1].legend(loc="center right")
+
+
+def as_transcript(sentence: str) -> str:
+    """In LibriSpeech's form: upper case, with no punctuation but the apostrophe."""
+    return " ".join(re.findall(r"[\w']+", sentence.upper()))
+
+
+def read_pairs(path: Path) -> list[Pair]:
+    rows = [line.split("\t") for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+    if {len(row) for row in rows} != {2}:
+        sys.exit(f"Each line of {path} must be a good sentence, a tab and a bad sentence.")
+    return [Pair(*map(as_transcript, row)) for row in rows]
+
+
+def report_blimp(data: Path, model_path: Path) -> None:
+    model, rows = charlm.load(model_path), []
+    for name in BLIMP_SETS:
+        pairs = read_pairs(data / "agreement" / f"{name}.tsv")
+        known = [pair for pair in pairs if not any(score.unknown for score in model.score(pair, threads=1))]
+        on_known = f"{accuracy(model, known):.1%}" if known else "-"
+        rows.append([f"`{name}`", f"{len(pairs):,}", f"{accuracy(model, pairs):.1%}", f"{len(known):,}", on_known])
+    print_table(["Set", "Pairs", "Right", "Pairs with no unknown word", "Right among those"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure subject-verb agreement.")
+    parts = parser.add_subparsers(dest="part", required=True)
+    gaps = parts.add_parser("gaps", help="train each cell on generated sentences")
+    gaps.add_argument("--plot", type=Path, help="draw accuracy against the gap in this file")
+    blimp = parts.add_parser("blimp", help="score three BLiMP sets with a model of English")
+    blimp.add_argument("data", type=Path, help="a folder that holds agreement/SET.tsv")
+    blimp.add_argument("model", type=Path, help="a model of upper-case text without punctuation, as LibriSpeech's is")
+    arguments = parser.parse_args()
+    try:
+        if arguments.part == "gaps":
+            report_gaps(arguments.plot)
+        else:
+            report_blimp(arguments.data, arguments.model)
+    except (charlm.CharlmError, OSError) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
