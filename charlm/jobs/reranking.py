@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -29,11 +29,7 @@ class RerankOptions(Computing, Reading):
     length_bonus: float | None = option(
         None, "Added for each word. Default: 0.", least=-_LARGEST_WEIGHT, most=_LARGEST_WEIGHT
     )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.column is not None:
-            raise OptionError("rerank takes no --column: it reads the fields id, hyps and ref.")
+    column: ClassVar[None] = None  # type: ignore[misc]  # not an option here, for the fields have fixed names
 
 
 @dataclass(frozen=True, slots=True)
