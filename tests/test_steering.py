@@ -105,6 +105,12 @@ def test_temperature_zero_gives_the_likeliest_text():
     ]
 
 
+@pytest.mark.parametrize("regex", ["(?s).{2,60}?", "^a[^c]{0,40}$|^c$", "a|ab", "(?i)A{2}\\w?", ""])
+def test_patterns_match_as_in_python(regex):
+    texts = {sample.text for sample in steered(tiny_model(), 300, regex=regex, max_length=2, temperature=100)}
+    assert texts == {text for text in exact_distribution() if meets(text, regex=regex, max_length=2)}
+
+
 def test_a_filter_gives_way_to_a_constraint():
     assert [sample.text for sample in steered(tiny_model(), 2, regex="cbacba", top_k=1)] == ["cbacba"] * 2
 

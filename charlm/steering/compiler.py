@@ -11,6 +11,7 @@ from contextlib import suppress
 from outlines_core import Index, Vocabulary
 
 ACCEPT = 256  # only an accepting state has a transition on this symbol
+_LEAD_IN = 257
 MOST_STATES = 20_000
 INVALID = 65
 _MEMORY_BYTES, _CPU_SECONDS = 2**30, 2
@@ -18,10 +19,15 @@ _MEMORY_BYTES, _CPU_SECONDS = 2**30, 2
 
 def transitions_of(pattern: str) -> tuple[int, dict[int, dict[int, int]]]:
     """The start state, and each state's successor for each byte."""
-    # The library takes no ^ at the very start, so the text is matched after a line break.
-    index = Index(rf"\n(?m:{pattern})\z", Vocabulary(ACCEPT, {bytes([byte]): [byte] for byte in range(256)}))
+    # The library takes no ^ at the very start, so the text is matched after a lead-in of line breaks. It also builds
+    # an automaton for searching, which can be exponentially larger; the empty alternative ends that search at once.
+    symbols = {bytes([byte]): [byte] for byte in range(256)} | {b"\n\n": [_LEAD_IN]}
+    index = Index(rf"\n\n(?m:{pattern})\z|", Vocabulary(ACCEPT, symbols))
     transitions = index.get_transitions()
-    return transitions[index.get_initial_state()][ord("\n")], transitions
+    start = transitions.pop(index.get_initial_state())[_LEAD_IN]
+    for row in transitions.values():
+        row.pop(_LEAD_IN, None)
+    return start, transitions
 
 
 def _main() -> None:
