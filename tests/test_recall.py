@@ -96,9 +96,9 @@ def test_batches_a_stream_and_torch_agree(tied, sampled):
     draws = [None]
     if sampled:
         sampler, generator = CandidateSampler(np.ones(vocabulary), vocabulary - 1), np.random.default_rng(0)
-        draws = [sampler.draw(np.stack([clues.guess, ids[1:]]), generator, "cpu") for _ in range(40)]
+        draws = [sampler.draw(np.append(clues.guess, ids[1:]), generator, "cpu") for _ in range(3)]
     losses = [trainable(*start, draw, Guesses(*map(torch.from_numpy, clues)))[0].item() for draw in draws]
-    assert np.mean(losses) == pytest.approx(-log_probs[range(61), ids[1:]].mean(), abs=0.05 if sampled else 1e-4)
+    assert np.mean(losses) == pytest.approx(-log_probs[range(61), ids[1:]].mean(), abs=1e-3)
 
 
 @pytest.mark.parametrize("counted", [2**21, 9000])

@@ -27,9 +27,6 @@ class Batch(NamedTuple):
     resets: Flags  # [T, B]: where the state is zeroed before the step
     places: Ids  # [T, B]: of the targets, in the corpus
 
-    def rows(self, part: slice) -> "Batch":
-        return Batch._make(np.ascontiguousarray(array[:, part]) for array in self)
-
 
 @dataclass
 class Cursor:

@@ -22,20 +22,18 @@ class Lookups:
             self._recall = RecallTable(architecture.recall_orders, tensors["recall_entries"])
             self._unseen_hits = unseen_hits(prepared.tokens, architecture.recall_orders, prepared.facts.carry)
 
-    def find(self, batch: Batch, random: np.random.Generator, own: slice) -> tuple[dict[str, Ids], Clues | None]:
-        """Each table's rows [R, T * B], and any clues. `batch` holds the `own` rows of the plan's batch."""
+    def find(self, batch: Batch, random: np.random.Generator) -> tuple[dict[str, Ids], Clues | None]:
+        """Each table's rows [R, T, B], and any clues."""
         plan, rows, clues = self._plan, {}, None
         if ngrams := self._ngrams:
             kept = random.random((len(ngrams.orders), plan.bptt, plan.batch_size), np.float32) >= plan.ngram_dropout
-            found = ngrams.rows(recent_part(batch.window, plan.bptt, ngrams.orders)) * kept[:, :, own]
-            rows["ngram"] = found.reshape(len(found), -1)
+            rows["ngram"] = ngrams.rows(recent_part(batch.window, plan.bptt, ngrams.orders)) * kept
         if recall := self._recall:
-            places = batch.places.ravel()
-            hits = self._unseen_hits.take(places, axis=0, mode="clip").T.astype(np.int64, order="C")
+            hits = self._unseen_hits.take(batch.places, axis=0, mode="clip").transpose(2, 0, 1).astype(np.int64, "C")
             # The table has not counted the rest of a long corpus, so there it can simply be asked.
-            if (uncounted := places >= len(self._unseen_hits)).any():
+            if (uncounted := batch.places >= len(self._unseen_hits)).any():
                 asked = recall.hits(recent_part(batch.window, plan.bptt, recall.orders))
-                hits = np.where(uncounted, asked.reshape(hits.shape), hits)
+                hits = np.where(uncounted, asked, hits)
             clues = clues_of(hits)
-            rows["recall"] = np.vstack([clues.rows, clues.guess + clue_rows(recall.orders)])
+            rows["recall"] = np.vstack([clues.rows, clues.guess[None] + clue_rows(recall.orders)])
         return rows, clues

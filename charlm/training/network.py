@@ -12,7 +12,7 @@ from charlm.architecture import INDEXES, Architecture
 from charlm.network import Tensors
 from charlm.training.compiled_scan import linear
 from charlm.training.noise import Masks
-from charlm.training.softmax import Candidates, sampled_loss
+from charlm.training.softmax import Candidates
 from charlm.training.stack import RecurrentStack
 
 
@@ -74,16 +74,15 @@ class TrainableNetwork(nn.Module):
         guesses: Guesses | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The mean loss over `targets` [T, B], and the last state."""
-        tied, targets = self.architecture.tied, targets.flatten()
-        scored = None if candidates is None else torch.cat([candidates.ids, candidates.own_ids.flatten()])
-        if scored is not None and tied:
+        tied = self.architecture.tied
+        if candidates and tied:
             # One lookup makes one dense gradient, where two would make two and add them.
-            looked_up = self.embedding.index_select(0, torch.cat([ids.flatten(), scored]))
-            inputs, vectors = looked_up.split([ids.numel(), len(scored)])
+            looked_up = self.embedding.index_select(0, torch.cat([ids.flatten(), candidates.ids]))
+            inputs, vectors = looked_up.split([ids.numel(), len(candidates.ids)])
         else:
             inputs = self.embedding.index_select(0, ids.flatten())
             vectors = self.embedding if tied else self.output_weight
-            vectors = vectors if scored is None else vectors.index_select(0, scored)
+            vectors = vectors.index_select(0, candidates.ids) if candidates else vectors
         inputs = (inputs if added is None else inputs + added).view(*ids.shape, -1)
 
         outputs, state = self.stack(
@@ -92,15 +91,29 @@ class TrainableNetwork(nn.Module):
         outputs = _dropped(functional.layer_norm(outputs, outputs.shape[2:]), masks.outputs).flatten(0, 1)
         if tied:
             outputs = linear(outputs, self.projection_weight, self.projection_bias)
-        boosts = None
+        return self._loss(outputs, vectors, targets.flatten(), candidates, guesses), state
+
+    def _loss(
+        self, outputs: Tensor, vectors: Tensor, targets: Tensor, candidates: Candidates | None, guesses: Guesses | None
+    ) -> Tensor:
+        biases = self.output_bias
+        if candidates:
+            biases, targets = (
+                biases.index_select(0, candidates.ids) + candidates.corrections,
+                candidates.columns[targets],
+            )
+        logits = linear(outputs, vectors, biases)
         if guesses:
+            columns = guesses.ids
             boosts = self.recall_bias.index_select(0, guesses.rows.flatten()).view_as(guesses.rows).sum(dim=0)
-        if candidates is not None and scored is not None:
-            return sampled_loss(outputs, vectors, self.output_bias.index_select(0, scored), candidates, boosts), state
-        logits = linear(outputs, vectors, self.output_bias)
-        if guesses and boosts is not None:
-            logits = logits.scatter_add_(1, guesses.ids[:, None], boosts[:, None])
-        return functional.cross_entropy(logits, targets), state
+            if candidates:
+                # A row's own guess is always included, so it needs no correction.
+                columns = candidates.columns[columns]
+                boosts = boosts - candidates.corrections[columns]
+            logits.scatter_add_(1, columns[:, None], boosts[:, None])
+        loss = functional.cross_entropy(logits, targets)
+        # This constant brings the loss that is shown close to the exact softmax's.
+        return loss + candidates.corrections[targets].mean() if candidates else loss
 
 
 @torch.no_grad()

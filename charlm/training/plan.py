@@ -21,7 +21,8 @@ class Plan:
     weight_dropout: float  # on the recurrent weights
     ngram_lr: float
     ngram_dropout: float
-    candidates: int  # for the sampled softmax; 0 for the exact one
+    recall_lr: float
+    candidates: int  # drawn for the sampled softmax; 0 for the exact one
     validations: int
 
     def __post_init__(self) -> None:

@@ -63,9 +63,10 @@ def make_plan(
         dropout=dropout,
         input_dropout=0.0,
         weight_dropout=0.0,
-        ngram_lr=0.2,
+        ngram_lr=0.06,
+        recall_lr=0.01,
         ngram_dropout=0.3,
-        candidates=512 if vocabulary > 1200 else 0,
+        candidates=256 if vocabulary > 1200 else 0,
         validations=10,
     )
     return plan, indexes

@@ -51,22 +51,21 @@ class Trainer:
 
     def backward(self, step: int, batch: Batch) -> tuple[float, float]:
         """Work out the gradients. Gives this rank's loss, and the norm of the gradient averaged over the ranks."""
-        plan, device = self._plan, self._ranks.device
+        plan = self._plan
         random = np.random.default_rng([plan.seed, 5, step])
-        batch = batch.rows(self._rows)
-        table_rows, clues = self._lookups.find(batch, random, self._rows)
-        self._table_rows = {table: torch.from_numpy(rows).to(device) for table, rows in table_rows.items()}
+        table_rows, clues = self._lookups.find(batch, random)
+        masks, candidates = self._dropout.masks(random, self._rows), None
+        if self._sampler:
+            needed = np.append(batch.targets, clues.guess[clues.guess != batch.targets]) if clues else batch.targets
+            candidates = self._sampler.draw(needed.ravel(), random, self._ranks.device)
+        ids, targets, resets = map(self._own, (batch.window[-plan.bptt :], batch.targets, batch.resets))
+        guesses = Guesses(self._own(clues.rows).flatten(1), self._own(clues.guess).flatten()) if clues else None
+        self._table_rows = {table: self._own(rows).flatten(1) for table, rows in table_rows.items()}
         sums = [
             functional.embedding_bag(rows.T, self.weights[f"{table}_vectors"], mode="sum")
             for table, rows in self._table_rows.items()
         ]
         self._added = sum(sums[1:], sums[0]).requires_grad_() if sums else None
-        guesses = Guesses(*(torch.from_numpy(array).to(device) for array in clues)) if clues else None
-        masks = self._dropout.masks(random, self._rows)
-        own_ids = np.stack([*([clues.guess] if clues else []), batch.targets.ravel()])
-        candidates = self._sampler.draw(own_ids, random, device) if self._sampler else None
-        arrays = batch.window[-plan.bptt :], batch.targets, batch.resets
-        ids, targets, resets = (torch.from_numpy(array).to(device) for array in arrays)
 
         for weight in self.weights.values():
             weight.grad = None
@@ -74,6 +73,10 @@ class Trainer:
         loss.backward()
         self._state = state.detach()
         return loss.item(), self._optimizer.gradient_norm()
+
+    def _own(self, array: NDArray[Any]) -> Tensor:
+        """This rank's share of the batch's rows, which are the last axis."""
+        return torch.from_numpy(np.ascontiguousarray(array[..., self._rows])).to(self._ranks.device)
 
     def update(self, rate_share: float, gradient_norm: float) -> None:
         plan = self._plan
@@ -83,7 +86,8 @@ class Trainer:
             gradients = self._ranks.joined(self._added.grad / self._ranks.size, 0)
             for table, rows in self._table_rows.items():
                 vectors, squares = self.weights[f"{table}_vectors"], self._moments[f"{table}_squares"]
-                adagrad_update(vectors, squares, self._ranks.joined(rows, 1), gradients, plan.ngram_lr * rate_share)
+                rate = rate_share * (plan.ngram_lr if table == "ngram" else plan.recall_lr)
+                adagrad_update(vectors, squares, self._ranks.joined(rows, 1), gradients, rate)
 
     @torch.no_grad()
     def mark_good(self) -> None:
