@@ -130,7 +130,9 @@ def test_score_is_a_coprocess_in_constant_memory(trained):
 def test_perplexity_gives_one_result_for_each_file(cli, trained):
     Path("empty.txt").touch()
     files = [str(NAMES), "-", "empty.txt"]
-    whole, piped, empty = objects(cli("perplexity", "-m", trained("names"), "--json", *files, stdin="emma\n\nava"))
+    done = cli("perplexity", "-m", trained("names"), "--json", *files, stdin="emma\n\nava")
+    assert "empty.txt is empty" in done.stderr
+    whole, piped, empty = objects(done)
     assert whole.keys() == {"file", "sequences", *SCORE_KEYS}
     assert [whole["file"], piped["file"], empty["file"]] == files
     assert whole["log_prob"] == pytest.approx(charlm.load(trained("names")).perplexity(NAMES).log_prob)

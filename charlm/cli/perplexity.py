@@ -35,6 +35,8 @@ def command(
         if note := corpus.column_note(file, options):
             console.note(note)
         result = language_model._perplexity(file, options)
+        if not result.sequences:
+            console.note(f"{corpus.name_of(file)} is empty, or only whitespace, so there is nothing to measure.")
         if result.unknown_texts and not noted:
             note_unknown(result.unknown_texts)
             noted = True
