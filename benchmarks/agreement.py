@@ -22,13 +22,14 @@ from charlm.cells import CELLS
 from charlm.jobs.plots import check_plot, panels
 
 TESTS_FOR_EACH_GAP, SENTENCE_SEED, TRAINING_SEEDS = 100, 1, (1, 2, 3)
-# Gaps, sentences and steps. Short gaps come first: given all gaps at once, most cells never find the rule.
+# Gaps, sentences and steps. Short gaps come first: given all gaps at once, the LSTMs stay at chance.
 STAGES = ((range(2, 6), 10_000, 400), (GAPS, 20_000, 800))
 # The same for every cell. They were chosen on sentences drawn from another seed.
 RECIPE: dict[str, Any] = {
     "tokenizer": "word",
     "unit": "line",
     "ngrams": False,
+    "recall": False,
     "layers": 1,
     "hidden": 64,
     "embedding": 16,
