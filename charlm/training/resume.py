@@ -108,6 +108,7 @@ def _typed(kind: Any, values: dict[str, Any]) -> Any:
     for declared in fields(kind):
         value = values[declared.name]
         fits = isinstance(value, declared.type) or (isinstance(value, int) and isinstance(0.0, declared.type))  # type: ignore[arg-type]
+        fits &= isinstance(value, bool) == (declared.type is bool)
         if not fits or (isinstance(value, int | float) and not 0 <= value < _LARGEST):
             raise ValueError(f"{declared.name} is invalid")
     return kind(**values)
