@@ -61,12 +61,12 @@ class LanguageModel:
     def info(self) -> dict[str, Any]:
         """What `charlm info --json` prints."""
         parts = self._parts
-        tokenizer = parts.tokenizer
+        tokenizer, sizes = parts.tokenizer, asdict(parts.architecture)
         return {
             "format_version": container.FORMAT_VERSION,
             "kind": modelfile.MODEL_KIND,
             "parameters": parts.architecture.parameters,
-            "architecture": {**asdict(parts.architecture), "ngram_orders": list(parts.architecture.ngram_orders)},
+            "architecture": {name: list(size) if isinstance(size, tuple) else size for name, size in sizes.items()},
             "tokenizer": {"kind": tokenizer.kind, "size": tokenizer.size, "pretokenized": tokenizer.pretokenized},
             "corpus": asdict(parts.corpus),
             "fingerprints": parts.fingerprints is not None,
