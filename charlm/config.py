@@ -78,14 +78,19 @@ class Recipe(Options):
     layers: int | None = option(None, "Recurrent layers.", least=1, most=limits.LAYERS)
     hidden: int | None = option(None, "Units in each layer.", least=1, most=limits.HIDDEN)
     embedding: int | None = option(None, "Width of a token's vector.", least=1, most=limits.HIDDEN)
-    ngrams: bool | None = option(None, "Add vectors for frequent n-grams to the input. Default: where they help.")
+    ngrams: bool | None = option(
+        None,
+        "Add vectors for frequent n-grams to the input. Default: where they help, unless both sizes are given.",
+    )
     recall: bool | None = option(
-        None, "Keep a table of what follows each phrase of the corpus. Default: where phrases repeat."
+        None,
+        "Keep a table of what follows each phrase of the corpus. "
+        "Default: yes, unless the corpus is tiny, both sizes are given, or n-grams or fingerprints are turned off.",
     )
     batch_size: int | None = option(None, "Rows in a step, over all processes.", least=1, most=65536)
     bptt: int | None = option(None, "Tokens in a row: how far gradients flow back.", least=1, most=65536)
     lr: float | None = option(None, "The peak learning rate.", above=0)
-    dropout: float | None = option(None, "The share of activations to drop.", least=0, below=1)
+    dropout: float | None = option(None, "The share of each layer's inputs and outputs to drop.", least=0, below=1)
     weight_decay: float | None = option(None, "AdamW's weight decay.", least=0)
     clip: float | None = option(None, "The largest gradient norm; 0 for no clipping.", least=0)
 

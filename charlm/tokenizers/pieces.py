@@ -42,7 +42,7 @@ class PieceTokenizer(Tokenizer):
         counts = count_characters([sample])
         # A character that is not worth a piece is left to the bytes.
         repeated = {character: count for character, count in counts.items() if count > 1}
-        size = size or _RESERVED + len(repeated) + round(0.7 * math.sqrt(characters))
+        size = size or _RESERVED + len(repeated) + round(1.7 * math.sqrt(characters))
         alphabet = set(most_frequent(repeated or counts, size - _RESERVED - 1))
         cuts = str.maketrans(dict.fromkeys(counts.keys() - alphabet, "\n"))
         parts = [part for chunk in sample for part in chunk.translate(cuts).split("\n") if part]

@@ -1,76 +1,131 @@
-"""Choosing whatever the user left open, from the corpus's statistics and the budget."""
+"""Choosing whatever the user left open, from the corpus's statistics and the budget. docs/training.md gives the rules.
+
+Nearly every choice follows from two numbers: the tokens that the budget can read, and the passes that they make.
+"""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 from charlm.architecture import Architecture
 from charlm.cells.reference import Ids
 from charlm.config import TrainOptions
 from charlm.modelfile import ModelParts
 from charlm.training import hardware
-from charlm.training.ngram_table import frequent_ngrams
+from charlm.training.design import design, with_tables
 from charlm.training.plan import Plan
 from charlm.training.prepare import Prepared
 from charlm.training.ranks import Ranks
-from charlm.training.recall_table import counted_entries
+
+_Value = TypeVar("_Value")
+
+_DEFAULT_SECONDS = 280.0
+_DEFAULT_PASSES, _MOST_PASSES = 16, 40
+_FEWEST_TOKENS, _SMALL_RUN_TOKENS = 50_000, 500_000
+_START_UP_SHARE = 0.1
+_STEP_OVERHEAD = 250_000  # what a token costs besides its products, in weights
+_UPDATE_COST = 150  # of one parameter in one step, in weights
+_LARGEST_EXACT_SOFTMAX, _CANDIDATES = 1200, 256
+_RATE_SHARES = {"rnn": 0.3}  # with no gate to damp it, its state blows up at the others' rate
+_FINE_TUNING_RATE_SHARE = 0.4
 
 
 def make_plan(
     prepared: Prepared, options: TrainOptions, seed: int, base: ModelParts | None, ranks: Ranks
 ) -> tuple[Plan, dict[str, Ids]]:
-    tokens, vocabulary = len(prepared.tokens), prepared.tokenizer.size
-    tied = vocabulary > 300
-    indexes = {}
-    if base:
-        architecture = replace(base.architecture, vocabulary=vocabulary)
-    else:
-        architecture = Architecture(
-            cell=options.cell or "lstm",
-            layers=options.layers or 1,
-            hidden=options.hidden or (256 if tokens > 3e5 else 128),
-            embedding=options.embedding or (96 if tied else 64),
-            vocabulary=vocabulary,
-            tied=tied,
-        )
-        if options.ngrams is not False:
-            keys, slots = frequent_ngrams(prepared.tokens, (2, 3), 5, 100_000)
-            architecture = replace(architecture, ngram_orders=(2, 3), ngram_rows=len(keys), ngram_slots=slots)
-            indexes["ngram_keys"] = keys
-        if options.recall:
-            architecture = replace(architecture, recall_orders=(2, 3, 4, 6, 8, 12, 18, 32), recall_entries=1)
-    if architecture.recall_orders:
-        earlier = base.tensors["recall_entries"] if base else None
-        indexes["recall_entries"] = counted_entries(prepared.tokens, architecture.recall_orders, earlier)
-        architecture = replace(architecture, recall_entries=len(indexes["recall_entries"]))
-    rows, bptt = options.batch_size or 32, options.bptt or 32
-    steps = options.steps
-    if steps is None:
-        steps = math.ceil((options.epochs or 30) * tokens / (rows * bptt))
-        steps = steps if options.epochs else max(steps, 200)
-    dropout = 0.1 if options.dropout is None else options.dropout
-    hardware.local_processes()
+    """The plan, and the tables that its network counts from the corpus. `base` is the model of --init."""
+    seconds = None if options.epochs or options.steps is not None else options.time or _DEFAULT_SECONDS
+    most = _most_tokens(len(prepared.tokens), options)
+    reading = _affordable_tokens(prepared, options, base, ranks, seconds, most) if seconds else most
+    rows, bptt = _batch_shape(prepared, options, ranks, reading)
+    steps = _either(options.steps, math.ceil(most / (rows * bptt)))
+    reading = reading if seconds else max(steps, 1) * rows * bptt
+    architecture, indexes = with_tables(design(prepared, options, base, reading), prepared, base)
+
+    passes = reading / len(prepared.tokens)
+    doublings = math.log2(max(passes, 1))
+    usual_lr = 0.012 * min(1, math.sqrt(256 / architecture.hidden)) * _RATE_SHARES.get(architecture.cell, 1)
+    lr = options.lr or usual_lr * (_FINE_TUNING_RATE_SHARE if base else 1)
+    # What suits a corpus is how often decay could renew the weights over the whole run.
+    renewals = min(9, max(2, 3 * math.sqrt(passes)))
+    dropout = _either(options.dropout, min(0.4, 0.016 * doublings**2) if passes > 2 else 0)
+    input_dropout = min(0.5, doublings * (0.115 if architecture.vocabulary > 300 else 0.04))
     plan = Plan(
         architecture=architecture,
         seed=seed,
         steps=steps,
-        seconds=None if options.epochs or options.steps is not None else options.time or 280.0,
+        seconds=seconds,
         batch_size=rows,
         bptt=bptt,
-        lr=options.lr or 0.01,
-        weight_decay=0.15 if options.weight_decay is None else options.weight_decay,
-        clip=1.0 if options.clip is None else options.clip,
+        lr=lr,
+        weight_decay=_either(options.weight_decay, min(1, renewals * rows * bptt / reading / max(lr, usual_lr))),
+        clip=_either(options.clip, 1.0),
         dropout=dropout,
-        input_dropout=0.0,
-        weight_dropout=0.0,
+        input_dropout=_either(options.dropout, input_dropout),
+        weight_dropout=0.75 * dropout if passes > 10 else 0,
         ngram_lr=0.06,
-        recall_lr=0.01,
         ngram_dropout=0.3,
-        candidates=256 if vocabulary > 1200 else 0,
-        validations=10,
+        recall_lr=0.01 if passes < 12 else 0.003,
+        candidates=_candidates(architecture),
+        validations=min(40, max(8, round(reading / 2e6))),
     )
     return plan, indexes
 
 
 def advice(prepared: Prepared, options: TrainOptions) -> Iterator[str]:
     yield from ()
+
+
+def _either(given: _Value | None, usual: _Value) -> _Value:
+    return usual if given is None else given
+
+
+def _most_tokens(corpus: int, options: TrainOptions) -> float:
+    """What the run reads unless time runs out first. For --steps, it is only a guess that settles the batch."""
+    if options.steps is not None:
+        return options.steps * 1024
+    if options.epochs:
+        return options.epochs * corpus
+    most = max(_MOST_PASSES * corpus, _FEWEST_TOKENS)
+    return most if options.time else min(most, max(_DEFAULT_PASSES * corpus, _SMALL_RUN_TOKENS))
+
+
+def _affordable_tokens(
+    prepared: Prepared, options: TrainOptions, base: ModelParts | None, ranks: Ranks, seconds: float, most: float
+) -> float:
+    """More tokens call for a larger network, which can read fewer. This finds where the two meet."""
+    work = seconds * (1 - _START_UP_SHARE) * hardware.weights_per_second(ranks.device) * ranks.size
+    reading = most
+    for _ in range(12):
+        architecture = design(prepared, options, base, reading)
+        batch = math.prod(_batch_shape(prepared, options, ranks, reading))
+        reading = min(most, math.sqrt(reading * work / _token_cost(architecture, batch)))
+    return reading
+
+
+def _token_cost(architecture: Architecture, batch: int) -> float:
+    """In the unit of `hardware.weights_per_second`."""
+    columns = min(architecture.vocabulary, _CANDIDATES + batch / 3 if _candidates(architecture) else math.inf)
+    hidden, embedding = architecture.hidden, architecture.embedding
+    output = embedding * (hidden + columns) if architecture.tied else hidden * columns
+    update = _UPDATE_COST * replace(architecture, recall_orders=(), ngram_orders=()).parameters / batch
+    return architecture.recurrent_parameters + output + update + _STEP_OVERHEAD
+
+
+def _candidates(architecture: Architecture) -> int:
+    return _CANDIDATES if architecture.vocabulary > _LARGEST_EXACT_SOFTMAX else 0
+
+
+def _batch_shape(prepared: Prepared, options: TrainOptions, ranks: Ranks, reading: float) -> tuple[int, int]:
+    """A short run needs many small steps, and a long one can afford quieter gradients."""
+    facts = prepared.facts
+    if reading <= _SMALL_RUN_TOKENS:
+        rows, bptt = 16, 16
+    else:
+        growth = min(8, 2 ** int(math.log(max(1, reading / 2e6), 8)))
+        far_reaching = facts.carry or len(prepared.tokens) > 48 * facts.sequences
+        rows, bptt = (16 * growth, 64) if far_reaching else (32 * growth, 32)
+    if ranks.device.type == "cuda":
+        rows *= 1 if reading <= 20 * _SMALL_RUN_TOKENS else 4
+    return options.batch_size or math.ceil(rows / ranks.size) * ranks.size, options.bptt or bptt

@@ -70,17 +70,6 @@ def unseen_hits(tokens: Corpus, orders: Sequence[int], carry: bool) -> NDArray[n
     return np.ascontiguousarray(hits.T)
 
 
-def repeated_share(tokens: Corpus, order: int, carry: bool) -> float:
-    """How much of the text follows `order` tokens of one sequence that are also found far from it."""
-    tokens = tokens[:COUNTED_TOKENS]
-    places = np.arange(len(tokens))
-    deep = places - np.maximum.accumulate(places * (tokens == EOS)) > order
-    ((tags, _),) = _contexts(tokens, [order])
-    found = np.sort((tags + places)[deep])
-    gaps = np.diff(found)
-    return float(((gaps < HITS // 2) & (gaps > (len(tokens) // _CARRIED_BLOCKS if carry else 0))).sum() / len(tokens))
-
-
 def _contexts(tokens: Corpus, orders: Sequence[int]) -> Iterator[tuple[Ids, Ids]]:
     """For each order, the tag of the context before each token, and the tokens."""
     targets = tokens[:COUNTED_TOKENS].astype(np.int64)

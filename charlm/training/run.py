@@ -1,5 +1,6 @@
 """A whole run: check, prepare, then train and write. torch is imported only after the checks that need none."""
 
+import os
 import signal
 import time
 from collections.abc import Iterable, Sequence
@@ -87,6 +88,8 @@ def run(
 
 
 def _join(options: TrainOptions) -> AbstractContextManager["Ranks"]:
+    # Threads that spin for long between jobs make training ten times slower once another program wants a core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     from charlm.training import ranks
 
     return ranks.join(options.device)

@@ -1,5 +1,6 @@
 """One step of training, and all the state that the steps share."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn import functional
 
 from charlm.architecture import INDEXES
 from charlm.network import Tensors
+from charlm.recall import clue_rows
 from charlm.training.batches import Batch
 from charlm.training.lookups import Lookups
 from charlm.training.network import Guesses, TrainableNetwork, copy_into, copy_out
@@ -20,6 +22,8 @@ from charlm.training.plan import Plan
 from charlm.training.prepare import Prepared
 from charlm.training.ranks import Ranks
 from charlm.training.softmax import CandidateSampler
+
+_TABLE_DECAY_STEPS = 16  # a step touches few of a table's rows, and decay touches them all
 
 
 class Trainer:
@@ -48,10 +52,11 @@ class Trainer:
         self._sampler = CandidateSampler(prepared.counts, plan.candidates) if plan.candidates else None
         self._table_rows: dict[str, Tensor] = {}
         self._added: Tensor | None = None
+        self._step = 0
 
     def backward(self, step: int, batch: Batch) -> tuple[float, float]:
         """Work out the gradients. Gives this rank's loss, and the norm of the gradient averaged over the ranks."""
-        plan = self._plan
+        plan, self._step = self._plan, step
         random = np.random.default_rng([plan.seed, 5, step])
         table_rows, clues = self._lookups.find(batch, random)
         masks, candidates = self._dropout.masks(random, self._rows), None
@@ -88,6 +93,10 @@ class Trainer:
                 vectors, squares = self.weights[f"{table}_vectors"], self._moments[f"{table}_squares"]
                 rate = rate_share * (plan.ngram_lr if table == "ngram" else plan.recall_lr)
                 adagrad_update(vectors, squares, self._ranks.joined(rows, 1), gradients, rate)
+                if self._step % _TABLE_DECAY_STEPS == 0:
+                    # A rare row would learn its few places in the corpus by heart. The recall grades are never rare.
+                    first = 0 if table == "ngram" else clue_rows(plan.architecture.recall_orders)
+                    vectors[first:] *= math.exp(-_TABLE_DECAY_STEPS * plan.lr * rate_share * plan.weight_decay)
 
     @torch.no_grad()
     def mark_good(self) -> None:
