@@ -20,6 +20,7 @@ _SPACE_MARK = "\u2581"
 _AS_BYTES = re.compile(f"([\n{_SPACE_MARK}])")
 _RESERVED = 258  # EOS, UNK and the bytes
 SMALLEST_SIZE = _RESERVED + 2
+_MOST_USUAL_PIECES = 16_000
 _SAMPLE_CHARACTERS = 2_000_000
 _TRAINING_CHUNK = 1000  # the trainer skips lines over 4,192 bytes
 _ENCODING_CHUNK = 2**16
@@ -42,7 +43,7 @@ class PieceTokenizer(Tokenizer):
         counts = count_characters([sample])
         # A character that is not worth a piece is left to the bytes.
         repeated = {character: count for character, count in counts.items() if count > 1}
-        size = size or _RESERVED + len(repeated) + round(1.7 * math.sqrt(characters))
+        size = size or _RESERVED + len(repeated) + min(round(3 * math.sqrt(characters)), _MOST_USUAL_PIECES)
         alphabet = set(most_frequent(repeated or counts, size - _RESERVED - 1))
         cuts = str.maketrans(dict.fromkeys(counts.keys() - alphabet, "\n"))
         parts = [part for chunk in sample for part in chunk.translate(cuts).split("\n") if part]

@@ -31,7 +31,7 @@ def design(prepared: Prepared, options: TrainOptions, base: ModelParts | None, r
     short = tokens < _SHORT_SEQUENCE * prepared.facts.sequences and not prepared.facts.carry
     tied = vocabulary > (_LARGEST_UNTIED if characters else 300)
     layers = options.layers or 1
-    hidden = options.hidden or _rounded(min(_WIDEST, max(_NARROWEST, 0.12 * math.sqrt(reading / layers))), 32)
+    hidden = options.hidden or _rounded(min(_WIDEST, max(_NARROWEST, 0.135 * math.sqrt(reading / layers))), 32)
     usual_embedding = max(96, min(hidden / 2, 256)) if tied else max(64 if letters else 96, hidden / 4)
 
     # Whoever gives both sizes wants just that network.

@@ -22,6 +22,7 @@ class Plan:
     ngram_lr: float
     ngram_dropout: float
     recall_lr: float
+    table_decay: float  # of the n-gram and recall vectors, in one step at the peak rate
     candidates: int  # drawn for the sampled softmax; 0 for the exact one
     validations: int
 

@@ -13,7 +13,7 @@ from charlm.cells.reference import Ids
 from charlm.config import TrainOptions
 from charlm.modelfile import ModelParts
 from charlm.training import hardware
-from charlm.training.design import design, with_tables
+from charlm.training.design import design, has_alphabet, with_tables
 from charlm.training.plan import Plan
 from charlm.training.prepare import Prepared
 from charlm.training.ranks import Ranks
@@ -27,8 +27,10 @@ _START_UP_SHARE = 0.1
 _STEP_OVERHEAD = 250_000  # what a token costs besides its products, in weights
 _UPDATE_COST = 150  # of one parameter in one step, in weights
 _LARGEST_EXACT_SOFTMAX, _CANDIDATES = 1200, 256
+_MOST_RENEWALS = 8
 _RATE_SHARES = {"rnn": 0.3}  # with no gate to damp it, its state blows up at the others' rate
 _FINE_TUNING_RATE_SHARE = 0.4
+_PROSE_CHARACTERS = 500_000
 
 
 def make_plan(
@@ -47,10 +49,12 @@ def make_plan(
     doublings = math.log2(max(passes, 1))
     usual_lr = 0.012 * min(1, math.sqrt(256 / architecture.hidden)) * _RATE_SHARES.get(architecture.cell, 1)
     lr = options.lr or usual_lr * (_FINE_TUNING_RATE_SHARE if base else 1)
-    # What suits a corpus is how often decay could renew the weights over the whole run.
-    renewals = min(9, max(2, 3 * math.sqrt(passes)))
+    expected_steps = reading / (rows * bptt)
+    # Decay is counted in renewals: how often it could replace the weights over the whole run.
+    usual_decay = min(0.12, _MOST_RENEWALS / (expected_steps * usual_lr))
+    weight_decay = _either(options.weight_decay, max(usual_decay, min(0.7, 4000 / len(prepared.tokens))))
     dropout = _either(options.dropout, min(0.4, 0.016 * doublings**2) if passes > 2 else 0)
-    input_dropout = min(0.5, doublings * (0.115 if architecture.vocabulary > 300 else 0.04))
+    input_dropout = min(0.5, doublings * (0.115 if architecture.vocabulary > 300 else 0.035))
     plan = Plan(
         architecture=architecture,
         seed=seed,
@@ -59,14 +63,15 @@ def make_plan(
         batch_size=rows,
         bptt=bptt,
         lr=lr,
-        weight_decay=_either(options.weight_decay, min(1, renewals * rows * bptt / reading / max(lr, usual_lr))),
+        weight_decay=weight_decay,
         clip=_either(options.clip, 1.0),
         dropout=dropout,
         input_dropout=_either(options.dropout, input_dropout),
         weight_dropout=0.75 * dropout if passes > 10 else 0,
         ngram_lr=0.06,
         ngram_dropout=0.3,
-        recall_lr=0.01 if passes < 12 else 0.003,
+        recall_lr=0.01 if passes < 4 else 0.005 if passes < 12 else 0.003,
+        table_decay=min(0.02, min(15, 1 + 3 * passes) / expected_steps) if weight_decay else 0,
         candidates=_candidates(architecture),
         validations=min(40, max(8, round(reading / 2e6))),
     )
@@ -74,7 +79,13 @@ def make_plan(
 
 
 def advice(prepared: Prepared, options: TrainOptions) -> Iterator[str]:
-    yield from ()
+    """Pieces learn a large corpus of prose faster than its letters do."""
+    facts, tokenizer = prepared.facts, prepared.tokenizer
+    if options.tokenizer or facts.characters < _PROSE_CHARACTERS or b" " not in tokenizer.pieces:
+        return
+    spaces = prepared.counts[tokenizer.pieces.index(b" ")] / len(prepared.tokens)
+    if spaces > 0.1 and facts.characters > 60 * facts.sequences and has_alphabet(prepared):
+        yield "On this much prose, --tokenizer sentencepiece usually gives a better model in the same time."
 
 
 def _either(given: _Value | None, usual: _Value) -> _Value:

@@ -96,7 +96,7 @@ class Trainer:
                 if self._step % _TABLE_DECAY_STEPS == 0:
                     # A rare row would learn its few places in the corpus by heart. The recall grades are never rare.
                     first = 0 if table == "ngram" else clue_rows(plan.architecture.recall_orders)
-                    vectors[first:] *= math.exp(-_TABLE_DECAY_STEPS * plan.lr * rate_share * plan.weight_decay)
+                    vectors[first:] *= math.exp(-_TABLE_DECAY_STEPS * rate_share * plan.table_decay)
 
     @torch.no_grad()
     def mark_good(self) -> None:
