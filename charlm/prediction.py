@@ -49,5 +49,5 @@ def _context(tokenizer: Tokenizer, text: str) -> tuple[Encoded, list[int]]:
 
 
 def _log_probs_after(network: Network, context: Encoded) -> Floats:
-    *earlier, last = EOS, *context.ids[:-1].tolist()
-    return Stream(network, read_tokens(network, earlier, network.start())).step(last)
+    ids: list[int] = [EOS, *context.ids[:-1].tolist()]
+    return Stream(network, read_tokens(network, ids[:-1], network.start())).step(ids[-1])

@@ -37,7 +37,8 @@ def build_graph(architecture: Architecture, tensors: Tensors) -> GraphProto:
     parts = op.node("Split", ["state", widths], len(widths), axis=1)
 
     ids, embedding = op("Transpose", "ids"), op.constant(tensors["embedding"])
-    vectors, window, boosts = op("Gather", embedding, ids), ids, []
+    vectors, window = op("Gather", embedding, ids), ids
+    boosts: list[str] = []
     if context:
         window = op("Concat", op("Transpose", op("Cast", parts[-1], to=TensorProto.INT64)), ids, axis=0)
         parts[-1] = op("Cast", op("Transpose", op.steps(window, -context, None)), to=TensorProto.FLOAT)

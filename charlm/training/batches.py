@@ -64,9 +64,8 @@ class Batches:
         # Rows are consecutive stretches of the stream, which wraps round to fill the last.
         length = math.ceil(len(stream) / (rows * bptt)) * bptt
         shift = random.integers(len(stream))
-        stream, places = (
-            np.resize(np.roll(each, shift), rows * length + self._context + 1) for each in (stream, places)
-        )
+        size = rows * length + self._context + 1
+        stream, places = np.resize(np.roll(stream, shift), size), np.resize(np.roll(places, shift), size)
         self._places = places[self._context + 1 :].reshape(rows, length).T
         windows = np.lib.stride_tricks.sliding_window_view(stream, length + self._context + 1)
         self._pool = np.ascontiguousarray(windows[::length].T)
@@ -107,5 +106,5 @@ def _shuffled_sequences(stream: np.ndarray, random: np.random.Generator) -> Toke
     starts = np.append(0, np.flatnonzero(stream[:-1] == EOS) + 1)
     order = random.permutation(len(starts))
     lengths = np.diff(starts, append=len(stream))[order]
-    shifts = (starts[order] - (lengths.cumsum() - lengths)).astype(np.int32)
-    return np.repeat(shifts, lengths) + np.arange(len(stream), dtype=np.int32)
+    shifts = starts[order] - (lengths.cumsum() - lengths)
+    return np.arange(len(stream), dtype=np.int32) + np.repeat(shifts, lengths).astype(np.int32)

@@ -96,8 +96,7 @@ def _hits(ranks: Ids, totals: Ids) -> Ids:
         grades += (totals > step) * np.uint8(len(_SHARE_STEPS) + 1)
     for share in _SHARE_STEPS:
         grades += shares > share
-    hits: Ids = ((ranks & (_TOKENS - 1)) * GRADES + grades) * (counts > 0)
-    return hits
+    return np.where(counts > 0, (ranks & (_TOKENS - 1)) * GRADES + grades, 0)
 
 
 def _evidence(entries: Ids) -> NDArray[np.uint8]:

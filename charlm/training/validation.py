@@ -46,7 +46,10 @@ class Validator:
 
 def _rows(ids: Tokens, ends: np.ndarray, carry: bool) -> list[Tokens]:
     """Stretches from all over the text, each to be scored from the start state."""
-    rows = np.split(ids, ends[:-1])
-    if carry or len(rows) < _STRETCHES:
-        return [row[: _QUICK_TOKENS // _STRETCHES] for row in np.array_split(ids, min(_STRETCHES, len(ids) // 256 + 1))]
-    return [row[: _QUICK_TOKENS // _STRETCHES] for row in rows[:: math.ceil(len(ids) / _QUICK_TOKENS)]]
+    rows = [ids] if carry else np.split(ids, ends[:-1])
+    if len(rows) < _STRETCHES:
+        cuts = _STRETCHES // len(rows)
+        rows = [part for row in rows for part in np.array_split(row, min(cuts, len(row) // 256 + 1))]
+    else:
+        rows = rows[:: math.ceil(len(ids) / _QUICK_TOKENS)]
+    return [row[: _QUICK_TOKENS // _STRETCHES] for row in rows]
