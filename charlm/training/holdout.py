@@ -11,6 +11,7 @@ from charlm.modelfile import CorpusFacts
 
 _SMALLEST_CORPUS = 500
 _BLOCKS = 8
+_FEWEST_DISTINCT = 8
 _DRAWS = 4  # a much repeated line can make one draw far too large, and a small corpus can make it empty
 
 
@@ -75,6 +76,8 @@ def _by_hash(characters: int, target: int, batches: Iterable[tuple[list[str], Ha
             if sizes[draw] <= 3 * target:
                 draws[draw].append(texts[index])
     fair = [held for held, size in zip(draws, sizes, strict=True) if _is_fair(size, target)]
+    # A few lines with many copies are a large part of what there is to learn, and say little about new text.
+    fair = [held for held in fair if len(set(held)) >= min(_FEWEST_DISTINCT, len(held) / 2)]
     if not fair:
         return NOTHING_HELD
     distinct = set(fair[0])

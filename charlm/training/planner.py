@@ -4,6 +4,7 @@ Nearly every choice follows from two numbers: the tokens that the budget can rea
 """
 
 import math
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeVar
@@ -28,6 +29,7 @@ _STEP_OVERHEAD = 250_000  # what a token costs besides its products, in weights
 _UPDATE_COST = 150  # of one parameter in one step, in weights
 _LARGEST_EXACT_SOFTMAX, _CANDIDATES = 1200, 256
 _MOST_RENEWALS = 8
+_LEAST_BYTES_PER_REAL_TOKEN = 0.3  # once compressed
 _RATE_SHARES = {"rnn": 0.3}  # with no gate to damp it, its state blows up at the others' rate
 _FINE_TUNING_RATE_SHARE = 0.4
 _PROSE_CHARACTERS = 500_000
@@ -46,13 +48,14 @@ def make_plan(
     architecture, indexes = with_tables(design(prepared, options, base, reading), prepared, base)
 
     passes = reading / len(prepared.tokens)
-    doublings = math.log2(max(passes, 1))
+    variety = _variety(prepared)
+    doublings = math.log2(max(passes, 1)) * variety
     usual_lr = 0.012 * min(1, math.sqrt(256 / architecture.hidden)) * _RATE_SHARES.get(architecture.cell, 1)
     lr = options.lr or usual_lr * (_FINE_TUNING_RATE_SHARE if base else 1)
     expected_steps = reading / (rows * bptt)
     # Decay is counted in renewals: how often it could replace the weights over the whole run.
     usual_decay = min(0.12, _MOST_RENEWALS / (expected_steps * usual_lr))
-    weight_decay = _either(options.weight_decay, max(usual_decay, min(0.7, 4000 / len(prepared.tokens))))
+    weight_decay = _either(options.weight_decay, max(usual_decay, variety * min(0.7, 4000 / len(prepared.tokens))))
     dropout = _either(options.dropout, min(0.4, 0.016 * doublings**2) if passes > 2 else 0)
     input_dropout = min(0.5, doublings * (0.115 if architecture.vocabulary > 300 else 0.035))
     plan = Plan(
@@ -90,6 +93,12 @@ def advice(prepared: Prepared, options: TrainOptions) -> Iterator[str]:
 
 def _either(given: _Value | None, usual: _Value) -> _Value:
     return usual if given is None else given
+
+
+def _variety(prepared: Prepared) -> float:
+    """1 for real text, and near 0 for a few lines or a simple pattern repeated, where there is nothing to overfit."""
+    sample = prepared.tokens[:50_000]
+    return min(1, len(zlib.compress(sample.tobytes())) / len(sample) / _LEAST_BYTES_PER_REAL_TOKEN) ** 2
 
 
 def _most_tokens(corpus: int, options: TrainOptions) -> float:
