@@ -1,19 +1,41 @@
 """Train a small recurrent language model on your own text. docs/python.md describes these names."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from charlm.errors import CharlmError
-from charlm.jobs.classifying import Classified, classify
-from charlm.jobs.comparing import compare
-from charlm.jobs.exporting import export
-from charlm.jobs.filtering import filter as filter  # left out of __all__, where it would shadow the builtin
-from charlm.jobs.formats import format_scores
-from charlm.jobs.gradient_flow import Gradient, gradients
-from charlm.jobs.reranking import Choice, Reranked, rerank
-from charlm.jobs.standings import Compared
 from charlm.model import LanguageModel, load
 from charlm.prediction import Prediction
 from charlm.results import Perplexity, Sample, Score
-from charlm.training import train
 from charlm.version import __version__
+
+if TYPE_CHECKING:
+    from charlm.jobs.classifying import Classified, classify
+    from charlm.jobs.comparing import compare
+    from charlm.jobs.exporting import export
+    from charlm.jobs.filtering import filter as filter  # left out of __all__, where it would shadow the builtin
+    from charlm.jobs.formats import format_scores
+    from charlm.jobs.gradient_flow import Gradient, gradients
+    from charlm.jobs.reranking import Choice, Reranked, rerank
+    from charlm.jobs.standings import Compared
+    from charlm.training import train
+
+# These load on first use, for every command pays for what is imported here.
+_MODULES = {
+    "Choice": "jobs.reranking",
+    "Classified": "jobs.classifying",
+    "Compared": "jobs.standings",
+    "Gradient": "jobs.gradient_flow",
+    "Reranked": "jobs.reranking",
+    "classify": "jobs.classifying",
+    "compare": "jobs.comparing",
+    "export": "jobs.exporting",
+    "filter": "jobs.filtering",
+    "format_scores": "jobs.formats",
+    "gradients": "jobs.gradient_flow",
+    "rerank": "jobs.reranking",
+    "train": "training",
+}
 
 __all__ = [
     "CharlmError",
@@ -37,3 +59,13 @@ __all__ = [
     "rerank",
     "train",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'charlm' has no attribute {name!r}")
+    return getattr(import_module(f"charlm.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_MODULES]

@@ -1,6 +1,7 @@
 """The log probability of each token of many sequences, in bounded memory."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from charlm.cells.reference import Floats, Ids
 from charlm.network import Network, State
 from charlm.tokenizers import EOS, Tokens
 
-_GROUP_ROWS = 1024
+_GROUP_ROWS = 512
+_WORKERS = 2  # each holds a block of logits, so more would cost memory
 _BLOCK_TOKENS = 1024
 _BLOCK_LOGITS = 2**21
 
@@ -22,9 +24,20 @@ def separate_log_probs(
     """
     log_probs = np.empty(len(ids), np.float32)
     starts = np.concatenate([[0], ends[:-1]])
-    for first in range(0, len(order), _GROUP_ROWS):
-        group = np.array(order[first : first + _GROUP_ROWS])
-        _score_group(network, ids, starts[group], ends[group], log_probs, threads, ending)
+    groups = [np.array(order[first : first + _GROUP_ROWS]) for first in range(0, len(order), _GROUP_ROWS)]
+
+    def score(group: Ids, kernel_threads: int) -> None:
+        _score_group(network, ids, starts[group], ends[group], log_probs, kernel_threads, ending)
+
+    if threads == 1 or len(groups) < 2 * _WORKERS:
+        for group in groups:
+            score(group, threads)
+        return log_probs
+    # One worker's NumPy calls then overlap another's kernels, which release the GIL.
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_WORKERS, initializer=partial(np.seterr, **np.geterr())) as workers:
+        list(workers.map(lambda group: score(group, threads // _WORKERS), groups))
     return log_probs
 
 

@@ -1,5 +1,6 @@
 """The `charlm` program: its commands, and how a refusal becomes a message and an exit status."""
 
+import gc
 import importlib
 import io
 import os
@@ -35,6 +36,7 @@ def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports and scores make many objects and few cycles
     for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors=errors, newline="\n")
