@@ -69,7 +69,8 @@ def remove_leftovers(path: Path) -> None:
 def read(path: Path) -> Contents:
     _check_frame(path)
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        # A memory map would hold the file in memory a second time while it is copied.
+        with safetensors.safe_open(path, "numpy", backend="pread") as file:
             metadata = dict(file.metadata() or {})
             _check_format(path, metadata)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict

@@ -12,7 +12,7 @@ from charlm.tokenizers import EOS, Tokens
 _GROUP_ROWS = 512
 _WORKERS = 2  # each holds a block of logits, so more would cost memory
 _BLOCK_TOKENS = 1024
-_BLOCK_LOGITS = 2**21
+_BLOCK_LOGITS, _FEWEST_LOGIT_ROWS = 2**18, 48
 
 
 def separate_log_probs(
@@ -82,7 +82,7 @@ def _score_group(
 
 def _pick(network: Network, outputs: Floats, targets: Ids, threads: int, ending: int | None) -> Floats:
     picked = np.empty(len(targets), np.float32)
-    chunk = max(1, _BLOCK_LOGITS // network.architecture.vocabulary)
+    chunk = max(_FEWEST_LOGIT_ROWS, _BLOCK_LOGITS // network.architecture.vocabulary)
     for start in range(0, len(targets), chunk):
         part = slice(start, start + chunk)
         log_probs = network.log_probs(outputs[part], threads)

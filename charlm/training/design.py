@@ -13,13 +13,14 @@ from charlm.training.ngram_table import frequent_ngrams
 from charlm.training.prepare import Prepared
 from charlm.training.recall_table import counted_entries
 
-_NARROWEST, _WIDEST = 96, 1024  # the widest keeps sampling and scoring quick and small
+# The widest network and the most weights keep sampling and scoring under 200 MiB.
+_NARROWEST, _WIDEST = 96, 768
+_MOST_WEIGHTS, _FEWEST_NGRAM_WEIGHTS = 10_000_000, 2_000_000
 _ALPHABET_NATS = 4.0  # a letter carries about 3 nats, and a Korean syllable or a Chinese character over 4.5
 _LARGEST_UNTIED = 12_000
 _SHORT_SEQUENCE = 16
 _FEWEST_TOKENS_FOR_RECALL, _FEWEST_TOKENS_FOR_NGRAMS = 10_000, 150_000
 _MOST_PASSES_FOR_NGRAMS = {"char": 12, "sentencepiece": 12, "word": 4}
-_LEAST_NGRAM_COUNT, _MOST_NGRAM_WEIGHTS = 5, 6_000_000
 
 
 def design(prepared: Prepared, options: TrainOptions, base: ModelParts | None, reading: float) -> Architecture:
@@ -49,7 +50,7 @@ def design(prepared: Prepared, options: TrainOptions, base: ModelParts | None, r
         embedding=options.embedding or _rounded(usual_embedding, 16),
         vocabulary=vocabulary,
         tied=tied,
-        ngram_orders=((2, 3, 4, 5) if letters else (2, 3)) if ngrams else (),
+        ngram_orders=tuple(range(2, 6 if letters else 5 if characters else 4)) if ngrams else (),
         ngram_rows=int(ngrams),
         ngram_slots=int(ngrams),
         recall_orders=_recall_orders(letters, characters, short) if recall else (),
@@ -63,8 +64,9 @@ def with_tables(
     """A fine-tuned model keeps its n-grams, and adds the new corpus to its recall table."""
     indexes = {}
     if architecture.ngram_orders and not base:
-        most = _MOST_NGRAM_WEIGHTS // architecture.embedding
-        keys, slots = frequent_ngrams(prepared.tokens, architecture.ngram_orders, _LEAST_NGRAM_COUNT, most)
+        room = max(_FEWEST_NGRAM_WEIGHTS, _MOST_WEIGHTS - 2 * architecture.parameters)  # the others are held twice
+        least_count, most = 2 if has_large_script(prepared) else 5, room // architecture.embedding
+        keys, slots = frequent_ngrams(prepared.tokens, architecture.ngram_orders, least_count, most)
         architecture, indexes["ngram_keys"] = replace(architecture, ngram_rows=len(keys), ngram_slots=slots), keys
     if architecture.recall_orders:
         earlier = base.tensors["recall_entries"] if base else None
@@ -77,6 +79,11 @@ def has_alphabet(prepared: Prepared) -> bool:
     """Whether each token says as little as a letter does, so that contexts must be long."""
     shares = prepared.counts[prepared.counts > 0] / prepared.counts.sum()
     return bool(-(shares @ np.log(shares)) < _ALPHABET_NATS)
+
+
+def has_large_script(prepared: Prepared) -> bool:
+    """Whether the tokens are characters like Korean's or Chinese's, two or three of which make a word."""
+    return prepared.tokenizer.kind == "char" and not has_alphabet(prepared)
 
 
 def _recall_orders(letters: bool, characters: bool, short: bool) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from charlm.cells.reference import Ids
 from charlm.config import TrainOptions
 from charlm.modelfile import ModelParts
 from charlm.training import hardware
-from charlm.training.design import design, has_alphabet, with_tables
+from charlm.training.design import design, has_alphabet, has_large_script, with_tables
 from charlm.training.plan import Plan
 from charlm.training.prepare import Prepared
 from charlm.training.ranks import Ranks
@@ -50,7 +50,9 @@ def make_plan(
     passes = reading / len(prepared.tokens)
     variety = _variety(prepared)
     doublings = math.log2(max(passes, 1)) * variety
-    usual_lr = 0.012 * min(1, math.sqrt(256 / architecture.hidden)) * _RATE_SHARES.get(architecture.cell, 1)
+    # In a large script the n-grams are words, so their vectors take over more of the learning, and decay faster.
+    peak_lr, ngram_lr, table_renewals = (0.008, 0.1, 6) if has_large_script(prepared) else (0.012, 0.06, 3)
+    usual_lr = peak_lr * min(1, math.sqrt(256 / architecture.hidden)) * _RATE_SHARES.get(architecture.cell, 1)
     lr = options.lr or usual_lr * (_FINE_TUNING_RATE_SHARE if base else 1)
     expected_steps = reading / (rows * bptt)
     # Decay is counted in renewals: how often it could replace the weights over the whole run.
@@ -71,10 +73,10 @@ def make_plan(
         dropout=dropout,
         input_dropout=_either(options.dropout, input_dropout),
         weight_dropout=0.75 * dropout if passes > 10 else 0,
-        ngram_lr=0.06,
+        ngram_lr=ngram_lr,
         ngram_dropout=0.3,
         recall_lr=0.01 if passes < 4 else 0.005 if passes < 12 else 0.003,
-        table_decay=min(0.02, min(15, 1 + 3 * passes) / expected_steps) if weight_decay else 0,
+        table_decay=min(0.02, (1 + table_renewals * min(passes, 4.5)) / expected_steps) if weight_decay else 0,
         candidates=_candidates(architecture),
         validations=min(40, max(8, round(reading / 2e6))),
     )

@@ -12,7 +12,7 @@ from charlm.recall import GRADES, HITS, LAST_ENTRY, tags_of
 from charlm.tokenizers import EOS
 
 COUNTED_TOKENS = 2**21  # from the corpus's start
-_MOST_ENTRIES = 2**23
+_MOST_ENTRIES = 6_000_000
 _CARRIED_BLOCKS = 32
 _TOKENS = HITS // GRADES
 _COUNT_STEPS, _SHARE_STEPS = (1, 2, 4, 8, 24), (0.25, 0.5, 0.75, 0.9999)
