@@ -15,7 +15,7 @@ from charlm.training.recall_table import counted_entries
 
 # The widest network and the most weights keep sampling and scoring under 200 MiB.
 _NARROWEST, _WIDEST = 96, 704
-_MOST_WEIGHTS, _FEWEST_NGRAM_WEIGHTS = 10_000_000, 2_000_000
+_MOST_WEIGHTS, _FEWEST_NGRAM_WEIGHTS = 12_000_000, 2_000_000
 _ALPHABET_NATS = 4.0  # a letter carries about 3 nats, and a Korean syllable or a Chinese character over 4.5
 _LARGEST_UNTIED = 12_000
 _SHORT_SEQUENCE = 16

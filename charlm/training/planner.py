@@ -48,10 +48,10 @@ def make_plan(
     architecture, indexes = with_tables(design(prepared, options, base, reading), prepared, base)
 
     passes = reading / len(prepared.tokens)
-    variety = _variety(prepared)
+    variety, large_script = _variety(prepared), has_large_script(prepared)
     doublings = math.log2(max(passes, 1)) * variety
     # In a large script the n-grams are words, so their vectors take over more of the learning, and decay faster.
-    peak_lr, ngram_lr, table_renewals = (0.008, 0.1, 6) if has_large_script(prepared) else (0.012, 0.06, 3)
+    peak_lr, ngram_lr, table_renewals = (0.009, 0.2, 5.3) if large_script else (0.012, 0.06, 3)
     usual_lr = peak_lr * min(1, math.sqrt(256 / architecture.hidden)) * _RATE_SHARES.get(architecture.cell, 1)
     lr = options.lr or usual_lr * (_FINE_TUNING_RATE_SHARE if base else 1)
     expected_steps = reading / (rows * bptt)
@@ -59,7 +59,7 @@ def make_plan(
     usual_decay = min(0.12, _MOST_RENEWALS / (expected_steps * usual_lr))
     weight_decay = _either(options.weight_decay, max(usual_decay, variety * min(0.7, 4000 / len(prepared.tokens))))
     dropout = _either(options.dropout, min(0.4, 0.016 * doublings**2) if passes > 2 else 0)
-    input_dropout = min(0.5, doublings * (0.115 if architecture.vocabulary > 300 else 0.035))
+    input_dropout = min(0.5, doublings * (0.095 if large_script else 0.115 if architecture.vocabulary > 300 else 0.035))
     plan = Plan(
         architecture=architecture,
         seed=seed,
