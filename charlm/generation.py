@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
+from charlm.cells import draw
 from charlm.cells.reference import Floats
-from charlm.cells.softmax import drawer
 from charlm.config import SampleOptions
 from charlm.errors import CharlmError
 from charlm.modelfile import ModelParts
@@ -109,7 +109,6 @@ class Writer:
         stream = Stream(self._network, state)
         spell = self._characters.__getitem__ if self._characters else Decoder(self._parts.tokenizer, after_word).push
         step, temperature, filtered = stream.step, options.temperature, options.top_k or options.top_p
-        draw = drawer()
         yield self.prompt.text
 
         room, finish = self.max_length, "length"

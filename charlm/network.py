@@ -1,6 +1,6 @@
 """The forward pass on NumPy arrays. The state goes in and comes out, so a network never changes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -93,15 +93,16 @@ class Stream:
         self._stepper = Stepper(network._stack, network._head, state.recurrent)
         self._network = network
         self._recent: list[int] = state.history[::-1, 0].tolist()
-        # Reads a token, and gives the log probabilities [V] of the next.
-        self.step: Callable[[int], Floats] = self._step_with_tables if network.looks_back else self._stepper.step
 
     @property
     def state(self) -> State:
         return State(self._stepper.state, np.array(self._recent[::-1], np.int64).reshape(-1, 1))
 
-    def _step_with_tables(self, token: int) -> Floats:
+    def step(self, token: int) -> Floats:
+        """Read a token, and give the log probabilities [V] of the next."""
         network, tensors = self._network, self._network.tensors
+        if not network.looks_back:
+            return self._stepper.step(token)
         self._recent.insert(0, token)
         keys, vector = keys_after(self._recent), tensors["embedding"][token]
         self._recent.pop()

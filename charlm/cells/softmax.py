@@ -1,8 +1,5 @@
 """From logits to log-probabilities, or to a drawn token."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from charlm.cells import compiled, reference
@@ -23,10 +20,6 @@ def draw(logits: Floats, temperature: float, uniform: float) -> int:
 
     Temperature 0 takes the largest. A logit of minus infinity is never drawn.
     """
-    return drawer()(np.ascontiguousarray(logits), temperature, uniform)
-
-
-def drawer() -> Callable[[Floats, float, float], int]:
-    """`draw` for contiguous logits, with the path settled once for a loop."""
-    path = compiled.scan_path()
-    return reference.draw if path == "numpy" else partial(compiled.extension.draw, path)
+    if (path := compiled.scan_path()) == "numpy":
+        return reference.draw(logits, temperature, uniform)
+    return compiled.extension.draw(path, np.ascontiguousarray(logits), temperature, uniform)
