@@ -20,7 +20,7 @@ docs: install
 install: $(INSTALLED)
 
 # Installing compiles the scan, so a change to its source installs again.
-$(INSTALLED): pyproject.toml setup.py constraints.txt $(wildcard charlm/cells/csrc/*)
+$(INSTALLED): pyproject.toml setup.py constraints.txt $(wildcard charlm/layers/csrc/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@

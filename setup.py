@@ -4,12 +4,12 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-SOURCE = Path("charlm/cells/csrc")
+SOURCE = Path("charlm/layers/csrc")
 
 setup(
     ext_modules=[
         Extension(
-            "charlm.cells._scan",
+            "charlm.layers._kernels",
             sources=sorted(map(str, SOURCE.glob("*.c"))),
             depends=sorted(map(str, SOURCE.glob("*.h"))),
             define_macros=[("Py_LIMITED_API", "0x030B0000")],

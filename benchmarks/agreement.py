@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 import charlm
 from benchmarks.agreement_sentences import GAPS, Pair, Sentences
 from benchmarks.harness import print_table
-from charlm.cells import CELLS
 from charlm.jobs.plots import check_plot, panels
+from charlm.layers import CELLS
 
 TESTS_FOR_EACH_GAP, SENTENCE_SEED, TRAINING_SEEDS = 100, 1, (1, 2, 3)
 # Gaps, sentences and steps. Short gaps come first: given all gaps at once, the LSTMs stay at chance.

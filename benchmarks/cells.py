@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.harness import charlm, print_table, stock_epoch
-from charlm.cells import CELLS
+from charlm.layers import CELLS
 
 CORPORA = {"shakespeare": ["train.txt"], "korean": ["train.positive.txt", "train.negative.txt"]}
 GRADIENT_CELLS = ("gru", "lstm", "rnn")  # this order gives them the colours of the other plots

@@ -20,8 +20,8 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.harness import print_table
-from charlm.training.compiled_scan import linear
-from charlm.training.stack import RecurrentStack
+from charlm.training.nn.compiled_scan import linear
+from charlm.training.nn.recurrent import RecurrentStack
 
 LOWEST_PITCH, KEYS = 21, 88
 UNITS = {"rnn": 100, "gru-original": 46, "lstm-peephole": 36}

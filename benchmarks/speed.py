@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.harness import charlm, print_table
 from benchmarks.plain_torch import BPTT, EMBEDDING, HIDDEN, ROWS, PlainModel
-from charlm.cells import CELLS
+from charlm.layers import CELLS
 
 TARGETS = {"gru": (2.5, 1.8, 8), "lstm": (1.1, 1.1, 12)}
 RELATIVES = {"gru-original": "gru", "gru-simple": "gru", "lstm-peephole": "lstm"}

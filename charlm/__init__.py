@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from charlm.errors import CharlmError
-from charlm.model import LanguageModel, load
-from charlm.prediction import Prediction
-from charlm.results import Perplexity, Sample, Score
+from charlm.kinds.language.model import LanguageModel, load
+from charlm.kinds.language.prediction import Prediction
+from charlm.kinds.language.results import Perplexity, Sample, Score
 from charlm.version import __version__
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""How an option is declared and checked. The options themselves are in config.py."""
+"""How an option is declared and checked. Each group is declared once, beside the code that uses it."""
 
 import math
 import numbers
@@ -9,8 +9,11 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self, get_args
 
+from charlm.cores import available_cores
 from charlm.errors import OptionError
 
+UNITS = ("line", "paragraph")
+LARGEST_SEED = 2**64 - 1
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -96,3 +99,12 @@ def _checked(name: str, value: Any, kind: Any, spec: Spec) -> Any:
     if kind in (int, float) and not spec.admits(value):
         raise OptionError(f"{flag} must be {spec.allowed() or 'a finite number'}, not {value}.")
     return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Computing(Options):
+    threads: int | None = option(None, "CPU threads. Default: the cores available, up to 8.", least=1, most=1024)
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or min(available_cores(), 8)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from charlm import LanguageModel
-from charlm.architecture import Architecture
-from charlm.modelfile import CorpusFacts, ModelParts
-from charlm.ngrams import keys_of
-from charlm.tokenizers.char import CharTokenizer
+from charlm.kinds.language.architecture import Architecture
+from charlm.kinds.language.modelfile import CorpusFacts, ModelParts
+from charlm.layers.counts.ngrams import keys_of
+from charlm.text.tokenizers.char import CharTokenizer
 from charlm.training.recall_table import counted_entries
 
 LETTERS = "abc가"

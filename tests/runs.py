@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 from conftest import CORPORA, TINY
 
-from charlm import modelfile
-from charlm.config import TrainOptions
-from charlm.training import resume, spool
-from charlm.training.batches import Batches, Cursor
+from charlm.kinds.language import modelfile
+from charlm.kinds.language.learning import spool
+from charlm.kinds.language.learning.batches import Batches, Cursor
+from charlm.kinds.language.learning.corpus import prepare
+from charlm.training import checkpoints
 from charlm.training.events import Note, Stepped, ignore
-from charlm.training.prepare import prepare
+from charlm.training.options import TrainOptions
 from charlm.training.run import Interrupted, run
 from charlm.training.start import first_checkpoint
 from charlm.training.trainer import Trainer
@@ -44,7 +45,7 @@ class Run:
 
 
 def saved_step(path=RESUME):
-    return resume.read(path).position.step if path.exists() else -1
+    return checkpoints.read(path).position.step if path.exists() else -1
 
 
 def assert_same_weights(path, other):

@@ -11,10 +11,10 @@ from runs import KOREAN, NAMES, Run, files
 
 import charlm
 from charlm import CharlmError, limits
-from charlm.config import TrainOptions
-from charlm.training import holdout, spool
+from charlm.kinds.language.learning import holdout, spool
+from charlm.kinds.language.learning.corpus import prepare
 from charlm.training.events import Preparing, ignore
-from charlm.training.prepare import prepare
+from charlm.training.options import TrainOptions
 
 
 def peak_mib(function, *arguments, **keywords):

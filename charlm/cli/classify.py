@@ -9,8 +9,9 @@ import typer
 from charlm.cli import console
 from charlm.cli.flags import AsJson, with_flags
 from charlm.cli.inputs import one_line, sentence_batches
-from charlm.config import Computing, Reading
 from charlm.jobs.classifying import Classified, Classifier
+from charlm.options import Computing
+from charlm.text.files import Reading
 
 
 @with_flags

@@ -5,19 +5,19 @@ from typing import Annotated
 
 import typer
 
-from charlm import corpus
 from charlm.cli import console
 from charlm.cli.flags import ModelPath, with_flags
 from charlm.cli.inputs import note_input
 from charlm.cli.models import open_model
 from charlm.jobs.filtering import FilterOptions, Sieve
-from charlm.model import load
+from charlm.kinds.language.model import load
+from charlm.text import files
 
 
 @with_flags
 def command(
     *,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A file, a folder, or - for stdin.")] = corpus.STDIN,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A file, a folder, or - for stdin.")] = files.STDIN,
     model: ModelPath = None,
     against: Annotated[
         Path | None,

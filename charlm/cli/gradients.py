@@ -10,8 +10,8 @@ from charlm.cli import console
 from charlm.cli.flags import AsJson, with_flags
 from charlm.cli.inputs import note_if_waiting
 from charlm.cli.models import find_model
-from charlm.corpus import column_note
 from charlm.jobs.gradient_flow import Gradient, GradientOptions, measure
+from charlm.text.files import column_note
 
 _SHOWN_DISTANCES = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 

@@ -4,12 +4,12 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 
-from charlm import corpus
 from charlm.cli import console
 from charlm.cli.flags import argument_text
-from charlm.config import Reading
 from charlm.errors import OptionError
-from charlm.text import clean
+from charlm.text import files
+from charlm.text.cleaning import clean
+from charlm.text.files import Reading
 
 
 def sentence_batches(
@@ -18,7 +18,7 @@ def sentence_batches(
     """Clean texts, as they arrive: one for each argument, line or record, empty ones included, or each paragraph."""
     if sentences and file is not None:
         raise OptionError("Give sentences or -f FILE, not both.")
-    if sentences and list(sentences) != [corpus.STDIN]:
+    if sentences and list(sentences) != [files.STDIN]:
         if reading.column is not None:
             raise OptionError("--column reads a file or stdin, not sentences. Name the file with -f FILE.")
         if named := [sentence for sentence in sentences if os.path.isfile(sentence)]:  # noqa: PTH113 - never raises
@@ -28,22 +28,22 @@ def sentence_batches(
             texts = [part for text in texts for part in _paragraphs_of(text)]
         yield texts
         return
-    for path in corpus.files_in(corpus.STDIN if file is None else file):
+    for path in files.files_in(files.STDIN if file is None else file):
         note_input(path, reading)
         if unit == "paragraph" and reading.column is None:
-            yield from corpus.read_sequences(path, reading, unit)
+            yield from files.read_sequences(path, reading, unit)
         else:
-            yield from (records.texts for records in corpus.read_records(path, reading, unit) if records.texts)
+            yield from (records.texts for records in files.read_records(path, reading, unit) if records.texts)
 
 
-def note_input(path: corpus.PathLike, reading: Reading) -> None:
-    if note := corpus.column_note(path, reading):
+def note_input(path: files.PathLike, reading: Reading) -> None:
+    if note := files.column_note(path, reading):
         console.note(note)
     note_if_waiting(path)
 
 
-def note_if_waiting(path: corpus.PathLike) -> None:
-    if path == corpus.STDIN and sys.stdin is not None and sys.stdin.isatty():
+def note_if_waiting(path: files.PathLike) -> None:
+    if path == files.STDIN and sys.stdin is not None and sys.stdin.isatty():
         console.note("Waiting for lines on stdin. Ctrl-D ends.")
 
 
@@ -53,4 +53,4 @@ def one_line(text: str) -> str:
 
 
 def _paragraphs_of(text: str) -> list[str]:
-    return [paragraph for batch in corpus.sequences_of([text.split("\n")], "paragraph") for paragraph in batch] or [""]
+    return [paragraph for batch in files.sequences_of([text.split("\n")], "paragraph") for paragraph in batch] or [""]

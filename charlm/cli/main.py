@@ -10,9 +10,9 @@ from typing import Annotated
 
 import typer
 
-from charlm.cells import scan_path
 from charlm.cli import console
 from charlm.errors import CharlmError, OptionError
+from charlm.layers import scan_path
 from charlm.version import __version__
 
 COMMANDS = (

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from charlm.cli import console
-from charlm.config import MODEL_FOLDER, MODEL_SUFFIX
 from charlm.errors import CharlmError
-from charlm.model import LanguageModel, load
+from charlm.kinds.language.model import LanguageModel, load
+from charlm.training.options import MODEL_FOLDER, MODEL_SUFFIX
 
 
 def find_model(given: Path | None) -> Path:

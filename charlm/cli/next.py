@@ -7,7 +7,7 @@ import typer
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, argument_text, with_flags
 from charlm.cli.models import note_unknown, open_model
-from charlm.config import NextOptions
+from charlm.kinds.language.options import NextOptions
 
 _BAR_WIDTH = 30
 

@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
-from charlm import corpus
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
 from charlm.cli.inputs import note_if_waiting, one_line
 from charlm.cli.models import note_unknown, open_model
-from charlm.config import PerplexityOptions
-from charlm.results import Perplexity
+from charlm.kinds.language.options import PerplexityOptions
+from charlm.kinds.language.results import Perplexity
+from charlm.text import files
 
 _COUNTS = ("sequences", "tokens", "unknown")
 _DIGITS = {"log_prob": 2, "perplexity": 3, "bits_per_char": 4}
@@ -19,7 +19,7 @@ _DIGITS = {"log_prob": 2, "perplexity": 3, "bits_per_char": 4}
 @with_flags
 def command(
     *,
-    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Files, folders, or - for stdin.")],
+    paths: Annotated[list[str], typer.Argument(metavar="FILE", help="Files, folders, or - for stdin.")],
     model: ModelPath = None,
     options: PerplexityOptions,
     as_json: AsJson = False,
@@ -30,13 +30,13 @@ def command(
     """
     language_model = open_model(model)
     noted = False
-    for file in files:
+    for file in paths:
         note_if_waiting(file)
-        if note := corpus.column_note(file, options):
+        if note := files.column_note(file, options):
             console.note(note)
         result = language_model._perplexity(file, options)
         if not result.sequences:
-            console.note(f"{corpus.name_of(file)} is empty, or only whitespace, so there is nothing to measure.")
+            console.note(f"{files.name_of(file)} is empty, or only whitespace, so there is nothing to measure.")
         if result.unknown_texts and not noted:
             note_unknown(result.unknown_texts)
             noted = True

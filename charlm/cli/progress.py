@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from charlm.cli import console
-from charlm.model import LanguageModel
+from charlm.kinds.language.model import LanguageModel
 from charlm.training.events import Event, Note, Planned, Preparing, Report, Stepped, Validated
 
 _QUIET_SECONDS = 2.0  # preparation that is quicker than this shows nothing

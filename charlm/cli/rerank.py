@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
-from charlm import corpus
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
 from charlm.cli.inputs import note_if_waiting, one_line
 from charlm.cli.models import note_unknown, open_model
 from charlm.errors import OptionError
 from charlm.jobs.reranking import Reranker, RerankOptions, Tally
+from charlm.text import files
 
 _UNKNOWN_SHARE = 0.2  # a recogniser's mistakes always bring some
 
@@ -32,7 +32,7 @@ def command(
 
     Example: charlm rerank test.jsonl --tune dev.jsonl
     """
-    if file == tune == corpus.STDIN:
+    if file == tune == files.STDIN:
         raise OptionError("Only one of FILE and --tune can be stdin.")
     reranker = Reranker(open_model(model), options)
     note_if_waiting(file)
@@ -59,4 +59,4 @@ def _note_errors(tally: Tally, file: str) -> None:
     before, after = tally.rates()
     if before is not None:
         part = f" ({tally.referenced:,} of {tally.lists:,} lists have a ref)" if tally.referenced < tally.lists else ""
-        console.note(f"Word error rate on {corpus.name_of(file)}: {before:.2f}% before, {after:.2f}% after{part}")
+        console.note(f"Word error rate on {files.name_of(file)}: {before:.2f}% before, {after:.2f}% after{part}")

@@ -8,12 +8,12 @@ import typer
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
 from charlm.cli.models import note_unknown, open_model
-from charlm.config import SampleOptions
-from charlm.generation import Writer
-from charlm.prompts import Prompt, unspellable
-from charlm.results import Sample
-from charlm.text import clean_prompt
-from charlm.tokenizers import Tokenizer
+from charlm.kinds.language.generation import Writer
+from charlm.kinds.language.options import SampleOptions
+from charlm.kinds.language.prompts import Prompt, unspellable
+from charlm.kinds.language.results import Sample
+from charlm.text.cleaning import clean_prompt
+from charlm.text.tokenizers import Tokenizer
 
 FEWER_THAN_ASKED = 3
 _FLUSH_SECONDS = 0.02

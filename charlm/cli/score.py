@@ -11,12 +11,12 @@ from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
 from charlm.cli.inputs import one_line, sentence_batches
 from charlm.cli.models import note_unknown, open_model
-from charlm.config import Reading
 from charlm.errors import OptionError
 from charlm.jobs.formats import FormatOptions, Formatter
-from charlm.results import Score
-from charlm.scoring import first_unknowns
-from charlm.tokenizers import Tokenizer
+from charlm.kinds.language.results import Score
+from charlm.kinds.language.scoring import first_unknowns
+from charlm.text.files import Reading
+from charlm.text.tokenizers import Tokenizer
 
 if TYPE_CHECKING:
     from rich.text import Text

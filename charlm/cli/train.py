@@ -9,7 +9,7 @@ import typer
 from charlm.cli import console
 from charlm.cli.flags import AsJson, with_flags
 from charlm.cli.inputs import note_if_waiting
-from charlm.config import TrainOptions
+from charlm.training.options import TrainOptions
 
 if TYPE_CHECKING:
     from charlm.training.run import Outcome

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeAlias, TypeGuard, TypeVar
 
-from charlm.corpus import PathLike
 from charlm.errors import CharlmError
-from charlm.model import LanguageModel, load
+from charlm.kinds.language.model import LanguageModel, load
+from charlm.text.files import PathLike
 
 ModelLike: TypeAlias = LanguageModel | PathLike
 _Item = TypeVar("_Item")

@@ -11,14 +11,15 @@ from typing import Any, TypeAlias, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from charlm.config import Computing, ScoreOptions
-from charlm.corpus import PathLike
 from charlm.errors import OptionError
 from charlm.jobs.arguments import ModelLike, as_model, in_batches, is_path
 from charlm.jobs.spans import byte_offsets, token_ends
-from charlm.results import Score
-from charlm.text import clean
-from charlm.tokenizers import Tokenizer
+from charlm.kinds.language.options import ScoreOptions
+from charlm.kinds.language.results import Score
+from charlm.options import Computing
+from charlm.text.cleaning import clean
+from charlm.text.files import PathLike
+from charlm.text.tokenizers import Tokenizer
 
 Models: TypeAlias = Mapping[str, ModelLike] | Sequence[PathLike]
 

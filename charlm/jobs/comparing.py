@@ -6,20 +6,22 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from charlm import corpus, limits
-from charlm.cells import CELLS
-from charlm.config import MODEL_SUFFIX, Budget, Computing, CorpusOptions, Recipe, TrainOptions
-from charlm.corpus import PathLike
+from charlm import limits
 from charlm.errors import CharlmError, OptionError
 from charlm.jobs import plots
 from charlm.jobs.outputs import check_output
 from charlm.jobs.standings import Compared, Run, plot_curves, summarize
-from charlm.model import LanguageModel
-from charlm.modelfile import ModelParts
-from charlm.options import duration, option
-from charlm.training import spool, torchrun
+from charlm.kinds.language.learning import spool
+from charlm.kinds.language.learning.corpus import Prepared, check_tokenizer_options, prepare
+from charlm.kinds.language.model import LanguageModel
+from charlm.kinds.language.modelfile import ModelParts
+from charlm.layers import CELLS
+from charlm.options import Computing, duration, option
+from charlm.text import files
+from charlm.text.files import PathLike
+from charlm.training import torchrun
 from charlm.training.events import Event, Note, Report, Stepped, ignore
-from charlm.training.prepare import Prepared, check_tokenizer_options, prepare
+from charlm.training.options import MODEL_SUFFIX, Budget, CorpusOptions, Recipe, TrainOptions
 from charlm.training.sources import sources_of
 
 if TYPE_CHECKING:
@@ -86,10 +88,10 @@ def train_all(
     settings = _train_options(options)
     prepared = _prepare(paths, texts, settings, report)
 
-    from charlm.training import ranks
+    from charlm.training import processes
     from charlm.training.contest import Contest
 
-    with ranks.join(options.device) as group:
+    with processes.join(options.device) as group:
         contest = Contest(prepared, settings, options.cell_names, options.params, group)
         report(Note(_terms(contest, prepared)))
         progress = _Progress(report, options.seeds * len(options.cell_names))
@@ -110,7 +112,7 @@ def _train_options(options: CompareOptions) -> TrainOptions:
 
 
 def _prepare(paths: Sequence[PathLike], texts: Iterable[str] | None, options: TrainOptions, report: Report) -> Prepared:
-    for note in filter(None, (corpus.column_note(path, options) for path in paths)):
+    for note in filter(None, (files.column_note(path, options) for path in paths)):
         report(Note(note))
     prepared = prepare(
         spool.lines_of_files(paths, options) if texts is None else spool.lines_of_texts(texts), options, report

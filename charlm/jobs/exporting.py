@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from charlm import container, tokenizers
-from charlm.corpus import PathLike
 from charlm.errors import CharlmError
 from charlm.jobs.arguments import ModelLike, as_model, is_path
 from charlm.jobs.outputs import check_output, require
-from charlm.model import as_path
-from charlm.modelfile import ModelParts
+from charlm.kinds.language.modelfile import ModelParts
 from charlm.options import Options, option
+from charlm.storage import container
+from charlm.text import tokenizers
+from charlm.text.files import PathLike, as_path
 from charlm.version import __version__
 
 

@@ -16,16 +16,16 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from charlm import corpus
-from charlm.columns import Records
-from charlm.config import Computing, Reading, ScoreOptions
-from charlm.corpus import PathLike
 from charlm.errors import CharlmError, OptionError
 from charlm.jobs.arguments import ModelLike, as_model, in_batches, is_path
-from charlm.model import LanguageModel, as_path
-from charlm.options import option
-from charlm.text import clean
-from charlm.training.spool import scratch_file
+from charlm.kinds.language.learning.spool import scratch_file
+from charlm.kinds.language.model import LanguageModel
+from charlm.kinds.language.options import ScoreOptions
+from charlm.options import Computing, option
+from charlm.text import files
+from charlm.text.cleaning import clean
+from charlm.text.files import PathLike, Reading, as_path
+from charlm.text.tables import Records
 
 
 def _amount(value: str | int) -> str:
@@ -101,8 +101,8 @@ class Sieve:
             yield from (Records([clean(line) for line in lines], lines) for lines in in_batches(source))
             return
         header = ""
-        for file in corpus.files_in(as_path(source)):
-            for records in corpus.read_records(file, self._options):
+        for file in files.files_in(as_path(source)):
+            for records in files.read_records(file, self._options):
                 if not (header and records.header):
                     header = header or records.header
                     yield records
@@ -133,9 +133,9 @@ def _best(bits: NDArray[np.float64], amount: str) -> NDArray[np.bool_]:
 def _can_reread(source: PathLike | Iterable[str]) -> bool:
     if not is_path(source):
         return False
-    files = [str(file) for file in corpus.files_in(as_path(source))]
+    names = [str(file) for file in files.files_in(as_path(source))]
     # On macOS, /dev/stdin and /dev/fd/N share their position with the open file.
-    return all(file != corpus.STDIN and not file.startswith("/dev/") and Path(file).is_file() for file in files)
+    return all(file != files.STDIN and not file.startswith("/dev/") and Path(file).is_file() for file in names)
 
 
 def _unspool(file: IO[bytes]) -> Iterator[Records]:

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from charlm.config import ScoreOptions
 from charlm.errors import OptionError
 from charlm.jobs.arguments import ModelLike, as_model, in_batches
 from charlm.jobs.spans import byte_offsets, token_ends
-from charlm.model import LanguageModel
+from charlm.kinds.language.model import LanguageModel
+from charlm.kinds.language.options import ScoreOptions
+from charlm.kinds.language.results import Score
 from charlm.options import option
-from charlm.results import Score
-from charlm.text import clean
-from charlm.tokenizers import EOS
+from charlm.text.cleaning import clean
+from charlm.text.tokenizers import EOS
 
 _SURPRISAL_HEADER = "sentence_id\ttoken_id\ttoken\tsurprisal"
 _WORD = re.compile(r"\S+")

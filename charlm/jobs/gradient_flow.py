@@ -7,17 +7,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from charlm import corpus
-from charlm.cells.reference import Ids
-from charlm.config import Computing, Reading
-from charlm.corpus import PathLike
+from charlm.arrays import Ids
 from charlm.errors import CharlmError, OptionError
 from charlm.jobs import plots
 from charlm.jobs.arguments import ModelLike, as_model, is_path
-from charlm.model import LanguageModel, as_path
-from charlm.network import Network
-from charlm.options import option
-from charlm.tokenizers import EOS
+from charlm.kinds.language.model import LanguageModel
+from charlm.kinds.language.network import Network
+from charlm.options import Computing, option
+from charlm.text import files
+from charlm.text.files import PathLike, Reading, as_path
+from charlm.text.tokenizers import EOS
 
 Models: TypeAlias = ModelLike | Sequence[ModelLike] | Mapping[str, ModelLike]
 
@@ -83,15 +82,15 @@ def _named(models: Models) -> list[tuple[str, LanguageModel]]:
 def _opening_lines(file: PathLike, reading: Reading, unit: str) -> list[str]:
     """Read once for all models, because a pipe cannot be read again."""
     kept, room = [], _CHARACTERS
-    for each in corpus.files_in(file):
-        for line in (line for lines in corpus.read_lines(each, reading, unit) for line in lines):
+    for each in files.files_in(file):
+        for line in (line for lines in files.read_lines(each, reading, unit) for line in lines):
             kept.append(line[:room])
             room -= len(line) + bool(line)
             if room <= 0:
                 return kept
         kept.append("")
     if not any(kept):
-        raise CharlmError(f"{corpus.name_of(file)} is empty, or only whitespace. Give a file with text in it.")
+        raise CharlmError(f"{files.name_of(file)} is empty, or only whitespace. Give a file with text in it.")
     return kept
 
 
@@ -99,7 +98,7 @@ def _curve(name: str, model: LanguageModel, lines: list[str], options: GradientO
     from charlm.training.input_gradients import gradient_norms
 
     parts = model._parts
-    texts = [text for batch in corpus.sequences_of([lines], parts.corpus.unit) for text in batch]
+    texts = [text for batch in files.sequences_of([lines], parts.corpus.unit) for text in batch]
     targets = parts.tokenizer.encode(texts).ids.astype(np.int64)
     inputs, places = np.append(EOS, targets[:-1]), np.arange(len(targets))
     origins = np.zeros_like(places) if parts.corpus.carry else np.maximum.accumulate(places * (inputs == EOS))

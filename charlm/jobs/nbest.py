@@ -5,14 +5,12 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from charlm import corpus
-from charlm.columns import json_object
-from charlm.config import Reading
-from charlm.corpus import PathLike
 from charlm.errors import CharlmError
 from charlm.jobs.arguments import in_batches
-from charlm.model import as_path
-from charlm.text import clean
+from charlm.text import files
+from charlm.text.cleaning import clean
+from charlm.text.files import PathLike, Reading, as_path
+from charlm.text.tables import json_object
 
 Lists: TypeAlias = PathLike | Iterable[Mapping[str, Any]]
 _FORM = 'A list looks like {"id": "a", "hyps": [{"text": "some words", "score": -1.5}], "ref": "some words"}.'
@@ -36,15 +34,15 @@ def read_lists(source: Lists, reading: Reading) -> Iterator[list[NBest]]:
             yield [_checked(record, f"List {number + place}") for place, record in enumerate(records, 1)]
             number += len(records)
         return
-    for file in corpus.files_in(as_path(source)):
+    for file in files.files_in(as_path(source)):
         number = 0
-        for lines in corpus.read_raw_lines(file, reading):
+        for lines in files.read_raw_lines(file, reading):
             batch = []
             try:
                 for line in lines:
                     number += 1
                     if line := line.strip().removeprefix("\ufeff"):
-                        where = f"{corpus.name_of(file)}, line {number}"
+                        where = f"{files.name_of(file)}, line {number}"
                         batch.append(_checked(json_object(line, where), where))
             except CharlmError:
                 yield batch

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, TensorProto, helper
 
-from charlm.architecture import Architecture
-from charlm.cells import CELLS
-from charlm.cells.reference import LAYER_NORM_EPSILON, Floats
+from charlm.arrays import Floats, Tensors
 from charlm.jobs.onnx_builder import Builder
 from charlm.jobs.onnx_lookups import looked_up
-from charlm.network import Tensors
+from charlm.kinds.language.architecture import Architecture
+from charlm.layers import CELLS
+from charlm.layers.reference import LAYER_NORM_EPSILON
 
 OPSET = 17  # the first with LayerNormalization
 

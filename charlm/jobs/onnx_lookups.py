@@ -3,11 +3,11 @@
 import numpy as np
 from onnx import TensorProto
 
-from charlm.architecture import Architecture
+from charlm.arrays import Tensors
 from charlm.jobs.onnx_builder import Builder
-from charlm.network import Tensors
-from charlm.ngrams import HASH_MODULUS, HASH_MULTIPLIER
-from charlm.recall import GRADES, HITS, KEYS_PER_TAG, clue_rows
+from charlm.kinds.language.architecture import Architecture
+from charlm.layers.counts.ngrams import HASH_MODULUS, HASH_MULTIPLIER
+from charlm.layers.counts.recall import GRADES, HITS, KEYS_PER_TAG, clue_rows
 
 
 def looked_up(op: Builder, architecture: Architecture, tensors: Tensors, window: str) -> tuple[list[str], list[str]]:

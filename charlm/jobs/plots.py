@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from charlm import container
 from charlm.errors import OptionError
 from charlm.jobs.outputs import check_output, require
+from charlm.storage import container
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

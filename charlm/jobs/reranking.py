@@ -7,15 +7,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from charlm.config import Computing, Reading, ScoreOptions
 from charlm.errors import CharlmError, OptionError
 from charlm.jobs.arguments import ModelLike, as_model, is_path
 from charlm.jobs.nbest import Lists, NBest, read_lists, word_errors
-from charlm.jobs.weights import Hypotheses, fit_weights
-from charlm.model import LanguageModel
-from charlm.options import option
-from charlm.results import Totals
-from charlm.scoring import first_unknowns
+from charlm.jobs.rerank_tuning import Hypotheses, fit_weights
+from charlm.kinds.language.model import LanguageModel
+from charlm.kinds.language.options import ScoreOptions
+from charlm.kinds.language.results import Totals
+from charlm.kinds.language.scoring import first_unknowns
+from charlm.options import Computing, option
+from charlm.text.files import Reading
 
 _WEIGHT = 0.2
 _LARGEST_WEIGHT = 10**12

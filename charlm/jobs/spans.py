@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from charlm.cells.reference import Ids
-from charlm.tokenizers import Tokenizer
+from charlm.arrays import Ids
+from charlm.text.tokenizers import Tokenizer
 
 
 def token_ends(tokenizer: Tokenizer, text: str) -> Ids:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from charlm.cells import CELLS
 from charlm.jobs import plots
-from charlm.modelfile import CurvePoint
+from charlm.kinds.language.modelfile import CurvePoint
+from charlm.layers import CELLS
 
 _CONFIDENCE = 0.95
 _CURVE_POINTS = 100

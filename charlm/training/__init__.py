@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from charlm.config import TrainOptions
-from charlm.corpus import PathLike
-from charlm.model import LanguageModel
+from charlm.kinds.language.model import LanguageModel
+from charlm.text.files import PathLike
+from charlm.training.options import TrainOptions
 from charlm.training.sources import sources_of
 
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from charlm.architecture import INDEXES, Architecture
-from charlm.config import TrainOptions
-from charlm.modelfile import ModelParts
+from charlm.kinds.language.architecture import INDEXES, Architecture
+from charlm.kinds.language.learning.corpus import Prepared
+from charlm.kinds.language.learning.trainable import initial_weights
+from charlm.kinds.language.modelfile import ModelParts
 from charlm.training import sizing
+from charlm.training.checkpoints import Checkpoint, Position
 from charlm.training.events import Note, Report, ignore
-from charlm.training.network import initial_weights
-from charlm.training.prepare import Prepared
-from charlm.training.ranks import Ranks
-from charlm.training.resume import Checkpoint, Position
+from charlm.training.options import TrainOptions
+from charlm.training.processes import Ranks
 from charlm.training.session import fit, torch_settings
 from charlm.training.start import first_checkpoint
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from charlm.architecture import Architecture
-from charlm.cells.reference import Ids
-from charlm.config import TrainOptions
-from charlm.modelfile import ModelParts
+from charlm.arrays import Ids
+from charlm.kinds.language.architecture import Architecture
+from charlm.kinds.language.learning.corpus import Prepared
+from charlm.kinds.language.modelfile import ModelParts
 from charlm.training.ngram_table import frequent_ngrams
-from charlm.training.prepare import Prepared
+from charlm.training.options import TrainOptions
 from charlm.training.recall_table import counted_entries
 
 # The widest network and the most weights keep sampling and scoring under 200 MiB.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from charlm.likelihood import carried_log_probs
-from charlm.modelfile import ModelParts
-from charlm.network import Network
+from charlm.kinds.language.likelihood import carried_log_probs
+from charlm.kinds.language.modelfile import ModelParts
+from charlm.kinds.language.network import Network
 
 _TRIES = 5
 _RATE_CUT = 0.2

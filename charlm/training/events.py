@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from charlm.modelfile import CorpusFacts, CurvePoint, ModelParts
+from charlm.kinds.language.modelfile import CorpusFacts, CurvePoint, ModelParts
 
 if TYPE_CHECKING:
     from charlm.training.plan import Plan

@@ -9,11 +9,11 @@ import time
 import torch
 
 from charlm import limits
-from charlm.cells import CELLS
 from charlm.errors import OptionError
+from charlm.layers import CELLS
+from charlm.training.nn.recurrent import RecurrentStack
 from charlm.training.plan import Plan
-from charlm.training.ranks import Ranks
-from charlm.training.stack import RecurrentStack
+from charlm.training.processes import Ranks
 
 
 def local_processes() -> int:

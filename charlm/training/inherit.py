@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from charlm.config import Reading, TrainOptions
+from charlm.arrays import Tensors
 from charlm.errors import CharlmError
-from charlm.modelfile import ModelParts
-from charlm.network import Tensors
+from charlm.kinds.language.modelfile import ModelParts
 from charlm.options import flag_of
-from charlm.tokenizers import UNK
-from charlm.training.resume import Checkpoint
+from charlm.text.files import Reading
+from charlm.text.tokenizers import UNK
+from charlm.training.checkpoints import Checkpoint
+from charlm.training.options import TrainOptions
 
 _NEW_TOKENS_SHARE = 0.01  # of the probability of UNK, for all new tokens together
 

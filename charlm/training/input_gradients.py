@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from charlm.cells.reference import Floats, Ids
-from charlm.modelfile import ModelParts
-from charlm.ngrams import recent_part
-from charlm.recall import RecallTable, clues_of
-from charlm.training.network import Guesses, TrainableNetwork, copy_into
-from charlm.training.noise import Masks
+from charlm.arrays import Floats, Ids
+from charlm.kinds.language.learning.trainable import Guesses, TrainableNetwork, copy_into
+from charlm.kinds.language.modelfile import ModelParts
+from charlm.layers.counts.ngrams import recent_part
+from charlm.layers.counts.recall import RecallTable, clues_of
+from charlm.training.nn.dropout import Masks
 from charlm.training.session import torch_settings
 
 _CHUNK_UNITS = 2**20

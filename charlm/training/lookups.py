@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from charlm.cells.reference import Ids
-from charlm.network import Tensors
-from charlm.ngrams import NgramIndex, recent_part
-from charlm.recall import Clues, RecallTable, clue_rows, clues_of
-from charlm.training.batches import Batch
+from charlm.arrays import Ids, Tensors
+from charlm.kinds.language.learning.batches import Batch
+from charlm.kinds.language.learning.corpus import Prepared
+from charlm.layers.counts.ngrams import NgramIndex, recent_part
+from charlm.layers.counts.recall import Clues, RecallTable, clue_rows, clues_of
 from charlm.training.plan import Plan
-from charlm.training.prepare import Prepared
 from charlm.training.recall_table import unseen_hits
 
 

@@ -5,17 +5,17 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from charlm import modelfile
 from charlm.errors import CharlmError
-from charlm.modelfile import CurvePoint, ModelParts
-from charlm.training.batches import Batches
-from charlm.training.clock import Clock
+from charlm.kinds.language import modelfile
+from charlm.kinds.language.learning.batches import Batches
+from charlm.kinds.language.learning.corpus import Prepared
+from charlm.kinds.language.modelfile import CurvePoint, ModelParts
+from charlm.training.budget import Clock
+from charlm.training.checkpoints import Checkpoint
 from charlm.training.divergence import is_sound
 from charlm.training.events import Event, Note, Stepped, Validated
-from charlm.training.optimizer import schedule
-from charlm.training.prepare import Prepared
-from charlm.training.ranks import Ranks
-from charlm.training.resume import Checkpoint
+from charlm.training.nn.optimizer import schedule
+from charlm.training.processes import Ranks
 from charlm.training.trainer import Trainer
 from charlm.training.validation import Validator
 

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from charlm.cells.reference import Ids
-from charlm.ngrams import keys_of
-from charlm.tokenizers import EOS
+from charlm.arrays import Ids
+from charlm.layers.counts.ngrams import keys_of
+from charlm.text.tokenizers import EOS
 
 _COUNTED_TOKENS = 2**22
 _COUNTED_STRETCHES = 256

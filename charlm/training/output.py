@@ -11,11 +11,12 @@ from pathlib import Path
 
 import filelock
 
-from charlm import container, modelfile
-from charlm.config import MODEL_FOLDER, MODEL_SUFFIX, TrainOptions
-from charlm.corpus import STDIN, PathLike
 from charlm.errors import CharlmError, OptionError
-from charlm.modelfile import ModelParts
+from charlm.kinds.language import modelfile
+from charlm.kinds.language.modelfile import ModelParts
+from charlm.storage import container
+from charlm.text.files import STDIN, PathLike
+from charlm.training.options import MODEL_FOLDER, MODEL_SUFFIX, TrainOptions
 
 
 def resume_path(output: Path) -> Path:

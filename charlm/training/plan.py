@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from charlm.architecture import Architecture
+from charlm.kinds.language.architecture import Architecture
 
 
 @dataclass(frozen=True, kw_only=True)

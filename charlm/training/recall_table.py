@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from charlm.cells.reference import Ids
-from charlm.ngrams import keys_of
-from charlm.recall import GRADES, HITS, LAST_ENTRY, tags_of
-from charlm.tokenizers import EOS
+from charlm.arrays import Ids
+from charlm.layers.counts.ngrams import keys_of
+from charlm.layers.counts.recall import GRADES, HITS, LAST_ENTRY, tags_of
+from charlm.text.tokenizers import EOS
 
 COUNTED_TOKENS = 2**21  # from the corpus's start
 _MOST_ENTRIES = 6_000_000

@@ -9,19 +9,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from charlm import corpus, modelfile
-from charlm.config import TrainOptions
-from charlm.corpus import PathLike
 from charlm.errors import CharlmError
-from charlm.model import LanguageModel
-from charlm.modelfile import ModelParts
-from charlm.training import inherit, interrupts, output, resume, spool, torchrun
+from charlm.kinds.language import modelfile
+from charlm.kinds.language.learning import spool
+from charlm.kinds.language.learning.corpus import Inherited, check_tokenizer_options, prepare
+from charlm.kinds.language.model import LanguageModel
+from charlm.kinds.language.modelfile import ModelParts
+from charlm.text import files
+from charlm.text.files import PathLike
+from charlm.training import checkpoints, inherit, interrupts, output, torchrun
+from charlm.training.checkpoints import Checkpoint
 from charlm.training.events import Note, Report, ignore
-from charlm.training.prepare import Inherited, check_tokenizer_options, prepare
-from charlm.training.resume import Checkpoint
+from charlm.training.options import TrainOptions
 
 if TYPE_CHECKING:
-    from charlm.training.ranks import Ranks
+    from charlm.training.processes import Ranks
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def run(
     """`started` is when the command began, on `time.monotonic`."""
     started = started or time.monotonic()
     alone = torchrun.processes() == 1
-    if not alone and corpus.STDIN in paths:
+    if not alone and files.STDIN in paths:
         raise CharlmError("Several processes cannot share stdin. Save the corpus to a file.")
     with ExitStack() as stack:
         # Joining imports torch, which is slow, so one process on its own first makes the checks that need none.
@@ -67,7 +69,7 @@ def run(
         if group:
             earlier = group.from_leader(earlier)
         options, inherited = _settle(options, earlier, report)
-        for note in filter(None, (corpus.column_note(each, options) for each in paths)):
+        for note in filter(None, (files.column_note(each, options) for each in paths)):
             report(Note(note))
         lines = spool.lines_of_files(paths, options) if texts is None else spool.lines_of_texts(texts)
         prepared = prepare(lines, options, report, inherited)
@@ -90,16 +92,16 @@ def run(
 def _join(options: TrainOptions) -> AbstractContextManager["Ranks"]:
     # Threads that spin for long between jobs make training ten times slower once another program wants a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-    from charlm.training import ranks
+    from charlm.training import processes
 
-    return ranks.join(options.device)
+    return processes.join(options.device)
 
 
 def _open_earlier(path: Path | None, options: TrainOptions) -> Checkpoint | ModelParts | None:
     """What the run goes on from: its own checkpoint, the model of --init, or nothing."""
     if not (options.resume and path):
         return modelfile.read(options.init) if options.init else None
-    checkpoint = resume.read(output.resume_path(path))
+    checkpoint = checkpoints.read(output.resume_path(path))
     if path.exists() and not (options.overwrite or checkpoint.origin.overwrite or _is_model_of(checkpoint, path)):
         raise CharlmError(f"{path} is not the model of the run to resume. Move it, or add --overwrite to replace it.")
     return checkpoint

@@ -8,18 +8,19 @@ from pathlib import Path
 
 import torch
 
-from charlm.cells import scan_path
-from charlm.config import TrainOptions, available_cores
+from charlm.cores import available_cores
 from charlm.errors import CharlmError, OptionError
-from charlm.modelfile import ModelParts
-from charlm.results import SCORE_KEYS
-from charlm.training import hardware, resume
+from charlm.kinds.language.learning.corpus import Prepared
+from charlm.kinds.language.modelfile import ModelParts
+from charlm.kinds.language.results import SCORE_KEYS
+from charlm.layers import scan_path
+from charlm.training import checkpoints, hardware
+from charlm.training.checkpoints import Checkpoint
 from charlm.training.events import Note, Planned, Report
 from charlm.training.loop import Loop
+from charlm.training.options import TrainOptions
 from charlm.training.output import resume_path
-from charlm.training.prepare import Prepared
-from charlm.training.ranks import Ranks
-from charlm.training.resume import Checkpoint
+from charlm.training.processes import Ranks
 from charlm.training.start import first_checkpoint
 
 
@@ -45,7 +46,7 @@ def fit(
         loop = Loop(start, prepared, ranks, threads, started)
         if loop.clock.extended:
             report(Note("Start-up and preparation took over half of the time. Training still gets half."))
-        save = partial(resume.write, resume_path(path)) if path else lambda checkpoint: None
+        save = partial(checkpoints.write, resume_path(path)) if path else lambda checkpoint: None
         for event in loop.steps(interrupted, save, ranks.from_leader(options.checkpoint_every if path else None)):
             report(event)
         if "time" in start.best.training["asked"] and loop.position.step == start.plan.steps:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from charlm import limits
-from charlm.architecture import Architecture
 from charlm.errors import OptionError
+from charlm.kinds.language.architecture import Architecture
 
 _TOLERANCE = 1.05
 _NARROWEST_EMBEDDING = 4

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from charlm.corpus import PathLike
 from charlm.errors import CharlmError
-from charlm.model import as_path
+from charlm.text.files import PathLike, as_path
 
 
 def sources_of(corpus: Iterable[PathLike | Iterable[PathLike]], texts: Iterable[str] | None) -> list[PathLike]:

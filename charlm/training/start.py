@@ -4,17 +4,19 @@ import secrets
 from dataclasses import asdict, fields, replace
 from typing import Any
 
-from charlm.config import Budget, Reading, Recipe, TrainOptions
-from charlm.modelfile import ModelParts
-from charlm.tokenizers import UNK
-from charlm.training import hardware, inherit, planner
-from charlm.training.batches import unknown_rates
+from charlm.kinds.language.learning import planner
+from charlm.kinds.language.learning.batches import unknown_rates
+from charlm.kinds.language.learning.corpus import Prepared
+from charlm.kinds.language.learning.trainable import initial_weights
+from charlm.kinds.language.modelfile import ModelParts
+from charlm.text.files import Reading
+from charlm.text.tokenizers import UNK
+from charlm.training import hardware, inherit
+from charlm.training.checkpoints import Checkpoint, Origin, Position
 from charlm.training.events import Note, Report
-from charlm.training.network import initial_weights
+from charlm.training.options import Budget, Recipe, TrainOptions
 from charlm.training.plan import Plan
-from charlm.training.prepare import Prepared
-from charlm.training.ranks import Ranks
-from charlm.training.resume import Checkpoint, Origin, Position
+from charlm.training.processes import Ranks
 from charlm.version import __version__
 
 

@@ -9,19 +9,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from charlm.architecture import INDEXES
-from charlm.network import Tensors
-from charlm.recall import clue_rows
-from charlm.training.batches import Batch
+from charlm.arrays import Tensors
+from charlm.kinds.language.architecture import INDEXES
+from charlm.kinds.language.learning.batches import Batch
+from charlm.kinds.language.learning.corpus import Prepared
+from charlm.kinds.language.learning.trainable import Guesses, TrainableNetwork, copy_into, copy_out
+from charlm.layers.counts.recall import clue_rows
 from charlm.training.lookups import Lookups
-from charlm.training.network import Guesses, TrainableNetwork, copy_into, copy_out
 from charlm.training.ngram_table import adagrad_update
-from charlm.training.noise import Dropout
-from charlm.training.optimizer import AdamW
+from charlm.training.nn.dropout import Dropout
+from charlm.training.nn.optimizer import AdamW
+from charlm.training.nn.sampled_softmax import CandidateSampler
 from charlm.training.plan import Plan
-from charlm.training.prepare import Prepared
-from charlm.training.ranks import Ranks
-from charlm.training.softmax import CandidateSampler
+from charlm.training.processes import Ranks
 
 _TABLE_DECAY_STEPS = 16  # a step touches few of a table's rows, and decay touches them all
 

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from charlm.likelihood import separate_log_probs
-from charlm.modelfile import ModelParts
-from charlm.network import Network
-from charlm.results import Perplexity
-from charlm.scoring import total_score
-from charlm.tokenizers import Tokens
-from charlm.training.prepare import Prepared
+from charlm.kinds.language.learning.corpus import Prepared
+from charlm.kinds.language.likelihood import separate_log_probs
+from charlm.kinds.language.modelfile import ModelParts
+from charlm.kinds.language.network import Network
+from charlm.kinds.language.results import Perplexity
+from charlm.kinds.language.scoring import total_score
+from charlm.text.tokenizers import Tokens
 
 _QUICK_TOKENS = 16_384
 _STRETCHES = 16

@@ -10,9 +10,9 @@ import signal
 from pathlib import Path
 
 import charlm
-from charlm.config import TrainOptions
-from charlm.container import FORMAT_VERSION
+from charlm.storage.container import FORMAT_VERSION
 from charlm.training.events import Stepped
+from charlm.training.options import TrainOptions
 from charlm.training.run import Interrupted, run
 
 FOLDER = Path(__file__).parent / str(FORMAT_VERSION)

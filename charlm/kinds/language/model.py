@@ -1,0 +1,109 @@
+"""The public language model."""
+
+import copy
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, overload
+
+from charlm.kinds.language import modelfile
+from charlm.kinds.language.generation import Writer
+from charlm.kinds.language.modelfile import ModelParts
+from charlm.kinds.language.network import Network
+from charlm.kinds.language.options import NextOptions, PerplexityOptions, SampleOptions, ScoreOptions
+from charlm.kinds.language.prediction import Prediction, predict
+from charlm.kinds.language.results import Perplexity, Sample, Score
+from charlm.kinds.language.scoring import score_texts, total_score
+from charlm.storage import container
+from charlm.text import files
+from charlm.text.cleaning import clean
+from charlm.text.files import PathLike, as_path
+
+
+class LanguageModel:
+    """A trained model, from `charlm.train` or `charlm.load`. It never changes, so threads can share it.
+
+    Each method takes its command's flags as keywords. Only the methods are public.
+    """
+
+    def __init__(self, parts: ModelParts) -> None:
+        self._parts = parts
+        self._network = Network(parts.architecture, parts.tensors)
+
+    def __repr__(self) -> str:
+        architecture = self._parts.architecture
+        return f"<LanguageModel {architecture.cell}, {self._parts.tokenizer.kind}, {architecture.parameters:,} weights>"
+
+    @overload
+    def score(self, text: str, **options: Any) -> Score: ...
+    @overload
+    def score(self, text: Iterable[str], **options: Any) -> list[Score]: ...
+    def score(self, text: str | Iterable[str], **options: Any) -> Score | list[Score]:
+        """Score a text, or each of several, from the start state."""
+        settings = ScoreOptions.from_keywords(options)
+        if isinstance(text, str) or not isinstance(text, Iterable):
+            return self._score([clean(text)], settings)[0]
+        return self._score([clean(each) for each in text], settings)
+
+    def perplexity(self, file: PathLike, **options: Any) -> Perplexity:
+        """Score a whole file or folder, as a stream."""
+        return self._perplexity(as_path(file), PerplexityOptions.from_keywords(options))
+
+    def sample(self, n: int | None = None, **options: Any) -> list[Sample]:
+        """Write `n` new texts. The list is shorter when no more can be found."""
+        writer = self._writer(SampleOptions.from_keywords({"n": n, **options}))
+        return [item for item in writer.write() if isinstance(item, Sample)]
+
+    def next(self, text: str = "", k: int = NextOptions.k, **options: Any) -> list[Prediction]:
+        """The `k` likeliest tokens after `text`, EOS included. With `k=0`, all of them."""
+        return self._next(text, NextOptions.from_keywords({"k": k, **options}))[0]
+
+    def info(self) -> dict[str, Any]:
+        """What `charlm info --json` prints."""
+        parts = self._parts
+        tokenizer, sizes = parts.tokenizer, asdict(parts.architecture)
+        return {
+            "format_version": container.FORMAT_VERSION,
+            "kind": modelfile.MODEL_KIND,
+            "parameters": parts.architecture.parameters,
+            "architecture": {name: list(size) if isinstance(size, tuple) else size for name, size in sizes.items()},
+            "tokenizer": {"kind": tokenizer.kind, "size": tokenizer.size, "pretokenized": tokenizer.pretokenized},
+            "corpus": asdict(parts.corpus),
+            "fingerprints": parts.fingerprints is not None,
+            "training": copy.deepcopy(dict(parts.training)),
+            "curve": [asdict(point) for point in parts.curve],
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to one file, replacing any that is there."""
+        container.write(Path(as_path(path)), modelfile.pack(self._parts))
+
+    # The rest is for charlm's own commands and jobs, which have checked their options and cleaned their text.
+
+    def _score(self, texts: Sequence[str], options: ScoreOptions) -> list[Score]:
+        return score_texts(self._network, self._parts.tokenizer, texts, options, self._other_ending(options.unit))
+
+    def _other_ending(self, unit: str) -> int | None:
+        """A paragraph model can end a line with a line break as well as with EOS."""
+        return self._parts.tokenizer.newline if self._parts.corpus.unit == "paragraph" and unit == "line" else None
+
+    def _perplexity(self, file: PathLike, options: PerplexityOptions) -> Perplexity:
+        facts = self._parts.corpus
+        unit = options.unit or facts.unit
+        batches, ending = files.read_sequences(file, options, unit), self._other_ending(unit)
+        carry = facts.carry if options.carry is None else options.carry
+        total = total_score(self._network, self._parts.tokenizer, batches, carry, options.thread_count, ending)
+        total.file = os.fspath(file)
+        return total
+
+    def _next(self, text: str, options: NextOptions) -> tuple[list[Prediction], list[str]]:
+        return predict(self._network, self._parts.tokenizer, text, options.k)
+
+    def _writer(self, options: SampleOptions) -> Writer:
+        return Writer(self._parts, self._network, options)
+
+
+def load(path: PathLike) -> LanguageModel:
+    """Open a model file, or the best model so far in a resume file."""
+    return LanguageModel(modelfile.read(Path(as_path(path))))

@@ -1,0 +1,70 @@
+"""The compiled kernels. Arrays must be contiguous, and results are written into arrays that the caller gives."""
+
+from typing import NewType, TypeAlias
+
+from charlm.arrays import Flags, Floats, Ids
+
+_PackedLayer = NewType("_PackedLayer", object)
+_PackedLinear = NewType("_PackedLinear", object)
+_Tape = NewType("_Tape", object)
+# The input weight, hidden weight, bias and extra weight. Without an input weight, a layer looks its products up by id.
+_Weights: TypeAlias = tuple[Floats | None, ...]
+
+def paths() -> list[str]:
+    """The paths that this CPU can run, the fastest first."""
+
+def borrow_threads(library: bytes, /) -> bool:
+    """Use the OpenMP threads of a loaded library from now on, and tell whether it has any."""
+
+def pack_layer(path: str, cell: str, weights: _Weights, threads: int, /) -> _PackedLayer: ...
+def scan_forward(
+    layer: _PackedLayer,
+    inputs_or_table: Floats,
+    ids: Ids | None,
+    resets: Flags | None,
+    first_state: Floats,
+    outputs: Floats,
+    last_state: Floats,
+    threads: int,
+    keep_tape: bool,
+    /,
+) -> _Tape | None: ...
+def scan_backward(
+    tape: _Tape,
+    weights: _Weights,
+    d_outputs: Floats,
+    d_last_state: Floats,
+    d_inputs_or_table: Floats,
+    d_first_state: Floats,
+    d_weights: _Weights,
+    threads: int,
+    /,
+) -> None:
+    """This uses the tape up."""
+
+def pack_linear(path: str, weight: Floats, bias: Floats | None, normalize: bool, threads: int, /) -> _PackedLinear: ...
+def linear_forward(layer: _PackedLinear, inputs: Floats, outputs: Floats, threads: int, /) -> None: ...
+def linear_backward(
+    path: str,
+    weight: Floats,
+    inputs: Floats,
+    d_outputs: Floats,
+    d_inputs: Floats,
+    d_weight: Floats,
+    d_bias: Floats,
+    threads: int,
+    /,
+) -> None: ...
+def log_softmax(path: str, logits: Floats, threads: int, /) -> None: ...
+def step(
+    stack: tuple[_PackedLayer, ...],
+    head: tuple[_PackedLinear, ...],
+    inputs: Floats,
+    index: int,
+    state: Floats,
+    log_probs: Floats,
+    /,
+) -> None:
+    """Take `inputs[index]` through the stack, the head and the softmax. The state is updated in place."""
+
+def draw(path: str, logits: Floats, temperature: float, uniform: float, /) -> int: ...

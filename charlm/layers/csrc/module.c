@@ -1,0 +1,316 @@
+/* The Python bindings: each checks its arguments, then runs a kernel without the GIL. _kernels.pyi describes them. */
+#include "handles.h"
+
+#include <math.h>
+#include <string.h>
+
+#define WITHOUT_GIL(statement) \
+    do { Py_BEGIN_ALLOW_THREADS statement; Py_END_ALLOW_THREADS } while (0)
+
+/* Check a layer's four weights, or their gradients, and fill in any sizes given as ANY. */
+static Weights weights_of(Arrays *arrays, PyObject *const objects[4], Kind kind, LayerShape *shape) {
+    Weights weights = {0};
+    Size gate_rows = ANY, extra_rows = shape->cell->extra_rows;
+    weights.hidden_weight = ARRAY(arrays, objects[1], "hidden_weight", kind, &gate_rows, &shape->hidden);
+    require(arrays, gate_rows > 0 && gate_rows == shape->cell->gates * shape->hidden,
+            "hidden_weight has the wrong shape");
+    if (shape->inputs) {
+        weights.input_weight = ARRAY(arrays, objects[0], "input_weight", kind, &gate_rows, &shape->inputs);
+        weights.bias = ARRAY(arrays, objects[2], "bias", kind, &gate_rows);
+        require(arrays, shape->inputs > 0, "input_weight has the wrong shape");
+    }
+    if (extra_rows == 1) weights.extra = ARRAY(arrays, objects[3], "extra weight", kind, &shape->hidden);
+    if (extra_rows > 1) weights.extra = ARRAY(arrays, objects[3], "extra weight", kind, &extra_rows, &shape->hidden);
+    return weights;
+}
+
+static PyObject *paths(PyObject *module, PyObject *unused) {
+    PyObject *names = PyList_New(0);
+    for (const Path **path = usable_paths; names && *path; path++) {
+        PyObject *name = PyUnicode_FromString((*path)->name);
+        if (!name || PyList_Append(names, name)) Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
+static PyObject *borrow_threads(PyObject *module, PyObject *arguments) {
+    const char *library;
+    return PyArg_ParseTuple(arguments, "y", &library) ? PyBool_FromLong(borrow_openmp(library)) : NULL;
+}
+
+static PyObject *pack_layer(PyObject *module, PyObject *arguments) {
+    Handle layer = {0};
+    const char *name;
+    PyObject *objects[4];
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "O&s(OOOO)O&", to_path, &layer.path, &name, &objects[0], &objects[1], &objects[2],
+                          &objects[3], to_threads, &threads))
+        return NULL;
+    const Cell *cell = layer.path->cells;
+    while (cell->name && strcmp(cell->name, name)) cell++;
+    if (!cell->name) return PyErr_Format(PyExc_ValueError, "there is no compiled cell %s", name);
+
+    Arrays arrays = {0};
+    layer.layer = (LayerShape){cell, objects[0] == Py_None ? 0 : ANY, ANY};
+    Weights weights = weights_of(&arrays, objects, FLOATS, &layer.layer);
+    if (!arrays.failed) WITHOUT_GIL(layer.packed = layer.path->pack_layer(layer.layer, weights, threads));
+    require_memory(&arrays, layer.packed);
+    return finish_with_handle(&arrays, layer, LAYER);
+}
+
+static PyObject *scan_forward(PyObject *module, PyObject *arguments) {
+    Handle *layer;
+    PyObject *inputs, *ids, *resets, *first_state, *outputs, *last_state;
+    int threads, keep_tape;
+    if (!PyArg_ParseTuple(arguments, "O&OOOOOOO&p", to_layer, &layer, &inputs, &ids, &resets, &first_state, &outputs,
+                          &last_state, to_threads, &threads, &keep_tape))
+        return NULL;
+
+    Arrays arrays = {0};
+    LayerShape shape = layer->layer;
+    Scan scan = {.steps = ANY, .rows = ANY};
+    Size entries = ANY, gates = shape.cell->gates * shape.hidden, state = shape.cell->state_parts * shape.hidden;
+    if (shape.inputs) {
+        require(&arrays, ids == Py_None, "this layer takes vectors, not ids");
+        scan.inputs = ARRAY(&arrays, inputs, "inputs", FLOATS, &scan.steps, &scan.rows, &shape.inputs);
+    } else {
+        scan.inputs = ARRAY(&arrays, inputs, "table", FLOATS, &entries, &gates);
+        scan.ids = ARRAY(&arrays, ids, "ids", IDS, &scan.steps, &scan.rows);
+        for (Size at = 0; !arrays.failed && at < scan.steps * scan.rows; at++)
+            require(&arrays, 0 <= scan.ids[at] && scan.ids[at] < entries, "an id is outside the table");
+    }
+    scan.first_state = ARRAY(&arrays, first_state, "state", FLOATS, &scan.rows, &state);
+    if (resets != Py_None) scan.resets = ARRAY(&arrays, resets, "resets", FLAGS, &scan.steps, &scan.rows);
+    scan.outputs = ARRAY(&arrays, outputs, "outputs", FLOATS_OUT, &scan.steps, &scan.rows, &shape.hidden);
+    scan.last_state = ARRAY(&arrays, last_state, "last_state", FLOATS_OUT, &scan.rows, &state);
+    require(&arrays, !keep_tape || (scan.steps && scan.rows), "an empty scan has no tape");
+
+    Handle kept = {.path = layer->path, .tape = {shape, scan.steps, scan.rows, .table_entries = entries}};
+    Tape *tape = keep_tape ? &kept.tape : NULL;
+    bool done = false;
+    if (!arrays.failed) WITHOUT_GIL(done = layer->path->scan_forward(shape, layer->packed, scan, tape, threads));
+    require_memory(&arrays, done);
+    return keep_tape ? finish_with_handle(&arrays, kept, TAPE) : finish_with_none(&arrays);
+}
+
+static PyObject *scan_backward(PyObject *module, PyObject *arguments) {
+    Handle *kept;
+    PyObject *objects[4], *d_objects[4], *d_outputs, *d_last_state, *d_inputs, *d_first_state;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "O&(OOOO)OOOO(OOOO)O&", to_tape, &kept, &objects[0], &objects[1], &objects[2],
+                          &objects[3], &d_outputs, &d_last_state, &d_inputs, &d_first_state, &d_objects[0],
+                          &d_objects[1], &d_objects[2], &d_objects[3], to_threads, &threads))
+        return NULL;
+
+    Arrays arrays = {0};
+    Tape tape = kept->tape;
+    LayerShape shape = tape.shape;
+    Size gates = shape.cell->gates * shape.hidden, state = shape.cell->state_parts * shape.hidden;
+    Weights weights = weights_of(&arrays, objects, FLOATS, &shape);
+    Gradients gradients = {.weights = weights_of(&arrays, d_objects, FLOATS_OUT, &shape)};
+    gradients.outputs = ARRAY(&arrays, d_outputs, "d_outputs", FLOATS, &tape.steps, &tape.rows, &shape.hidden);
+    gradients.last_state = ARRAY(&arrays, d_last_state, "d_last_state", FLOATS, &tape.rows, &state);
+    gradients.first_state = ARRAY(&arrays, d_first_state, "d_first_state", FLOATS_OUT, &tape.rows, &state);
+    gradients.inputs = shape.inputs
+                           ? ARRAY(&arrays, d_inputs, "d_inputs", FLOATS_OUT, &tape.steps, &tape.rows, &shape.inputs)
+                           : ARRAY(&arrays, d_inputs, "d_table", FLOATS_OUT, &tape.table_entries, &gates);
+    require(&arrays, kept->tape.records, "the tape was used before");
+    if (!arrays.failed) {
+        bool done;
+        kept->tape.records = NULL;
+        WITHOUT_GIL(done = kept->path->scan_backward(&tape, weights, gradients, threads));
+        release(tape.records);
+        require_memory(&arrays, done);
+    }
+    return finish_with_none(&arrays);
+}
+
+static PyObject *pack_linear(PyObject *module, PyObject *arguments) {
+    Handle layer = {.linear = {ANY, ANY, ANY}};
+    PyObject *weight_object, *bias_object;
+    int normalize, threads;
+    if (!PyArg_ParseTuple(arguments, "O&OOpO&", to_path, &layer.path, &weight_object, &bias_object, &normalize,
+                          to_threads, &threads))
+        return NULL;
+    layer.normalize = normalize;
+
+    Arrays arrays = {0};
+    LinearShape *shape = &layer.linear;
+    const float *weight = ARRAY(&arrays, weight_object, "weight", FLOATS, &shape->outputs, &shape->inputs);
+    const float *bias = bias_object == Py_None ? NULL : ARRAY(&arrays, bias_object, "bias", FLOATS, &shape->outputs);
+    require(&arrays, shape->outputs && shape->inputs, "weight has the wrong shape");
+    if (!arrays.failed) WITHOUT_GIL(layer.packed = layer.path->pack_linear(*shape, weight, bias, threads));
+    require_memory(&arrays, layer.packed);
+    return finish_with_handle(&arrays, layer, LINEAR);
+}
+
+static PyObject *linear_forward(PyObject *module, PyObject *arguments) {
+    Handle *layer;
+    PyObject *inputs_object, *outputs_object;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "O&OOO&", to_linear, &layer, &inputs_object, &outputs_object, to_threads,
+                          &threads))
+        return NULL;
+
+    Arrays arrays = {0};
+    LinearShape shape = layer->linear;
+    const float *inputs = ARRAY(&arrays, inputs_object, "inputs", FLOATS, &shape.rows, &shape.inputs);
+    float *outputs = ARRAY(&arrays, outputs_object, "outputs", FLOATS_OUT, &shape.rows, &shape.outputs);
+    bool done = false;
+    if (!arrays.failed)
+        WITHOUT_GIL(done = layer->path->linear_forward(shape, layer->packed, layer->normalize, inputs, outputs,
+                                                       threads));
+    require_memory(&arrays, done);
+    return finish_with_none(&arrays);
+}
+
+static PyObject *linear_backward(PyObject *module, PyObject *arguments) {
+    const Path *path;
+    PyObject *objects[6];
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "O&OOOOOOO&", to_path, &path, &objects[0], &objects[1], &objects[2], &objects[3],
+                          &objects[4], &objects[5], to_threads, &threads))
+        return NULL;
+
+    Arrays arrays = {0};
+    LinearShape shape = {ANY, ANY, ANY};
+    const float *weight = ARRAY(&arrays, objects[0], "weight", FLOATS, &shape.outputs, &shape.inputs);
+    const float *inputs = ARRAY(&arrays, objects[1], "inputs", FLOATS, &shape.rows, &shape.inputs);
+    const float *d_outputs = ARRAY(&arrays, objects[2], "d_outputs", FLOATS, &shape.rows, &shape.outputs);
+    float *d_inputs = ARRAY(&arrays, objects[3], "d_inputs", FLOATS_OUT, &shape.rows, &shape.inputs);
+    float *d_weight = ARRAY(&arrays, objects[4], "d_weight", FLOATS_OUT, &shape.outputs, &shape.inputs);
+    float *d_bias = ARRAY(&arrays, objects[5], "d_bias", FLOATS_OUT, &shape.outputs);
+    require(&arrays, shape.rows && shape.inputs && shape.outputs, "the arrays must not be empty");
+    bool done = false;
+    if (!arrays.failed)
+        WITHOUT_GIL(done = path->linear_backward(shape, weight, inputs, d_outputs, d_inputs, d_weight, d_bias,
+                                                 threads));
+    require_memory(&arrays, done);
+    return finish_with_none(&arrays);
+}
+
+static PyObject *log_softmax(PyObject *module, PyObject *arguments) {
+    const Path *path;
+    PyObject *object;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "O&OO&", to_path, &path, &object, to_threads, &threads)) return NULL;
+
+    Arrays arrays = {0};
+    Size rows = ANY, columns = ANY;
+    float *logits = ARRAY(&arrays, object, "logits", FLOATS_OUT, &rows, &columns);
+    if (!arrays.failed && columns) WITHOUT_GIL(path->log_softmax(logits, rows, columns, threads));
+    return finish_with_none(&arrays);
+}
+
+/* Take one row through recurrent layers, then linear ones. A state is updated in place, and is the output. */
+static bool step_through(Handle *const chain[], Size layers, Size length, Scan scan, Size widest, float *log_probs) {
+    float *scratch = acquire(2 * widest), *state = scan.last_state;
+    bool done = scratch;
+    for (Size at = 0; done && at < layers; at++) {
+        LayerShape shape = chain[at]->layer;
+        scan.first_state = scan.last_state = scan.outputs = state;
+        done = chain[at]->path->scan_forward(shape, chain[at]->packed, scan, NULL, 1);
+        scan.inputs = state;
+        scan.ids = NULL;
+        state += shape.cell->state_parts * shape.hidden;
+    }
+    for (Size at = layers; done && at < length; at++) {
+        const Handle *layer = chain[at];
+        LinearShape shape = {1, layer->linear.inputs, layer->linear.outputs};
+        float *outputs = at + 1 < length ? scratch + at % 2 * widest : log_probs;
+        done = layer->path->linear_forward(shape, layer->packed, layer->normalize, scan.inputs, outputs, 1);
+        if (done && at + 1 == length) layer->path->log_softmax(outputs, 1, shape.outputs, 1);
+        scan.inputs = outputs;
+    }
+    release(scratch);
+    return done;
+}
+
+static PyObject *step(PyObject *module, PyObject *arguments) {
+    PyObject *stack, *head, *inputs, *state, *log_probs_object;
+    Size index;
+    if (!PyArg_ParseTuple(arguments, "O!O!OnOO", &PyTuple_Type, &stack, &PyTuple_Type, &head, &inputs, &index, &state,
+                          &log_probs_object))
+        return NULL;
+    Size layers = PyTuple_Size(stack), length = layers + PyTuple_Size(head);
+    if (!layers || layers == length) return PyErr_Format(PyExc_ValueError, "a step needs a stack and a head");
+    Handle **chain = PyMem_Calloc(length, sizeof *chain);
+    if (!chain) return PyErr_NoMemory();
+
+    Arrays arrays = {0};
+    LayerShape first = {0};
+    Size width = 0, widest = 0;
+    for (Size at = 0; at < length; at++) {
+        bool recurrent = at < layers;
+        Handle *link = chain[at] = recurrent ? PyCapsule_GetPointer(PyTuple_GetItem(stack, at), LAYER)
+                                             : PyCapsule_GetPointer(PyTuple_GetItem(head, at - layers), LINEAR);
+        if (!link) arrays.failed = true;
+        else if (!at) first = link->layer;
+        else if (!recurrent) require(&arrays, link->linear.inputs == width, "the head does not fit the stack");
+        else require(&arrays, link->layer.cell == first.cell && link->layer.hidden == width &&
+                     link->layer.inputs == width, "the layers do not fit each other");
+        if (arrays.failed) break;
+        width = recurrent ? link->layer.hidden : link->linear.outputs;
+        if (at + 1 < length) widest = larger(widest, width);
+    }
+
+    bool done = false;
+    if (!arrays.failed) {
+        Size entries = ANY, one = 1, columns = first.inputs ? first.inputs : first.cell->gates * first.hidden;
+        Size state_width = first.cell->state_parts * first.hidden;
+        const float *table = ARRAY(&arrays, inputs, "inputs", FLOATS, &entries, &columns);
+        require(&arrays, 0 <= index && index < entries, "an id is outside the table");
+        Scan scan = {.steps = 1, .rows = 1, .ids = first.inputs ? NULL : &(int64_t){0}};
+        scan.last_state = ARRAY(&arrays, state, "state", FLOATS_OUT, &layers, &one, &state_width);
+        float *log_probs = ARRAY(&arrays, log_probs_object, "log_probs", FLOATS_OUT, &width);
+        if (!arrays.failed) {
+            scan.inputs = table + index * columns;
+            WITHOUT_GIL(done = step_through(chain, layers, length, scan, widest, log_probs));
+        }
+    }
+    PyMem_Free(chain);
+    require_memory(&arrays, done);
+    return finish_with_none(&arrays);
+}
+
+static PyObject *draw(PyObject *module, PyObject *arguments) {
+    const Path *path;
+    PyObject *object;
+    double temperature, uniform;
+    if (!PyArg_ParseTuple(arguments, "O&Odd", to_path, &path, &object, &temperature, &uniform)) return NULL;
+
+    Arrays arrays = {0};
+    Size count = ANY, drawn = -1;
+    const float *logits = ARRAY(&arrays, object, "logits", FLOATS, &count);
+    require(&arrays, 0 <= temperature && temperature < INFINITY && 0 <= uniform && uniform <= 1,
+            "temperature must be finite and not negative, and uniform between 0 and 1");
+    if (!arrays.failed) WITHOUT_GIL(drawn = path->draw(logits, count, temperature, uniform));
+    require(&arrays, drawn >= 0, "logits must have a finite maximum and no NaN");
+    return finish(&arrays) ? PyLong_FromSsize_t(drawn) : NULL;
+}
+
+#define METHOD(name, flags) {#name, name, flags, NULL}
+
+static PyMethodDef methods[] = {
+    METHOD(paths, METH_NOARGS),
+    METHOD(borrow_threads, METH_VARARGS),
+    METHOD(pack_layer, METH_VARARGS),
+    METHOD(scan_forward, METH_VARARGS),
+    METHOD(scan_backward, METH_VARARGS),
+    METHOD(pack_linear, METH_VARARGS),
+    METHOD(linear_forward, METH_VARARGS),
+    METHOD(linear_backward, METH_VARARGS),
+    METHOD(log_softmax, METH_VARARGS),
+    METHOD(step, METH_VARARGS),
+    METHOD(draw, METH_VARARGS),
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernels", .m_doc = "The compiled kernels.",
+                                 .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__kernels(void) {
+    find_usable_paths();
+    return PyModuleDef_Init(&definition);
+}

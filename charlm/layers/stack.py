@@ -1,0 +1,81 @@
+"""The recurrent stack for inference."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from charlm.arrays import Flags, Floats, Ids
+from charlm.layers import compiled, reference
+from charlm.layers.cells import CELLS
+from charlm.layers.linear import Linear
+from charlm.layers.reference import check
+
+# The input product of every entry is computed beforehand only for a table whose products fit in this many floats.
+MAX_PRODUCT_FLOATS = 1 << 21
+
+
+class Stack:
+    """Layers of one cell, each with the weights of `Cell.weight_shapes`. With an embedding `table` it takes ids.
+
+    It keeps its own copy of the weights and never changes, so threads can share it.
+    """
+
+    def __init__(self, cell: str, layers: Sequence[Mapping[str, Floats]], table: Floats | None = None) -> None:
+        self._cell, self._depth = CELLS[cell], len(layers)
+        self._hidden = layers[0]["hidden_weight"].shape[-1]
+        inputs = layers[0]["input_weight"].shape[-1]
+        for index, weights in enumerate(layers):
+            for name, shape in self._cell.weight_shapes(self._hidden if index else inputs, self._hidden).items():
+                check(name, weights[name], np.float32, *shape)
+        if table is not None:
+            check("table", table, np.float32, None, inputs)
+
+        path, first = compiled.scan_path(), layers[0]
+        self._products = self._table = None
+        if table is not None and path != "numpy" and len(table) * len(first["bias"]) <= MAX_PRODUCT_FLOATS:
+            self._products = Linear(first["input_weight"], first["bias"])(table.copy())
+            layers = [{name: first[name] for name in first.keys() - {"input_weight", "bias"}}, *layers[1:]]
+        elif table is not None:
+            self._table = table.copy()
+
+        self._layers, self._packed = [], []
+        for weights in layers:
+            copies = {name: weight.copy() for name, weight in weights.items()}
+            if path == "numpy":
+                self._layers.append(copies)
+            else:
+                self._packed.append(compiled.extension.pack_layer(path, cell, self._cell.in_kernel_order(copies), 1))
+
+    def start(self, rows: int) -> Floats:
+        """The zero state, [layers, rows, parts * hidden]."""
+        return np.zeros((self._depth, rows, self._cell.state_parts * self._hidden), np.float32)
+
+    def run(
+        self, inputs: Floats | Ids, state: Floats, resets: Flags | None = None, threads: int = 1
+    ) -> tuple[Floats, Floats]:
+        """Map vectors [T, B, I], or ids [T, B], to new arrays of outputs [T, B, H] and of the last state.
+
+        Where `resets` [T, B] is true the state is zeroed before that step.
+        """
+        if not self._packed:
+            return reference.run_stack(self._cell, self._layers, self._table, inputs, state, resets)
+        if state.ndim != 3 or len(state) != self._depth:
+            raise ValueError("state has the wrong shape")
+        vectors: Any = np.ascontiguousarray(inputs)
+        ids = None
+        if self._products is not None:
+            vectors, ids = self._products, vectors
+        elif self._table is not None:
+            vectors = reference.look_up(self._table, inputs)
+        if resets is not None:
+            resets = np.ascontiguousarray(resets)
+
+        state, last_state = np.ascontiguousarray(state), np.empty(state.shape, np.float32)
+        for index, layer in enumerate(self._packed):
+            outputs = np.empty((*inputs.shape[:2], self._hidden), np.float32)
+            compiled.extension.scan_forward(
+                layer, vectors, ids, resets, state[index], outputs, last_state[index], threads, False
+            )
+            vectors, ids = outputs, None
+        return outputs, last_state

@@ -1,0 +1,43 @@
+"""One stream of tokens, for sampling, where calling each kernel in turn would take as long as the arithmetic."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from charlm.arrays import Floats
+from charlm.layers import compiled
+from charlm.layers.linear import Linear
+from charlm.layers.softmax import log_softmax
+from charlm.layers.stack import Stack
+
+
+class Stepper:
+    """Takes one row through a stack, a head of linear layers and `log_softmax`, in one compiled call for each token.
+
+    It starts from a copy of `state` [layers, 1, parts * hidden]. Each step changes it, so threads cannot share one.
+    """
+
+    def __init__(self, stack: Stack, head: Sequence[Linear], state: Floats) -> None:
+        self._stack, self._head, self._state = stack, head, state.copy()
+        self._packed_stack = tuple(stack._packed)
+        self._packed_head = tuple(layer._packed for layer in head if layer._packed is not None)
+        self._table = stack._table if stack._products is None else stack._products
+        self._tokens = head[-1]._outputs
+
+    @property
+    def state(self) -> Floats:
+        """A copy of the state after the last step."""
+        return self._state.copy()
+
+    def step(self, token: int | Floats) -> Floats:
+        """Read an id, or a vector [I] if the stack has no table, and give a new array of log-probabilities [V]."""
+        if not self._packed_stack:
+            outputs, self._state = self._stack.run(np.asarray(token)[None, None], self._state)
+            logits = outputs[0]
+            for layer in self._head:
+                logits = layer(logits)
+            return log_softmax(logits).ravel()
+        inputs, index = (np.ascontiguousarray(token)[None], 0) if self._table is None else (self._table, int(token))
+        log_probs = np.empty(self._tokens, np.float32)
+        compiled.extension.step(self._packed_stack, self._packed_head, inputs, index, self._state, log_probs)
+        return log_probs

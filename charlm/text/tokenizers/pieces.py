@@ -1,0 +1,118 @@
+"""Sentencepiece pieces, set up so that no text is lost."""
+
+import base64
+import io
+import math
+import re
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+import sentencepiece
+
+from charlm.errors import CharlmError
+from charlm.text.tokenizers.base import EOS, UNK, Encoded, Tokenizer, most_frequent
+from charlm.text.tokenizers.char import count_characters
+
+_SPACE_MARK = "\u2581"
+# The library would turn its own space mark into a space, so that goes as bytes, like a line break.
+_AS_BYTES = re.compile(f"([\n{_SPACE_MARK}])")
+_RESERVED = 258  # EOS, UNK and the bytes
+SMALLEST_SIZE = _RESERVED + 2
+_MOST_USUAL_PIECES = 16_000
+_SAMPLE_CHARACTERS = 2_000_000
+_TRAINING_CHUNK = 1000  # the trainer skips lines over 4,192 bytes
+_ENCODING_CHUNK = 2**16
+
+
+class PieceTokenizer(Tokenizer):
+    kind = "sentencepiece"
+
+    def __init__(self, model: str) -> None:
+        """`model` is the library's model, in base64."""
+        self._model = model
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(model))
+        super().__init__(self._processor.get_piece_size())
+        self._byte_ids = [self._processor.piece_to_id(f"<0x{byte:02X}>") for byte in range(256)]
+
+    @classmethod
+    def learn(cls, batches: Iterable[Sequence[str]], size: int | None, characters: int) -> Self:
+        """Learn from an even sample of a corpus that has `characters` in all."""
+        sample = list(_even_sample(batches, _SAMPLE_CHARACTERS / characters))
+        counts = count_characters([sample])
+        # A character that is not worth a piece is left to the bytes.
+        repeated = {character: count for character, count in counts.items() if count > 1}
+        size = size or _RESERVED + len(repeated) + min(round(3 * math.sqrt(characters)), _MOST_USUAL_PIECES)
+        alphabet = set(most_frequent(repeated or counts, size - _RESERVED - 1))
+        cuts = str.maketrans(dict.fromkeys(counts.keys() - alphabet, "\n"))
+        parts = [part for chunk in sample for part in chunk.translate(cuts).split("\n") if part]
+        model = io.BytesIO()
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                # The library needs at least one piece, which a corpus of tabs would not give.
+                sentence_iterator=iter([*parts, " "]),
+                model_writer=model,
+                vocab_size=size,
+                hard_vocab_limit=False,
+                character_coverage=1.0,
+                byte_fallback=True,
+                normalization_rule_name="identity",
+                remove_extra_whitespaces=False,
+                add_dummy_prefix=False,
+                allow_whitespace_only_pieces=True,
+                eos_id=EOS,
+                unk_id=UNK,
+                bos_id=-1,
+                # The trainer cuts its special tokens' names out of the text, so they must be names that no text has.
+                eos_piece="\n<EOS>",
+                unk_piece="\n<UNK>",
+                num_threads=2,  # fixed, because the pieces depend on it
+                minloglevel=2,
+            )
+        except RuntimeError as error:
+            raise CharlmError(f"sentencepiece could not learn this corpus ({error}). Use --tokenizer char.") from None
+        return cls(base64.b64encode(model.getvalue()).decode())
+
+    def encode(self, texts: Sequence[str]) -> Encoded:
+        ids = array("i")
+        for text in texts:
+            for index, part in enumerate(_AS_BYTES.split(text)):
+                if index % 2:
+                    ids.extend(self._byte_ids[byte] for byte in part.encode())
+                else:
+                    for chunk in _chunks(part, _ENCODING_CHUNK):
+                        ids.extend(self._processor.encode(chunk))
+            ids.append(EOS)
+        return Encoded(np.array(ids, np.int32), [])
+
+    def describe(self) -> dict[str, Any]:
+        return {"model": self._model}
+
+    def _pieces(self) -> list[bytes]:
+        pieces = [self._processor.id_to_piece(token).replace(_SPACE_MARK, " ").encode() for token in range(self.size)]
+        for byte, token in enumerate(self._byte_ids):
+            pieces[token] = bytes([byte])
+        return pieces[2:]
+
+
+def _chunks(text: str, longest: int) -> Iterator[str]:
+    """Cut text before spaces where it has any, for pieces never span one."""
+    start = 0
+    while start < len(text):
+        end = start + longest
+        if end < len(text) and (space := text.rfind(" ", start + 1, end)) > 0:
+            end = space
+        yield text[start:end]
+        start = end
+
+
+def _even_sample(batches: Iterable[Sequence[str]], share: float) -> Iterator[str]:
+    credit = 0.0
+    for texts in batches:
+        for line in _AS_BYTES.split("\n".join(texts))[::2]:
+            for chunk in _chunks(line, _TRAINING_CHUNK):
+                credit += share * len(chunk)
+                if credit > 0:
+                    credit -= len(chunk)
+                    yield chunk

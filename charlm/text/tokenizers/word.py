@@ -1,0 +1,105 @@
+"""One token for each word, line break, or run of punctuation and unusual whitespace."""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+import regex  # re's \w misses combining marks, and would cut Hindi and Thai words apart
+
+from charlm import limits
+from charlm.text.tokenizers.base import EOS, UNK, Encoded, Tokenizer, most_frequent
+from charlm.text.tokenizers.spelling import Spelling
+
+DEFAULT_SIZE = 10_000
+LONGEST_TOKEN = 200  # anything longer, such as a genome, is left unknown
+
+# One space between two words is matched outside the group, so it is no token.
+_TOKEN = regex.compile(r"(\w+(?:['’]\w+)*|\n|[^\w\n]+)(?:(?<=\w) (?=\w))?")
+_FIELD = regex.compile(r"(\n|\S+)")
+_WORD_START = regex.compile(r"\w")
+_LITERAL_UNKNOWN = ("<unk>", "<UNK>")
+_LONG_TEXT = 2**20
+_COUNTED_TYPES = 400_000
+
+
+def split(text: str, pretokenized: bool) -> Iterable[str]:
+    pattern = _FIELD if pretokenized else _TOKEN
+    return pattern.findall(text) if len(text) < _LONG_TEXT else (match[1] for match in pattern.finditer(text))
+
+
+def joined_fields(text: str) -> str:
+    """The form in which pretokenized text comes back from a round trip."""
+    lines = (split(line, pretokenized=True) for line in text.split("\n"))
+    return "\n".join(" ".join("<UNK>" if field == "<unk>" else field for field in line) for line in lines)
+
+
+class WordTokenizer(Tokenizer):
+    kind = "word"
+
+    def __init__(self, tokens: Sequence[str], pretokenized: bool, spelling: Mapping[str, int]) -> None:
+        super().__init__(len(tokens) + 2)
+        self.pretokenized = pretokenized
+        self._ids = {token: index for index, token in enumerate(tokens, 2)}
+        if len(self._ids) != len(tokens) or not all(token and token.encode() for token in tokens):
+            raise ValueError("the words must be distinct and not empty")
+        self._spelling_counts = dict(spelling)
+        self._spelling = Spelling(spelling)
+
+    @classmethod
+    def learn(
+        cls, batches: Iterable[Sequence[str]], size: int | None, pretokenized: bool, base: Self | None = None
+    ) -> Self:
+        """The `size` most frequent tokens, after all those of `base`."""
+        limit = size or DEFAULT_SIZE
+        counts = _count(batches, pretokenized, max(_COUNTED_TYPES, 4 * limit))
+        for literal in _LITERAL_UNKNOWN if pretokenized else ():
+            del counts[literal]
+        known = base._ids if base else {}
+        new = {token: count for token, count in counts.items() if token not in known and len(token) <= LONGEST_TOKEN}
+        tokens = [*known, *most_frequent(new, min(limit, limits.VOCABULARY - len(known)))]
+        spelling = {"": len(counts), **dict(sorted(Counter("".join(counts)).items()))}
+        return cls(tokens, pretokenized, base._spelling_counts if base else spelling)
+
+    def encode(self, texts: Sequence[str]) -> Encoded:
+        ids, unknown = array("i"), []
+        for text in texts:
+            for token in split(text, self.pretokenized):
+                ids.append(index := self._ids.get(token, UNK))
+                if index == UNK:
+                    unknown.append("" if self.pretokenized and token in _LITERAL_UNKNOWN else token)
+            ids.append(EOS)
+        return Encoded(np.array(ids, np.int32), unknown)
+
+    def spelling_log_prob(self, unknown: str) -> float:
+        return self._spelling.log_prob(unknown) if unknown else 0.0
+
+    def is_word(self, token: str) -> bool:
+        return token != "\n" if self.pretokenized else bool(_WORD_START.match(token))
+
+    def canonical(self, text: str) -> str:
+        return joined_fields(text) if self.pretokenized else text
+
+    def describe(self) -> dict[str, Any]:
+        return {"tokens": list(self._ids), "pretokenized": self.pretokenized, "spelling": self._spelling_counts}
+
+    def _pieces(self) -> list[bytes]:
+        return [token.encode() for token in self._ids]
+
+
+def _count(batches: Iterable[Sequence[str]], pretokenized: bool, most_types: int) -> Counter[str]:
+    """Token counts in bounded memory: when there are too many types, the rarer half is forgotten."""
+    counts: Counter[str] = Counter()
+    for texts in batches:
+        types = len(counts)
+        counts.update(split("\n".join(texts), pretokenized))
+        # The start of an overlong token is enough to learn its spelling from.
+        for token in [token for token in islice(reversed(counts), len(counts) - types) if len(token) > LONGEST_TOKEN]:
+            count = counts.pop(token)
+            counts[token[: LONGEST_TOKEN + 1]] += count
+        counts["\n"] -= len(texts) - 1
+        if len(counts) > most_types:
+            counts = Counter(dict(counts.most_common(most_types // 2)))
+    return +counts

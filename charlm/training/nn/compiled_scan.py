@@ -1,0 +1,115 @@
+"""The compiled kernels as torch autograd functions, for float32 on a CPU."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn import functional
+
+from charlm.layers import Cell, compiled
+
+if compiled.PATHS != ["numpy"]:
+    # Torch's idle threads spin for a while, and would starve threads of our own.
+    compiled.extension.borrow_threads(os.fsencode(torch._C.__file__))
+
+
+def can_compile(*tensors: Tensor) -> bool:
+    """Whether the compiled kernels are in use and can take these tensors."""
+    return compiled.scan_path() != "numpy" and all(
+        tensor.is_cpu and tensor.dtype == torch.float32 and tensor.numel() for tensor in tensors
+    )
+
+
+def compiled_scan(
+    cell: Cell, weights: Mapping[str, Tensor], inputs: Tensor, ids: Tensor | None, state: Tensor, resets: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Outputs [T, B, H] and the last state [B, parts * H]. With `ids`, `inputs` is an embedding table."""
+    if ids is not None and 2 * len(inputs) > ids.numel():
+        inputs, ids = functional.embedding(ids, inputs), None
+    elif ids is not None:
+        # With few entries, one input product for each entry costs less than one for each position.
+        weights = dict(weights)
+        inputs, ids = linear(inputs, weights.pop("input_weight"), weights.pop("bias")), ids.long()
+    ordered = cell.in_kernel_order(weights)
+    if not torch.is_grad_enabled():
+        return _scan_forward(cell, False, ids, resets, inputs, state, *ordered)[:2]
+    outputs, last_state = _Scan.apply(cell, ids, resets, inputs, state, *ordered)  # type: ignore[no-untyped-call]
+    return outputs, last_state
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`torch.nn.functional.linear`, on the compiled matrix product where that can run."""
+    if x.ndim < 2 or weight.ndim != 2 or not can_compile(x, weight, *([] if bias is None else [bias])):
+        return functional.linear(x, weight, bias)
+    outputs: Tensor = _Linear.apply(x.flatten(0, -2), weight, bias)  # type: ignore[no-untyped-call]
+    return outputs if x.ndim == 2 else outputs.unflatten(0, x.shape[:-1])
+
+
+def _arrays(*tensors: Tensor | None) -> tuple[Any, ...]:
+    """NumPy arrays that share the memory of those tensors that are contiguous."""
+    return tuple(None if tensor is None else tensor.detach().contiguous().numpy() for tensor in tensors)
+
+
+def _like(*tensors: Tensor | None) -> tuple[Tensor | None, ...]:
+    return tuple(None if tensor is None else tensor.new_empty(tensor.shape) for tensor in tensors)
+
+
+def _scan_forward(
+    cell: Cell,
+    keep_tape: bool,
+    ids: Tensor | None,
+    resets: Tensor | None,
+    inputs: Tensor,
+    state: Tensor,
+    *weights: Tensor | None,
+) -> tuple[Tensor, Tensor, Any]:
+    threads = torch.get_num_threads()
+    layer = compiled.extension.pack_layer(compiled.scan_path(), cell.name, _arrays(*weights), threads)
+    steps_and_rows = (inputs if ids is None else ids).shape[:2]
+    outputs = state.new_empty(*steps_and_rows, state.shape[-1] // cell.state_parts)
+    last_state = state.new_empty(state.shape)
+    arguments: Any = (layer, *_arrays(inputs, ids, resets, state, outputs, last_state), threads, keep_tape)
+    return outputs, last_state, compiled.extension.scan_forward(*arguments)
+
+
+class _Scan(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, cell: Cell, *arguments: Any) -> tuple[Tensor, Tensor]:
+        ctx.cell = cell
+        ctx.save_for_backward(*arguments)
+        outputs, last_state, ctx.tape = _scan_forward(cell, True, *arguments)
+        return outputs, last_state
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_outputs: Tensor, d_last_state: Tensor) -> tuple[Tensor | None, ...]:
+        _, _, inputs, state, *weights = arguments = ctx.saved_tensors
+        # The backward scan overwrites its tape, so a second pass through a retained graph has to record another.
+        tape, ctx.tape = ctx.tape or _scan_forward(ctx.cell, True, *arguments)[2], None
+        gradients, d_weights = _like(inputs, state), _like(*weights)
+        arrays: tuple[Any, Any, Any, Any] = _arrays(d_outputs, d_last_state, *gradients)
+        compiled.extension.scan_backward(tape, _arrays(*weights), *arrays, _arrays(*d_weights), torch.get_num_threads())
+        return None, None, None, *gradients, *d_weights
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        outputs, threads = x.new_empty(len(x), len(weight)), torch.get_num_threads()
+        x_array, weight_array, bias_array = _arrays(x, weight, bias)
+        layer = compiled.extension.pack_linear(compiled.scan_path(), weight_array, bias_array, False, threads)
+        compiled.extension.linear_forward(layer, x_array, outputs.numpy(), threads)
+        return outputs
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        gradients = (*_like(x, weight), weight.new_empty(len(weight)))
+        arguments: Any = (compiled.scan_path(), *_arrays(weight, x, d_outputs, *gradients), torch.get_num_threads())
+        compiled.extension.linear_backward(*arguments)
+        return tuple(value if needed else None for value, needed in zip(gradients, ctx.needs_input_grad, strict=True))

@@ -1,0 +1,82 @@
+"""The options of `train`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from charlm import limits
+from charlm.errors import OptionError
+from charlm.layers import CELLS
+from charlm.options import LARGEST_SEED, UNITS, Computing, Options, duration, option
+from charlm.text.files import Reading
+
+MODEL_FOLDER, MODEL_SUFFIX = Path("checkpoints"), ".safetensors"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget(Options):
+    time: float | None = option(
+        None, "Time for the whole command: 90s, 5m, 2h.", metavar="DURATION", parse=duration, above=0
+    )
+    epochs: int | None = option(None, "Passes over the corpus.", least=1)
+    steps: int | None = option(None, "Updates, each on --batch-size rows of --bptt tokens.", least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if sum(budget is not None for budget in (self.time, self.epochs, self.steps)) > 1:
+            raise OptionError("Give only one of --time, --epochs and --steps.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusOptions(Reading):
+    valid: Path | None = option(None, "Validation text. Default: a part of the corpus is held out.", metavar="FILE")
+    tokenizer: str | None = option(None, "What a token is. Default: char.", choices=("char", "word", "sentencepiece"))
+    vocab_size: int | None = option(
+        None,
+        "Tokens to keep. Default: every character, 10,000 words, or pieces to suit the corpus.",
+        least=1,
+        most=limits.VOCABULARY,
+    )
+    pretokenized: bool = option(False, "With --tokenizer word: tokens are the fields between whitespace.")
+    unit: str | None = option(None, "What ends in EOS. Default: judged from the empty lines.", choices=UNITS)
+    carry: bool | None = option(None, "Let the state flow from one sequence into the next. Default: for paragraphs.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Options):
+    """What the planner chooses unless it is given."""
+
+    cell: str | None = option(None, "The recurrent cell.", choices=tuple(CELLS))
+    layers: int | None = option(None, "Recurrent layers.", least=1, most=limits.LAYERS)
+    hidden: int | None = option(None, "Units in each layer.", least=1, most=limits.HIDDEN)
+    embedding: int | None = option(None, "Width of a token's vector.", least=1, most=limits.HIDDEN)
+    ngrams: bool | None = option(
+        None,
+        "Add vectors for frequent n-grams to the input. Default: where they help, unless both sizes are given.",
+    )
+    recall: bool | None = option(
+        None,
+        "Keep a table of what follows each phrase of the corpus. "
+        "Default: yes, unless the corpus is tiny, both sizes are given, or n-grams or fingerprints are turned off.",
+    )
+    batch_size: int | None = option(None, "Rows in a step, over all processes.", least=1, most=65536)
+    bptt: int | None = option(None, "Tokens in a row: how far gradients flow back.", least=1, most=65536)
+    lr: float | None = option(None, "The peak learning rate.", above=0)
+    dropout: float | None = option(None, "The share of each layer's inputs and outputs to drop.", least=0, below=1)
+    weight_decay: float | None = option(None, "AdamW's weight decay.", least=0)
+    clip: float | None = option(None, "The largest gradient norm; 0 for no clipping.", least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(Computing, Recipe, CorpusOptions, Budget):
+    output: Path | None = option(
+        None, "The model file. Default: checkpoints/<corpus>.safetensors.", flags=("-o", "--output"), metavar="MODEL"
+    )
+    overwrite: bool = option(False, "Replace the output if it exists.")
+    seed: int | None = option(None, "The random seed. Default: drawn and recorded.", least=0, most=LARGEST_SEED)
+    device: str | None = option(None, "Where to train. Default: cuda if there is a GPU.", choices=("cpu", "cuda"))
+    fingerprints: bool = option(True, "Keep hashes of the corpus's sequences, which sample --novel needs.")
+    checkpoint_every: float = option(
+        "60s", "Time between saves of <output>.resume.", metavar="DURATION", parse=duration, above=0
+    )
+    resume: bool = option(False, "Go on with an interrupted run.")
+    init: Path | None = option(None, "Train on from this model, which is left unchanged.", metavar="MODEL")

@@ -1,0 +1,183 @@
+"""Gradients of the compiled scan and of the torch fallback, against the cells' equations in float64."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pytest
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from charlm.layers import CELLS, compiled, scan_path
+from charlm.layers.cells import Activations, split
+from charlm.training.nn.compiled_scan import linear
+from charlm.training.nn.recurrent import RecurrentStack
+
+# Steps, rows, inputs, hidden, and the entries of a table or 0 for vectors.
+SIZES = [(1, 1, 1, 1, 0), (5, 3, 7, 9, 40), (14, 19, 33, 70, 0), (3, 131, 16, 32, 11), (33, 9, 5, 49, 3)]
+
+
+@pytest.fixture(params=compiled.PATHS)
+def path(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
+    monkeypatch.setenv("CHARLM_SCAN", request.param)
+    scan_path.cache_clear()
+    yield request.param
+    scan_path.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def seeded_on_one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    yield
+    torch.set_num_threads(threads)
+
+
+class Problem:
+    """A stack with random arguments, and a random linear loss on its outputs and last state."""
+
+    def __init__(self, cell: str, steps: int, rows: int, width: int, hidden: int, entries: int = 0) -> None:
+        self.module = RecurrentStack(cell, width, hidden, 2)
+        self.inputs = torch.randn((entries, width) if entries else (steps, rows, width))
+        self.ids = torch.randint(entries, (steps, rows)) if entries else None
+        self.resets: Tensor | None = torch.rand(steps, rows) < 0.2
+        self.state = torch.randn_like(self.module.start(rows))
+        self.slopes = torch.randn(steps, rows, hidden), torch.randn_like(self.state)
+        self.weight_masks = [2.0 * (torch.rand(len(CELLS[cell].gates) * hidden, hidden) < 0.5) for _ in range(2)]
+        self.between_masks = [2.0 * (torch.rand(rows, hidden) < 0.5)]
+
+    def results(self, device: str = "cpu") -> list[Tensor]:
+        """The outputs, the last state, and the gradients for the inputs, the first state and each weight."""
+        module = copy.deepcopy(self.module).to(device)
+        inputs, state = (tensor.to(device, copy=True).requires_grad_() for tensor in (self.inputs, self.state))
+        ids, resets = (None if tensor is None else tensor.to(device) for tensor in (self.ids, self.resets))
+        masks = {name: [m.to(device) for m in getattr(self, name)] for name in ("weight_masks", "between_masks")}
+        return self._with_gradients(module(inputs, state, resets, ids=ids, **masks), inputs, state, module)
+
+    def expected(self) -> list[Tensor]:
+        module = copy.deepcopy(self.module).double()
+        inputs, state = self.inputs.double().requires_grad_(), self.state.double().requires_grad_()
+        vectors, last_states = inputs if self.ids is None else inputs[self.ids], []
+        for index, layer in enumerate(module.layers):
+            weights: dict[str, Tensor] = dict(layer.named_parameters())
+            weights["hidden_weight"] = weights["hidden_weight"] * self.weight_masks[index]
+            parts: Sequence[Tensor] = split(state[index], module.cell.state_parts)
+            outputs = []
+            for step, x in enumerate(vectors * self.between_masks[0] if index else vectors):
+                if self.resets is not None:
+                    parts = [part * ~self.resets[step, :, None] for part in parts]
+                projected = x @ weights["input_weight"].T + weights["bias"]
+                parts = module.cell.step(Activations(torch.sigmoid, torch.tanh), weights, projected, parts)
+                outputs.append(parts[0])
+            vectors = torch.stack(outputs)
+            last_states.append(torch.cat(list(parts), dim=1))
+        return self._with_gradients((vectors, torch.stack(last_states)), inputs, state, module)
+
+    def _with_gradients(self, ends: Sequence[Tensor], inputs: Tensor, state: Tensor, module: Any) -> list[Tensor]:
+        slopes = [slope.to(ends[0]) for slope in self.slopes]
+        return [*ends, *torch.autograd.grad(ends, [inputs, state, *module.parameters()], slopes)]
+
+
+def assert_close(actual: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float = 2e-5) -> None:
+    for ours, theirs in zip(actual, expected, strict=True):
+        scale = max(1, theirs.abs().max().item()) if theirs.numel() else 1
+        torch.testing.assert_close(ours.cpu().double(), theirs.double(), rtol=0, atol=tolerance * scale)
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_gradients_match_the_equations(path: str, cell: str) -> None:
+    for size in SIZES:
+        problem = Problem(cell, *size)
+        assert_close(problem.results(), problem.expected())
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_gradients_without_resets_inside_a_row(path: str, cell: str) -> None:
+    problem = Problem(cell, 4, 3, 5, 6)
+    for resets in (None, torch.arange(12).view(4, 3) == 1):
+        problem.resets = resets
+        assert_close(problem.results(), problem.expected())
+
+
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize("entries", [0, 7])
+def test_several_threads_are_right_and_repeatable(path: str, cell: str, entries: int) -> None:
+    problem = Problem(cell, 6, 67, 21, 50, entries)
+    expected = problem.expected()
+    torch.set_num_threads(3)
+    first, second = problem.results(), problem.results()
+    torch.set_num_threads(1)
+    assert_close(first, expected)
+    assert_close(first, second, tolerance=0)
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_gradients_match_finite_differences(path: str, cell: str) -> None:
+    problem = Problem(cell, 5, 2, 3, 4)
+    gradients = problem.results()[2:]
+    for tensor, gradient in zip([problem.inputs, problem.state, *problem.module.parameters()], gradients, strict=True):
+        nudge, losses = 3e-3 * torch.randn_like(tensor), []
+        for change in (nudge, -2 * nudge):
+            tensor.detach().add_(change)
+            ends = problem.results()[:2]
+            losses.append(
+                sum((end.double() * slope).sum().item() for end, slope in zip(ends, problem.slopes, strict=True))
+            )
+        tensor.detach().add_(nudge)
+        assert (losses[0] - losses[1]) / 2 == pytest.approx((gradient * nudge).sum().item(), rel=5e-3, abs=3e-6)
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_huge_inputs_saturate_and_nan_reaches_the_gradients(path: str, cell: str) -> None:
+    problem = Problem(cell, 6, 3, 1, 9)
+    problem.inputs[::2] = problem.inputs[::2].sign() * 1e20
+    assert_close(problem.results(), problem.expected())
+    problem.inputs[2, 1] = torch.nan
+    outputs, _, _, _, *weight_gradients = problem.results()
+    assert outputs[2, 1].isnan().all()
+    assert all(gradient.isnan().any() for gradient in weight_gradients)
+
+
+def test_retained_graph_and_no_grad(path: str) -> None:
+    problem = Problem("gru", 5, 3, 4, 6)
+    outputs, _ = problem.module(problem.inputs.transpose(0, 1).contiguous().transpose(0, 1), problem.state)
+    weights = list(problem.module.parameters())
+    first = torch.autograd.grad(outputs.sum(), weights, retain_graph=True)
+    assert_close(torch.autograd.grad(outputs.sum(), weights), first, tolerance=0)
+    with torch.inference_mode():
+        assert_close(problem.module(problem.inputs, problem.state)[:1], [outputs])
+
+
+def test_only_float32_takes_the_compiled_scan(path: str) -> None:
+    module = RecurrentStack("rnn", 2, 3, 1)
+    for dtype in (torch.float32, torch.float64):
+        outputs, _ = module.to(dtype)(torch.zeros(1, 1, 2, dtype=dtype), module.start(1))
+        assert outputs.dtype == dtype
+        assert (type(outputs.grad_fn).__name__ == "_ScanBackward") == (path != "numpy" and dtype == torch.float32)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_linear_matches_torch(path: str, threads: int) -> None:
+    for *rows, inputs, outputs in [(1, 1, 1), (0, 3, 4), (3, 4), (2, 5, 7, 9), (300, 70, 27), (67, 33, 515)]:
+        for with_bias in (False, True):
+            single = [torch.randn(*rows, inputs), torch.randn(inputs, outputs).T, torch.randn(outputs)][: 2 + with_bias]
+            slopes, results = torch.randn(*rows, outputs), []
+            for function, dtype, count in ((linear, torch.float32, threads), (functional.linear, torch.float64, 1)):
+                torch.set_num_threads(count)
+                arguments = [tensor.to(dtype, copy=True).requires_grad_() for tensor in single]
+                y = function(*arguments)
+                results.append([y, *torch.autograd.grad(y, arguments, slopes.to(dtype))])
+            assert_close(*results)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("cell", CELLS)
+def test_cuda_matches_the_equations(cell: str) -> None:
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        for size in SIZES:
+            problem = Problem(cell, *size)
+            for resets in (problem.resets, None):
+                problem.resets = resets
+                assert_close(problem.results("cuda"), problem.expected(), tolerance=2e-4)
