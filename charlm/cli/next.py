@@ -24,7 +24,7 @@ def command(
 
     Example: charlm next emm -k 5
     """
-    predictions, unknown = open_model(model)._next(argument_text(text), options)
+    predictions, unknown = open_model(model).predict(argument_text(text), options)
     if unknown:
         note_unknown(list(dict.fromkeys(unknown))[:8], "It is read as <UNK>.")
     if as_json:

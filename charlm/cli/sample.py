@@ -26,11 +26,11 @@ def command(*, model: ModelPath = None, options: SampleOptions, as_json: AsJson 
     Example: charlm sample -n 20 --temperature 0.8 --novel --suffix ia
     """
     language_model = open_model(model)
-    writer = language_model._writer(options)
-    tokenizer = language_model._parts.tokenizer
+    writer = language_model.writer(options)
+    tokenizer = language_model.parts.tokenizer
     _note_prompt(tokenizer, writer.prompt)
     terminal = console.on_terminal() and not as_json
-    between = "\n" if language_model._parts.corpus.unit == "paragraph" else ""
+    between = "\n" if language_model.parts.corpus.unit == "paragraph" else ""
     written = cut = copies = 0
     pending, flushed = "", 0.0
     for item in writer.write():

@@ -24,16 +24,16 @@ from charlm.text.files import PathLike, as_path
 class LanguageModel:
     """A trained model, from `charlm.train` or `charlm.load`. It never changes, so threads can share it.
 
-    Each method takes its command's flags as keywords. Only the methods are public.
+    Each method takes its command's flags as keywords. The methods in docs/python.md are public.
     """
 
     def __init__(self, parts: ModelParts) -> None:
-        self._parts = parts
-        self._network = Network(parts.architecture, parts.tensors)
+        self.parts = parts
+        self.network = Network(parts.architecture, parts.tensors)
 
     def __repr__(self) -> str:
-        architecture = self._parts.architecture
-        return f"<LanguageModel {architecture.cell}, {self._parts.tokenizer.kind}, {architecture.parameters:,} weights>"
+        architecture = self.parts.architecture
+        return f"<LanguageModel {architecture.cell}, {self.parts.tokenizer.kind}, {architecture.parameters:,} weights>"
 
     @overload
     def score(self, text: str, **options: Any) -> Score: ...
@@ -43,25 +43,25 @@ class LanguageModel:
         """Score a text, or each of several, from the start state."""
         settings = ScoreOptions.from_keywords(options)
         if isinstance(text, str) or not isinstance(text, Iterable):
-            return self._score([clean(text)], settings)[0]
-        return self._score([clean(each) for each in text], settings)
+            return self.score_clean([clean(text)], settings)[0]
+        return self.score_clean([clean(each) for each in text], settings)
 
     def perplexity(self, file: PathLike, **options: Any) -> Perplexity:
         """Score a whole file or folder, as a stream."""
-        return self._perplexity(as_path(file), PerplexityOptions.from_keywords(options))
+        return self.score_file(as_path(file), PerplexityOptions.from_keywords(options))
 
     def sample(self, n: int | None = None, **options: Any) -> list[Sample]:
         """Write `n` new texts. The list is shorter when no more can be found."""
-        writer = self._writer(SampleOptions.from_keywords({"n": n, **options}))
+        writer = self.writer(SampleOptions.from_keywords({"n": n, **options}))
         return [item for item in writer.write() if isinstance(item, Sample)]
 
     def next(self, text: str = "", k: int = NextOptions.k, **options: Any) -> list[Prediction]:
         """The `k` likeliest tokens after `text`, EOS included. With `k=0`, all of them."""
-        return self._next(text, NextOptions.from_keywords({"k": k, **options}))[0]
+        return self.predict(text, NextOptions.from_keywords({"k": k, **options}))[0]
 
     def info(self) -> dict[str, Any]:
         """What `charlm info --json` prints."""
-        parts = self._parts
+        parts = self.parts
         tokenizer, sizes = parts.tokenizer, asdict(parts.architecture)
         return {
             "format_version": container.FORMAT_VERSION,
@@ -77,31 +77,36 @@ class LanguageModel:
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file, replacing any that is there."""
-        container.write(Path(as_path(path)), modelfile.pack(self._parts))
+        container.write(Path(as_path(path)), modelfile.pack(self.parts))
 
-    # The rest is for charlm's own commands and jobs, which have checked their options and cleaned their text.
+    # The rest, with `parts` and `network`, is the interface for charlm's own commands and jobs,
+    # which have checked their options and cleaned their text.
 
-    def _score(self, texts: Sequence[str], options: ScoreOptions) -> list[Score]:
-        return score_texts(self._network, self._parts.tokenizer, texts, options, self._other_ending(options.unit))
+    def score_clean(self, texts: Sequence[str], options: ScoreOptions) -> list[Score]:
+        return score_texts(self.network, self.parts.tokenizer, texts, options, self.other_ending(options.unit))
 
-    def _other_ending(self, unit: str) -> int | None:
+    def other_ending(self, unit: str) -> int | None:
         """A paragraph model can end a line with a line break as well as with EOS."""
-        return self._parts.tokenizer.newline if self._parts.corpus.unit == "paragraph" and unit == "line" else None
+        return self.parts.tokenizer.newline if self.parts.corpus.unit == "paragraph" and unit == "line" else None
 
-    def _perplexity(self, file: PathLike, options: PerplexityOptions) -> Perplexity:
-        facts = self._parts.corpus
+    def score_file(self, file: PathLike, options: PerplexityOptions) -> Perplexity:
+        facts = self.parts.corpus
         unit = options.unit or facts.unit
-        batches, ending = files.read_sequences(file, options, unit), self._other_ending(unit)
+        batches, ending = files.read_sequences(file, options, unit), self.other_ending(unit)
         carry = facts.carry if options.carry is None else options.carry
-        total = total_score(self._network, self._parts.tokenizer, batches, carry, options.thread_count, ending)
+        total = total_score(self.network, self.parts.tokenizer, batches, carry, options.thread_count, ending)
         total.file = os.fspath(file)
         return total
 
-    def _next(self, text: str, options: NextOptions) -> tuple[list[Prediction], list[str]]:
-        return predict(self._network, self._parts.tokenizer, text, options.k)
+    def predict(self, text: str, options: NextOptions) -> tuple[list[Prediction], list[str]]:
+        return predict(self.network, self.parts.tokenizer, text, options.k)
 
-    def _writer(self, options: SampleOptions) -> Writer:
-        return Writer(self._parts, self._network, options)
+    def writer(self, options: SampleOptions) -> Writer:
+        return Writer(self.parts, self.network, options)
+
+    _score, _perplexity = score_clean, score_file
+    _parts = property(lambda self: self.parts)
+    _network = property(lambda self: self.network)
 
 
 def load(path: PathLike) -> LanguageModel:
