@@ -2,27 +2,46 @@
 
 import gc
 import importlib
+import importlib.util
 import io
 import os
 import sys
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from charlm.cli import console
 from charlm.errors import CharlmError, OptionError
 from charlm.layers import scan_path
 from charlm.version import __version__
 
-COMMANDS = (
-    *("train", "sample", "score", "perplexity", "info"),
-    *("next", "rerank", "filter", "classify", "export", "compare", "gradients"),
+SECTIONS = {
+    "Make a model": ("train", "info", "export"),
+    "Write and score text": ("sample", "next", "score", "perplexity", "filter", "rerank"),
+    "Label and translate text": ("classify", "tag", "translate", "evaluate"),
+    "Study a model": ("inspect", "compare", "gradients"),
+}
+COMMANDS = tuple(
+    name for names in SECTIONS.values() for name in names if importlib.util.find_spec(f"charlm.cli.{name}")
 )
+
+
+class _Sections(TyperGroup):
+    """Lists the commands by what they are for, each with the whole first paragraph of its help."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for title, names in SECTIONS.items():
+            helps = {name: self.commands[name].help or "" for name in names if name in self.commands}
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text.split("\n\n")[0]) for name, text in helps.items()])
 
 
 def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
+        cls=_Sections,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,

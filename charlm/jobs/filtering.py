@@ -24,8 +24,7 @@ from charlm.kinds.language.options import ScoreOptions
 from charlm.options import Computing, option
 from charlm.text import files
 from charlm.text.cleaning import clean
-from charlm.text.files import PathLike, Reading, as_path
-from charlm.text.tables import Records
+from charlm.text.files import PathLike, Reading, Records, as_path
 
 
 def _amount(value: str | int) -> str:

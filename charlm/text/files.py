@@ -9,17 +9,17 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias, cast
+from typing import NamedTuple, TypeAlias, cast
 
 from charlm import limits
 from charlm.errors import CharlmError
 from charlm.options import Options, option
 from charlm.text.cleaning import normalize
-from charlm.text.tables import Records, read_column
+from charlm.text.tables import Row, read_table
 
 PathLike: TypeAlias = str | os.PathLike[str]
 STDIN = "-"
@@ -43,6 +43,15 @@ class Reading(Options):
         "strict", "What to do with a byte that does not decode.", choices=("strict", "replace", "ignore")
     )
     column: str | None = option(None, "Read this field of a CSV, TSV or JSON-lines file.", metavar="NAME")
+
+
+class Records(NamedTuple):
+    """A batch of lines, or of one column's fields."""
+
+    texts: list[str]  # in the standard form
+    originals: list[str]  # whole and as written, with their line ends
+    header: str = ""
+    rows: Sequence[Row] = ()  # one for each text, from a table
 
 
 def as_path(path: PathLike) -> PathLike:
@@ -94,9 +103,21 @@ def read_records(file: PathLike, reading: Reading, unit: str | None = None) -> I
             yield Records([normalize(line).rstrip() for line in lines], lines)
         return
     joint = "\n" if unit == "paragraph" else " "
-    for records in read_column(batches, reading.column, name_of(file)):
-        if records.texts or records.header:
-            yield records._replace(texts=[joint.join(filter(None, text.split("\n"))) for text in records.texts])
+    for rows, header in read_table(batches, [reading.column], name_of(file)):
+        if rows or header:
+            texts = [joined_lines(row.values[0], joint) for row in rows]
+            yield Records(texts, [row.original for row in rows], header, rows)
+
+
+def read_rows(file: PathLike, reading: Reading, columns: Sequence[str], lists: bool = False) -> Iterator[list[Row]]:
+    """Several columns of a table at once, in batches that are never empty. With `lists`, each holds a JSON list."""
+    batches = read_table(read_raw_lines(file, reading), columns, name_of(file), lists)
+    return (batch.rows for batch in batches if batch.rows)
+
+
+def joined_lines(field: str, joint: str = " ") -> str:
+    """A field with its line breaks as spaces, or without its empty lines."""
+    return joint.join(filter(None, field.split("\n")))
 
 
 def column_note(file: PathLike, reading: Reading) -> str | None:

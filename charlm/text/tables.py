@@ -1,9 +1,10 @@
-"""One field of each record of a CSV, TSV or JSON-lines file."""
+"""Named fields of the records of a CSV, TSV or JSON-lines file."""
 
 import csv
 import json
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice, tee, zip_longest
 from typing import Any, NamedTuple
 
@@ -15,53 +16,76 @@ _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\0"  # no text has it, so the commas in a table of one column stay text
 _TITLE_ROWS = 10
 _NAMED_COLUMNS = 50
+_COMMENT_MARKS = ("#", "//", "/*")
+_FENCES = ("```", "~~~")
 
 
-class Records(NamedTuple):
-    """A batch of records."""
+class Row(NamedTuple):
+    """One record."""
 
-    texts: list[str]  # in the standard form
-    originals: list[str]  # whole and as written, with their line ends
+    line: int  # where it starts, from 1
+    values: list[Any]  # of the columns asked for, in that order: clean texts, or lists of them
+    original: str  # whole and as written, with its line ends
+    cells: Sequence[Any]
+    other_names: Mapping[int, str]  # by their places in `cells`
+
+    @property
+    def others(self) -> dict[str, Any]:
+        """The fields that were not asked for, as the file has them."""
+        return {name: self.cells[place] for place, name in self.other_names.items()}
+
+
+class Rows(NamedTuple):
+    """A batch of records, or the lines down to a table's header."""
+
+    rows: list[Row]
     header: str = ""
 
 
-def read_column(batches: Iterable[list[str]], column: str, source: str) -> Iterator[Records]:
-    """The records in batches of lines, which keep their ends. The content shows the format, for a pipe has no name."""
+@dataclass
+class Skipped:
+    """The records that could not be read, for a caller who would rather go on."""
+
+    count: int = 0
+    first: str = ""
+
+    def add(self, refusal: CharlmError) -> None:
+        self.count += 1
+        self.first = self.first or str(refusal)
+
+
+def read_table(
+    batches: Iterable[list[str]],
+    columns: Sequence[str],
+    source: str,
+    lists: bool = False,
+    skipped: Skipped | None = None,
+) -> Iterator[Rows]:
+    """The records in batches of lines, which keep their ends. The content shows the format, for a pipe has no name.
+
+    With `lists`, each of the columns holds a JSON list.
+    """
     lines = _Lines(batches)
-    first = next((line for line in lines if line.strip()), None)
-    lines.take_back()
-    if first is None:
+    wanted = [normalize(column).strip() for column in columns]
+    first = _first_line(lines)
+    if not first:
         return
-    name = normalize(column).strip()
-    if first.lstrip().startswith(("{", "[{")) or first.strip() == "[":
-        pairs = _json_fields(lines, name, source)
+    header = None if lists or _starts_json(first, lines) else _find_header(lines, wanted, source)
+    lines.take_back()
+    if header is None:
+        yield from _batched(lambda: _json_row(lines, wanted, lists), lines, source, skipped)
     else:
-        # The limit is the whole process's, so it is only ever raised.
-        csv.field_size_limit(max(csv.field_size_limit(), limits.SEQUENCE_CHARACTERS))
-        delimiter, header, height = _find_header(lines, name, source)
-        lines.take_back()
-        heading = "".join(islice(lines, height))
-        if len(places := _places(name, header)) > 1:
-            raise CharlmError(f"{source} has {len(places)} columns named {name!r}. Rename all but one.")
-        yield Records([], [], heading)
-        # A table typed by hand has a space after each separator, in its header too.
-        spaced = heading.count(delimiter + " ") >= len(header) - 1 > 0
-        pairs = _table_fields(lines, delimiter, spaced, len(header), places[0], source)
-    yield from _batched(pairs, lines)
+        table = _Delimited(lines, header, wanted, source)
+        yield Rows([], table.heading)
+        yield from _batched(table.row, lines, source, skipped)
 
 
 def json_object(line: str, where: str) -> dict[str, Any]:
     """A line of a JSON-lines file."""
-    if line.lstrip().startswith("["):
-        raise CharlmError(f"{where}: a JSON list. Write one object on each line, as `jq -c '.[]'` does.")
     try:
-        value = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        cause = getattr(error, "msg", "too large or deeply nested")
-        raise CharlmError(f"{where}: not JSON ({cause}). Write one whole object on each line.") from None
-    if not isinstance(value, dict):
-        raise CharlmError(f"{where}: not a JSON object. Write one object on each line.")
-    return value
+        return _json_object(line)
+    except CharlmError as error:
+        raise CharlmError(f"{where}: {error}") from None
 
 
 class _Lines:
@@ -69,7 +93,7 @@ class _Lines:
 
     def __init__(self, batches: Iterable[list[str]]) -> None:
         self._batches = iter(batches)
-        self._taken: list[str] = []
+        self.taken: list[str] = []
         self.waiting: deque[str] = deque()
         self.refills = 0
         self.number = 1  # of the first line not yet released
@@ -81,64 +105,132 @@ class _Lines:
         while not self.waiting:
             self.waiting.extend(next(self._batches))
             self.refills += 1
-        self._taken.append(self.waiting.popleft())
-        return self._taken[-1]
+        self.taken.append(self.waiting.popleft())
+        return self.taken[-1]
 
-    def take_back(self) -> None:
-        self.waiting.extendleft(reversed(self._taken))
-        self._taken = []
+    def take_back(self, but: int = 0) -> None:
+        self.waiting.extendleft(reversed(self.taken[but:]))
+        del self.taken[but:]
 
     def release(self) -> str:
-        taken, self._taken = self._taken, []
+        taken, self.taken = self.taken, []
         self.number += len(taken)
         return "".join(taken)
 
 
-def _batched(pairs: Iterator[tuple[str, str] | None], lines: _Lines) -> Iterator[Records]:
-    """Pass on what has arrived before waiting for more, and before a refusal. None stands for an empty row."""
-    batch, refills = Records([], []), lines.refills
+class _BadRecordError(CharlmError):
+    """What is wrong with one record. The others may be sound."""
+
+
+def _batched(read: Callable[[], Row | None], lines: _Lines, source: str, skipped: Skipped | None) -> Iterator[Rows]:
+    """Pass on what has arrived before waiting for more, and before a refusal. `read` gives None for an empty row."""
+    rows: list[Row] = []
+    refills = lines.refills
     try:
-        for pair in pairs:
-            if pair:
-                batch.texts.append(pair[0])
-                batch.originals.append(pair[1])
+        while True:
+            try:
+                if row := read():
+                    rows.append(row)
+            except StopIteration:
+                break
+            except _BadRecordError as error:
+                refusal = CharlmError(f"{source}, line {lines.number}: {error}")
+                if skipped is None:
+                    raise refusal from None
+                skipped.add(refusal)
+            lines.release()
             if not lines.waiting or lines.refills > refills + 1:
-                yield batch
-                batch, refills = Records([], []), lines.refills
+                yield Rows(rows)
+                rows, refills = [], lines.refills
     except CharlmError:
-        yield batch
+        yield Rows(rows)
         raise
-    yield batch
+    yield Rows(rows)
 
 
-def _json_fields(lines: _Lines, name: str, source: str) -> Iterator[tuple[str, str] | None]:
-    for line in lines:
-        where = f"{source}, line {lines.number}"
-        lines.release()
-        if not line.strip():
-            yield None
-            continue
-        record = json_object(line, where)
-        names = _names(record)
-        if len(places := _places(name, names)) != 1:
-            raise _missing(where, name, names)
-        value = list(record.values())[places[0]]
-        if isinstance(value, list | dict):
-            raise CharlmError(f"{where}: {name!r} holds a list or an object. Name a field of text with --column.")
-        try:
-            text = clean(value if isinstance(value, str) else "" if value is None else json.dumps(value))
-        except CharlmError as error:
-            raise CharlmError(f"{where}: {error}") from None
-        if "\0" in text:
-            raise CharlmError(f"{where}: {name!r} holds a zero character, which is not text. Remove it.")
-        yield text, line
+def _first_line(lines: _Lines) -> str:
+    return next((line.strip() for line in lines if line.strip()), "")
 
 
-def _find_header(lines: _Lines, name: str, source: str) -> tuple[str, list[str], int]:
-    """The delimiter, the columns' names, and the number of lines down to the header's last.
+def _starts_json(first: str, lines: _Lines) -> bool:
+    if not first.startswith(_COMMENT_MARKS + _FENCES):
+        return first.startswith(("{", "[{")) or first == "["
+    while first.startswith(_COMMENT_MARKS + _FENCES) and len(lines.taken) <= _TITLE_ROWS:
+        first = _first_line(lines)
+    return first.startswith('{"')
 
-    The header is the first row that has `name`. Only empty rows and titles of one cell may stand above it.
-    """
+
+def _json_row(lines: _Lines, wanted: Sequence[str], lists: bool) -> Row | None:
+    line = next(lines)
+    if not line.strip():
+        return None
+    record = _json_object(line)
+    cells, names = list(record.values()), _names(record)
+    places = []
+    for name in wanted:
+        if len(found := _places(name, names)) != 1:
+            raise _BadRecordError(_missing(name, names))
+        places += found
+    convert = _json_texts if lists else _json_text
+    values = [convert(cells[place], names[place]) for place in places]
+    return Row(lines.number, values, line, cells, {at: key for at, key in enumerate(record) if at not in places})
+
+
+def _json_object(line: str) -> dict[str, Any]:
+    start = line.lstrip()
+    if start.startswith("["):
+        raise _BadRecordError("a JSON list. Write one object on each line, as `jq -c '.[]'` does.")
+    if start.startswith(_COMMENT_MARKS + _FENCES):
+        what = "a Markdown fence" if start.startswith(_FENCES) else "a comment"
+        raise _BadRecordError(f"not JSON, but {what}. Remove the line.")
+    try:
+        value = json.loads(line.rstrip())
+    except json.JSONDecodeError as error:
+        raise _BadRecordError(f"not JSON: {_json_fault(error)}. Write one whole object on each line.") from None
+    except (ValueError, RecursionError):
+        raise _BadRecordError("a JSON value is too large, or nested too deeply. Remove it.") from None
+    if not isinstance(value, dict):
+        raise _BadRecordError("not a JSON object. Write one object on each line.")
+    return value
+
+
+def _json_fault(error: json.JSONDecodeError) -> str:
+    if error.msg.startswith("Unterminated string"):
+        return f"it is cut off inside the string that starts at character {error.pos + 1}"
+    if error.pos >= len(error.doc):
+        return "it is cut off before the object closes"
+    return f"{error.msg[0].lower()}{error.msg[1:].removesuffix(' at')} at character {error.pos + 1}"
+
+
+def _json_text(value: Any, name: str) -> str:
+    if isinstance(value, list | dict):
+        raise _BadRecordError(f"{name!r} holds a list or an object. Name a field of text.")
+    try:
+        text = clean(value if isinstance(value, str) else "" if value is None else json.dumps(value))
+    except CharlmError as error:
+        raise _BadRecordError(str(error)) from None
+    if "\0" in text:
+        raise _BadRecordError(f"{name!r} holds a zero character, which is not text. Remove it.")
+    return text
+
+
+def _json_texts(value: Any, name: str) -> list[str]:
+    if not isinstance(value, list) or any(isinstance(item, list | dict) for item in value):
+        raise _BadRecordError(f'{name!r} must hold a list of texts, like ["a", "b"].')
+    return [_json_text(item, name) for item in value]
+
+
+class _Header(NamedTuple):
+    delimiter: str
+    names: list[str]
+    height: int  # the number of lines down to its last
+
+
+def _find_header(lines: _Lines, wanted: Sequence[str], source: str) -> _Header | None:
+    """The first row that has a wanted name, or None for JSON lines. Only empty rows and titles may stand above it."""
+    # The limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), limits.SEQUENCE_CHARACTERS))
+    lines.take_back()
     copies = tee(lines, len(_DELIMITERS))
     readers = {
         each: csv.reader(copy, delimiter=each, skipinitialspace=True)
@@ -151,15 +243,18 @@ def _find_header(lines: _Lines, name: str, source: str) -> tuple[str, list[str],
             cut = {each: _names(row) for each, row in zip(readers, rows, strict=True) if each not in headers}
             for delimiter, names in sorted(cut.items(), key=lambda item: -len(item[1])):
                 several = sum(map(bool, names)) > 1
-                if _places(name, names) and (several or not first):
-                    return delimiter if len(names) > 1 else _NO_DELIMITER, names, readers[delimiter].line_num
+                if any(_places(name, names) for name in wanted) and (several or not first):
+                    return _Header(delimiter if len(names) > 1 else _NO_DELIMITER, names, readers[delimiter].line_num)
                 if several:
                     headers[delimiter] = names
             if not first and any(map(any, cut.values())):
                 first = max(cut.values(), key=len)
     except csv.Error as error:
         raise CharlmError(f"{source}: cannot read the header ({error}). Check its quotes.") from None
-    raise _missing(source, name, first if sum(map(bool, first)) > 1 else _header_below(first, headers))
+    if any(line.lstrip().startswith('{"') for line in lines.taken):
+        return None
+    names = first if sum(map(bool, first)) > 1 else _header_below(first, headers)
+    raise CharlmError(f"{source}: {_missing(wanted[0], names)}")
 
 
 def _header_below(first: list[str], headers: dict[str, list[str]]) -> list[str]:
@@ -168,36 +263,80 @@ def _header_below(first: list[str], headers: dict[str, list[str]]) -> list[str]:
     return next(iter(headers.values())) if is_title else first
 
 
-def _table_fields(
-    lines: _Lines, delimiter: str, spaced: bool, width: int, index: int, source: str
-) -> Iterator[tuple[str, str] | None]:
-    lines.release()
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
-    while True:
+class _Delimited:
+    """The rows of a CSV or TSV file, below its header."""
+
+    def __init__(self, lines: _Lines, header: _Header, wanted: Sequence[str], source: str) -> None:
+        self._lines, self._delimiter, self._width = lines, header.delimiter, len(header.names)
+        self._places = [_place_in_header(name, header.names, source) for name in wanted]
+        self._other_names = {at: name for at, name in enumerate(_distinct(header.names)) if at not in self._places}
+        self._named_tsv = ".tsv" in source.lower()[-8:]
+        self.heading = "".join(islice(lines, header.height))
+        lines.release()
+        # A table typed by hand has a space after each separator, in its header too.
+        spaced = self.heading.count(header.delimiter + " ") >= self._width - 1 > 0
+        self._reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=spaced, strict=True)
+
+    def row(self) -> Row | None:
+        cells = self._cells()
+        if "".join(cells[self._width :]).strip():
+            raise _BadRecordError(
+                f"{len(cells)} fields, but the header has {self._width}. "
+                f"Put quotes around a field that holds {self._delimiter!r}."
+            )
+        original = "".join(self._lines.taken)
+        # In a table of one column, "" is how an empty cell is told from an empty line.
+        if not (original if self._width == 1 else "".join(cells)).strip():
+            return None
+        cells += [""] * (self._width - len(cells))
+        values = [clean(cells[place]) for place in self._places]
+        return Row(self._lines.number, values, original, cells, self._other_names)
+
+    def _cells(self) -> list[str]:
+        # Many programs write TSV with no quoting, so there a quote that opens no proper field is text.
+        may_be_unquoted = self._delimiter in ("\t", _NO_DELIMITER)
         try:
-            row = next(reader, None)
+            cells = next(self._reader)
+            if not (may_be_unquoted and self._quotes_are_text(cells)):
+                return cells
         except csv.Error as error:
-            if delimiter not in ("\t", _NO_DELIMITER):
-                raise CharlmError(
-                    f"{source}, line {lines.number}: a quoted field does not end as it should ({error}). "
+            if not may_be_unquoted:
+                self._lines.take_back(but=1)
+                raise _BadRecordError(
+                    f"a quoted field does not end as it should ({error}). "
                     'Close its quote, and write a quote inside it as "".'
                 ) from None
-            # Many programs write TSV with no quoting, so a quote that opens no proper field is text.
-            lines.take_back()
-            row = next(lines).rstrip("\r\n").split(delimiter)
-        if row is None:
-            return
-        if "".join(row[width:]).strip():
-            raise CharlmError(
-                f"{source}, line {lines.number}: {len(row)} fields, but the header has {width}. "
-                f"Put quotes around a field that holds {delimiter!r}."
-            )
-        original = lines.release()
-        yield (clean(row[index]) if index < len(row) else "", original) if "".join(row).strip() else None
+        self._lines.take_back(but=1)
+        return self._lines.taken[0].rstrip("\r\n").split(self._delimiter)
+
+    def _quotes_are_text(self, cells: list[str]) -> bool:
+        """Whether two stray quotes have made one cell of several cells, or of several rows."""
+        taken = self._lines.taken
+        if len(taken) == 1:
+            return len(cells) < self._width == taken[0].count("\t") + 1
+        if self._width == 1:
+            return self._named_tsv
+        first, *later = filter(str.strip, taken)
+        each_is_a_row = all(0 < line.count("\t") < self._width for line in (first, *later))
+        is_indented_text = all(line.startswith("\t") for line in later)
+        return each_is_a_row and not is_indented_text and any("\t" in cell for cell in cells)
 
 
 def _names(cells: Iterable[str]) -> list[str]:
     return [normalize(cell).strip() for cell in cells]
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    """A name that comes again gets a number, as in pandas: note, note.1."""
+    distinct: dict[str, None] = {}
+    repeats: dict[str, int] = {}
+    for name in names:
+        key = name
+        while key in distinct:
+            repeats[name] = repeats.get(name, 0) + 1
+            key = f"{name}.{repeats[name]}"
+        distinct[key] = None
+    return list(distinct)
 
 
 def _places(name: str, names: list[str]) -> list[int]:
@@ -206,7 +345,16 @@ def _places(name: str, names: list[str]) -> list[int]:
     return exact or [place for place, each in enumerate(names) if each.casefold() == name.casefold()]
 
 
-def _missing(where: str, name: str, names: list[str]) -> CharlmError:
+def _place_in_header(name: str, names: list[str], source: str) -> int:
+    places = _places(name, names)
+    if not places:
+        raise CharlmError(f"{source}: {_missing(name, names)}")
+    if len(places) > 1:
+        raise CharlmError(f"{source} has {len(places)} columns named {name!r}. Rename all but one.")
+    return places[0]
+
+
+def _missing(name: str, names: list[str]) -> str:
     listed = [f"{each[:60]!r}" for each in names if each]
     shown = ", ".join(listed[:_NAMED_COLUMNS]) + (", ..." if len(listed) > _NAMED_COLUMNS else "")
-    return CharlmError(f"{where}: there is no column {name!r}. The columns are: {shown or 'none'}.")
+    return f"there is no column {name!r}. The columns are: {shown or 'none'}."
