@@ -1,0 +1,105 @@
+import gzip
+import json
+import unicodedata
+
+import pytest
+
+from charlm.errors import CharlmError, OptionError
+from charlm.text.labelled import LabelCounts, LabelledReading, labelled_lists, read_labelled
+
+ROWS = [("so good, really", "좋음"), ("fine", "좋음"), ('a "dud"', "bad")]
+COLUMNS = {"column": "text", "label_column": "mood"}
+
+
+def rows_of(*paths, unit="line", **options):
+    batches = read_labelled(paths, LabelledReading(**options), unit)
+    return [row for batch in batches for row in zip(batch.texts, batch.labels, strict=True)]
+
+
+def notes_on(path, known=(), **options):
+    counts = LabelCounts()
+    for batch in read_labelled([path], LabelledReading(**options)):
+        counts.add(batch)
+    return counts.finish(known)
+
+
+@pytest.fixture
+def written(tmp_path):
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return tmp_path / name
+
+    return write
+
+
+def test_every_form_gives_the_same_rows(written):
+    table = written(
+        "a.csv", '\ufeffmood,id,text\r\n좋음,1,"so good,\r\nreally"\r\n좋음,2,fine\r\n,,\r\nbad,3,"a ""dud"""'
+    )
+    records = written("a.jsonl", "".join(json.dumps({"text": text, "mood": label}) + "\n" for text, label in ROWS))
+    fasttext = written(
+        "a.txt", '__label__좋음 so good, really\n\nfine __label__좋음\n__label__bad\ta "dud"\n__label__x\n'
+    )
+    good = written(unicodedata.normalize("NFD", "좋음.txt.gz"), gzip.compress(b"so good, really\n\nfine\n"))
+    bad = written("bad.txt", 'a "dud"')
+    assert rows_of(table, **COLUMNS) == rows_of(records, **COLUMNS) == rows_of(fasttext) == ROWS
+    assert rows_of(good, bad, label_by_file=True) == ROWS
+    [batch] = labelled_lists(*zip(*ROWS, (" ", ""), strict=True))
+    assert list(zip(batch.texts, batch.labels, strict=True)) == ROWS
+
+
+def test_a_folder_of_folders_is_labelled_by_subfolder(written, tmp_path):
+    written("nested/v1.0/deep/1.txt", "one\ntwo\n\nthree")
+    written("nested/v2/1.txt", "four")
+    written("flat/elves.txt", "five")
+    paragraphs = rows_of(tmp_path / "nested", tmp_path / "flat", label_by_file=True, unit="paragraph")
+    assert paragraphs == [("one\ntwo", "v1.0"), ("three", "v1.0"), ("four", "v2"), ("five", "elves")]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("text,mood\na,x\nb, \n", COLUMNS, "line 3: the row has text but no label"),
+        ('{"text": "a", "mood": null}\n', COLUMNS, "line 1: the row has text but no label"),
+        ("text,mood\na,x\nb,x\n", COLUMNS, "line 2: every text from here on has the one label 'x'"),
+        ("text,mood\n" + "".join(f"a,{n}\n" for n in [*range(30), 0]), COLUMNS, "line 2: 31 texts .* look like ids"),
+        ("".join(f"__label__{n // 2} a\n" for n in range(20_002)), {}, "line 20001: .* limit of 10,000 labels"),
+        ("__label__x a\n__label__x __label__y b\n", {}, "line 2: several labels"),
+        ("__label__x a\nb\n", {}, "line 2: text with no label. Start the line"),
+        ("text,mood\na,x\n", {}, "line 1: text with no label. For a table, add --column"),
+        ("\n", {}, "empty"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_refusals_name_the_line(written, text, options, message):
+    with pytest.raises(CharlmError, match=message):
+        notes_on(written("corpus", text), **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"column": "text"}, {"label_column": "mood"}, {"label_by_file": True, **COLUMNS}, COLUMNS | {"column": "mood"}],
+)
+def test_flags_that_name_no_one_form_are_refused(written, options):
+    with pytest.raises(OptionError, match="--label-column"):
+        rows_of(written("a.csv", "text,mood\na,x\n"), **options)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"), [(["x"], "labels ends first"), (["x", 1], r"labels\[1\] is 1"), ("xy", "list of strings")]
+)
+def test_python_labels_are_strings_one_for_each_text(labels, message):
+    with pytest.raises(CharlmError, match=message):
+        list(labelled_lists(["a", "b"], labels))
+
+
+def test_labels_are_kept_as_written_and_near_twins_get_a_note(written):
+    table = written("a.csv", "text,mood\na,pos\nb,Pos\nc,pos \nd,007\n")
+    assert [label for _, label in rows_of(table, **COLUMNS)] == ["pos", "Pos", "pos ", "007"]
+    [note] = notes_on(table, **COLUMNS)
+    assert "'pos', 'Pos', 'pos ' differ only by letter case or outer spaces" in note
+
+
+def test_one_label_is_enough_beside_a_models_own(written):
+    assert notes_on(written("orcs.txt", "grish\n"), known=["elves"], label_by_file=True) == []
