@@ -1,11 +1,38 @@
-"""Three tokenizers behind one interface. Each is imported only when used, to keep start-up short."""
+"""The tokenizers, behind one interface. Each is imported only when used, to keep start-up short."""
 
+import pkgutil
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from charlm.text.tokenizers.base import EOS, SPECIAL_TOKENS, UNK, Decoder, Encoded, Tokenizer, Tokens
 
-__all__ = ["EOS", "UNK", "Decoder", "Encoded", "Tokenizer", "Tokens", "from_json", "learn", "to_json"]
+__all__ = [
+    "EOS",
+    "KINDS",
+    "UNK",
+    "Decoder",
+    "Encoded",
+    "Tokenizer",
+    "Tokens",
+    "class_of",
+    "from_json",
+    "learn",
+    "to_json",
+]
+
+_CLASSES = {
+    "char": "char:CharTokenizer",
+    "word": "word:WordTokenizer",
+    "sentencepiece": "pieces:PieceTokenizer",
+}
+KINDS = tuple(_CLASSES)
+
+
+def class_of(kind: str) -> type[Tokenizer]:
+    if kind not in KINDS:
+        raise ValueError(f"there is no tokenizer {kind!r}")
+    found: type[Tokenizer] = pkgutil.resolve_name(f"{__name__}.{_CLASSES[kind]}")
+    return found
 
 
 def learn(
@@ -17,14 +44,7 @@ def learn(
     base: Tokenizer | None = None,
 ) -> Tokenizer:
     """A tokenizer for a corpus of `characters` in all. It keeps the ids of `base`, a tokenizer of the same kind."""
-    tokenizer: Tokenizer
-    if kind == "sentencepiece":
-        tokenizer = _class_of(kind).learn(batches, size, characters) if base is None else base
-    elif kind == "word":
-        tokenizer = _class_of(kind).learn(batches, size, pretokenized, base)
-    else:
-        tokenizer = _class_of(kind).learn(batches, size, base)
-    return tokenizer
+    return class_of(kind).learn(batches, characters, size, pretokenized, base)
 
 
 def to_json(tokenizer: Tokenizer) -> dict[str, Any]:
@@ -35,22 +55,4 @@ def from_json(description: Mapping[str, Any]) -> Tokenizer:
     arguments = dict(description)
     if arguments.pop("special_tokens") != SPECIAL_TOKENS:
         raise ValueError("the special tokens are not charlm's")
-    tokenizer: Tokenizer = _class_of(arguments.pop("kind"))(**arguments)
-    return tokenizer
-
-
-def _class_of(kind: str) -> Any:
-    match kind:
-        case "char":
-            from charlm.text.tokenizers.char import CharTokenizer
-
-            return CharTokenizer
-        case "word":
-            from charlm.text.tokenizers.word import WordTokenizer
-
-            return WordTokenizer
-        case "sentencepiece":
-            from charlm.text.tokenizers.pieces import PieceTokenizer
-
-            return PieceTokenizer
-    raise ValueError(f"there is no tokenizer {kind!r}")
+    return class_of(arguments.pop("kind"))(**arguments)

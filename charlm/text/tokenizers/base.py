@@ -2,12 +2,14 @@
 
 import codecs
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from charlm.errors import OptionError
 
 Tokens: TypeAlias = NDArray[np.int32]
 
@@ -29,11 +31,35 @@ class Encoded(NamedTuple):
 
 
 class Tokenizer(ABC):
+    """Other code asks a tokenizer what it does, never which one it is."""
+
     kind: str
+    by_character = False  # each token is one code point, so no text stops inside a token
+    implies_spaces = False  # one space between two words is no token
+    has_bytes = False  # new text goes as its bytes, so UNK never comes
+    can_grow = True  # `learn` can add tokens to those of a base
     pretokenized = False
 
     def __init__(self, size: int) -> None:
         self.size = size
+
+    @classmethod
+    def check_options(cls, size: int | None, pretokenized: bool) -> None:
+        """Refuse what `learn` could not do, before a corpus is read."""
+        if pretokenized:
+            raise OptionError("--pretokenized needs --tokenizer word.")
+
+    @classmethod
+    @abstractmethod
+    def learn(
+        cls,
+        batches: Iterable[Sequence[str]],
+        characters: int,
+        size: int | None,
+        pretokenized: bool,
+        base: Self | None,
+    ) -> Self:
+        """A tokenizer for a corpus of `characters` in all, which keeps the ids of `base`."""
 
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> Encoded: ...
@@ -56,6 +82,16 @@ class Tokenizer(ABC):
     def canonical(self, text: str) -> str:
         """The form in which `text` comes back from a round trip."""
         return text
+
+    @property
+    def vocab_size(self) -> int:
+        """The size as --vocab-size counts it."""
+        return self.size - len(SPECIAL_TOKENS)
+
+    @cached_property
+    def alphabet(self) -> frozenset[str]:
+        """The characters that known tokens can write, byte pieces aside."""
+        return frozenset(b"".join(self.pieces[2:]).decode() + " " * self.implies_spaces)
 
     @cached_property
     def pieces(self) -> list[bytes]:

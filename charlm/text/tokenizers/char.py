@@ -28,18 +28,28 @@ def count_characters(batches: Iterable[Sequence[str]]) -> dict[str, int]:
 
 class CharTokenizer(Tokenizer):
     kind = "char"
+    by_character = True
 
     def __init__(self, tokens: Sequence[str]) -> None:
         super().__init__(len(tokens) + 2)
         self._tokens = list(tokens)
         points = [ord(token) for token in tokens]
+        if len(set(points)) != len(points) or any(0xD800 <= point < 0xE000 for point in points):
+            raise ValueError("the characters must be distinct, and valid Unicode")
         # The last entry stays UNK, and stands for every higher code point.
         self._ids = np.full(max(points, default=0) + 2, UNK, np.int32)
         self._ids[points] = np.arange(2, self.size)
         self._new = NewCharacters(tokens)
 
     @classmethod
-    def learn(cls, batches: Iterable[Sequence[str]], size: int | None, base: Self | None = None) -> Self:
+    def learn(
+        cls,
+        batches: Iterable[Sequence[str]],
+        characters: int,
+        size: int | None,
+        pretokenized: bool,
+        base: Self | None,
+    ) -> Self:
         """The `size` most frequent characters, after all those of `base`."""
         known = base._tokens if base else []
         return cls(list(dict.fromkeys(known + most_frequent(count_characters(batches), size))))

@@ -6,12 +6,13 @@ import math
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import sentencepiece
 
-from charlm.errors import CharlmError
+from charlm.errors import CharlmError, OptionError
 from charlm.text.tokenizers.base import EOS, UNK, Encoded, Tokenizer, most_frequent
 from charlm.text.tokenizers.char import count_characters
 
@@ -28,17 +29,40 @@ _ENCODING_CHUNK = 2**16
 
 class PieceTokenizer(Tokenizer):
     kind = "sentencepiece"
+    has_bytes = True
+    can_grow = False
 
     def __init__(self, model: str) -> None:
         """`model` is the library's model, in base64."""
         self._model = model
-        self._processor = sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(model))
-        super().__init__(self._processor.get_piece_size())
+        try:
+            self._processor = sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(model))
+            super().__init__(self._processor.get_piece_size())
+            self._texts = [self._processor.id_to_piece(token) for token in range(self.size)]
+        except (RuntimeError, UnicodeError):
+            raise ValueError("the pieces cannot be read as UTF-8 text") from None
         self._byte_ids = [self._processor.piece_to_id(f"<0x{byte:02X}>") for byte in range(256)]
+        if self._byte_ids != list(range(2, _RESERVED)):
+            raise ValueError("the byte pieces are not all there")
 
     @classmethod
-    def learn(cls, batches: Iterable[Sequence[str]], size: int | None, characters: int) -> Self:
-        """Learn from an even sample of a corpus that has `characters` in all."""
+    def check_options(cls, size: int | None, pretokenized: bool) -> None:
+        super().check_options(size, pretokenized)
+        if size and size < SMALLEST_SIZE:
+            raise OptionError(f"--vocab-size {size} is too small for sentencepiece. Give {SMALLEST_SIZE} or more.")
+
+    @classmethod
+    def learn(
+        cls,
+        batches: Iterable[Sequence[str]],
+        characters: int,
+        size: int | None,
+        pretokenized: bool,
+        base: Self | None,
+    ) -> Self:
+        """Pieces from an even sample of the corpus, or those of `base` as they are."""
+        if base is not None:
+            return base
         sample = list(_even_sample(batches, _SAMPLE_CHARACTERS / characters))
         counts = count_characters([sample])
         # A character that is not worth a piece is left to the bytes.
@@ -89,11 +113,17 @@ class PieceTokenizer(Tokenizer):
     def describe(self) -> dict[str, Any]:
         return {"model": self._model}
 
+    @property
+    def vocab_size(self) -> int:
+        return self.size
+
+    @cached_property
+    def alphabet(self) -> frozenset[str]:
+        return frozenset(b"".join(self.pieces[_RESERVED:]).decode() + "\n")
+
     def _pieces(self) -> list[bytes]:
-        pieces = [self._processor.id_to_piece(token).replace(_SPACE_MARK, " ").encode() for token in range(self.size)]
-        for byte, token in enumerate(self._byte_ids):
-            pieces[token] = bytes([byte])
-        return pieces[2:]
+        learnt = [text.replace(_SPACE_MARK, " ").encode() for text in self._texts[_RESERVED:]]
+        return [*(bytes([byte]) for byte in range(256)), *learnt]
 
 
 def _chunks(text: str, longest: int) -> Iterator[str]:

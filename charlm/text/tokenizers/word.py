@@ -38,6 +38,7 @@ def joined_fields(text: str) -> str:
 
 class WordTokenizer(Tokenizer):
     kind = "word"
+    implies_spaces = True
 
     def __init__(self, tokens: Sequence[str], pretokenized: bool, spelling: Mapping[str, int]) -> None:
         super().__init__(len(tokens) + 2)
@@ -49,8 +50,17 @@ class WordTokenizer(Tokenizer):
         self._spelling = Spelling(spelling)
 
     @classmethod
+    def check_options(cls, size: int | None, pretokenized: bool) -> None:
+        """Any size will do, and fields between whitespace are words too."""
+
+    @classmethod
     def learn(
-        cls, batches: Iterable[Sequence[str]], size: int | None, pretokenized: bool, base: Self | None = None
+        cls,
+        batches: Iterable[Sequence[str]],
+        characters: int,
+        size: int | None,
+        pretokenized: bool,
+        base: Self | None,
     ) -> Self:
         """The `size` most frequent tokens, after all those of `base`."""
         limit = size or DEFAULT_SIZE
