@@ -1,9 +1,17 @@
 """The one form that all text takes on the way in."""
 
+import re
 import unicodedata
 
 from charlm import limits
 from charlm.errors import CharlmError
+
+_WRAP = re.compile(r"(?<=[^\n])\n(?!\n)[^\S\n]*")
+_BROKEN_WORD = re.compile(r"[^\s-](-|--|[\u00ad\u2010\u2013\u2014])\Z")  # a hyphen or a dash with no space before it
+# These two are compiled on first use, for ranges so wide would slow every start.
+# Thai, Lao, Tibetan, Burmese, Khmer, then Chinese and Japanese with their punctuation.
+_UNSPACED = "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U0003ffff]"
+_HANGUL = "[\u1100-\u11ff\u3130-\u318f\uac00-\ud7af]"  # Korean has spaces, also beside a Chinese character
 
 
 def normalize(text: str) -> str:
@@ -30,3 +38,17 @@ def clean_prompt(text: str) -> str:
 def clean(text: str) -> str:
     """A caller's text as one sequence in the standard form."""
     return clean_prompt(text).rstrip()
+
+
+def unwrap(text: str) -> str:
+    """Join the hard-wrapped lines of each paragraph of a clean text or prompt. Empty lines stay."""
+    return _WRAP.sub(_joint, text) if "\n" in text else text
+
+
+def _joint(wrap: re.Match[str]) -> str:
+    """What stood where a line was broken."""
+    before = wrap.string[max(0, wrap.start() - 3) : wrap.start()]
+    after = wrap.string[wrap.end() : wrap.end() + 1]
+    sides = before[-1] + after
+    is_unspaced = re.search(_UNSPACED, sides) and not re.search(_HANGUL, sides)
+    return "" if is_unspaced or _BROKEN_WORD.search(before) else " "
