@@ -16,7 +16,7 @@ setup(
             # No -ffast-math: NaN must propagate, and the exponential relies on exact rounding.
             extra_compile_args=["-std=gnu11", "-O2", "-ffp-contract=fast", "-fvisibility=hidden", "-pthread"],
             extra_link_args=["-pthread"],
-            libraries=["m", "dl"],
+            libraries=["m"],
             py_limited_api=True,
             optional=True,  # with no compiler, charlm runs on NumPy and torch
         )

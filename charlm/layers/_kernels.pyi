@@ -13,8 +13,8 @@ _Weights: TypeAlias = tuple[Floats | None, ...]
 def paths() -> list[str]:
     """The paths that this CPU can run, the fastest first."""
 
-def borrow_threads(library: bytes, /) -> bool:
-    """Use the OpenMP threads of a loaded library from now on, and tell whether it has any."""
+def share_cores(share: bool, /) -> None:
+    """Whether to use fewer threads than asked while other programs want the cores. At first it does."""
 
 def pack_layer(path: str, cell: str, weights: _Weights, threads: int, /) -> _PackedLayer: ...
 def scan_forward(
@@ -34,7 +34,7 @@ def scan_backward(
     weights: _Weights,
     d_outputs: Floats,
     d_last_state: Floats,
-    d_inputs_or_table: Floats,
+    d_inputs: Floats,
     d_first_state: Floats,
     d_weights: _Weights,
     threads: int,
@@ -68,3 +68,19 @@ def step(
     """Take `inputs[index]` through the stack, the head and the softmax. The state is updated in place."""
 
 def draw(path: str, logits: Floats, temperature: float, uniform: float, /) -> int: ...
+def sum_of_squares(path: str, values: Floats, threads: int, /) -> float: ...
+def adamw(
+    path: str,
+    gradient: Floats,
+    weight: Floats,
+    mean: Floats,
+    variance: Floats,
+    step: float,
+    rate: float,
+    decay: float,
+    gradient_scale: float,
+    betas_and_epsilon: tuple[float, float, float],
+    threads: int,
+    /,
+) -> None:
+    """The arrays are flat, and steps count from 1."""

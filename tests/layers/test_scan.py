@@ -81,6 +81,7 @@ def test_nan_stays_in_its_row_until_a_reset(rng: np.random.Generator, cell: str)
     assert (np.isnan(outputs) == poisoned[:, :, None]).all()
 
 
+@pytest.mark.usefixtures("every_thread")
 def test_rows_depend_on_neither_neighbours_nor_threads(rng: np.random.Generator) -> None:
     stack, inputs = Stack("gru", new_layers(rng, "gru", 40, 100)), normal(rng, 20, 37, 40)
     outputs, _ = stack.run(inputs, stack.start(37))

@@ -3,13 +3,14 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
 
-from charlm.layers import compiled, scan_path
+from charlm.layers import Linear, compiled, scan_path
 
 BUILT = compiled.PATHS != ["numpy"]
 needs_extension = pytest.mark.skipif(not BUILT, reason="the extension is not built")
@@ -42,7 +43,7 @@ def test_cells_work_without_the_extension_and_without_torch() -> None:
 import sys
 sys.modules["charlm.layers._kernels"] = sys.modules["torch"] = None
 import numpy as np
-from charlm.cells import Linear, scan_path
+from charlm.layers import Linear, scan_path
 assert scan_path() == "numpy"
 assert Linear(np.ones((1, 2), "f"), np.ones(1, "f"))(np.ones((1, 2), "f")) == 3
 """)
@@ -53,8 +54,7 @@ def test_threads_work_after_a_fork() -> None:
     run_python("""
 import os, signal
 import numpy as np
-import charlm.training.compiled_scan
-from charlm.cells import Linear
+from charlm.layers import Linear
 layer, x = Linear(np.ones((256, 256), "f"), np.ones(256, "f")), np.ones((256, 256), "f")
 layer(x, 2)
 if not os.fork():
@@ -94,9 +94,13 @@ def test_scan_boundary(by_id: bool) -> None:
 
     layer = pack(*new_weights())
     inputs, ids = (zeros(7, 12), np.zeros((4, 5), np.int64)) if by_id else (zeros(4, 5, 2), None)
-    forward = [layer, inputs, ids, np.zeros((4, 5), bool), zeros(5, 6), zeros(4, 5, 3), zeros(5, 6), 1, True]
+    forward = [layer, inputs, ids, np.zeros((4, 5), bool), zeros(5, 6), zeros(4, 5, 3), zeros(5, 6), 1, False]
     assert_checks_each_array(kernels.scan_forward, forward, {5, 6})
-    tape = kernels.scan_forward(*forward)
+    if by_id:
+        with pytest.raises(ValueError, match="no tape"):
+            kernels.scan_forward(*forward[:-1], True)
+        return
+    tape = kernels.scan_forward(*forward[:-1], True)
 
     def backward(*arrays: Any) -> None:
         kernels.scan_backward(tape, arrays[:4], *arrays[4:8], arrays[8:], 1)
@@ -135,3 +139,15 @@ def test_linear_and_step_boundaries() -> None:
     ]:
         with pytest.raises(ValueError):
             kernels.step(*chain, *arrays)
+
+
+@needs_extension
+@pytest.mark.usefixtures("every_thread")
+def test_python_threads_can_share_the_pool() -> None:
+    random = np.random.default_rng(0)
+    layer = Linear(random.standard_normal((96, 80), np.float32), zeros(96))
+    batches = [random.standard_normal((rows, 80), np.float32) for rows in range(60, 300, 4)]
+    with ThreadPoolExecutor(4) as callers:
+        results = list(callers.map(lambda x: [layer(x, threads) for threads in (2, 5, 3)], batches))
+    for x, outputs in zip(batches, results, strict=True):
+        assert all(np.array_equal(each, layer(x, 1)) for each in outputs)

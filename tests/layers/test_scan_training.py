@@ -12,10 +12,12 @@ from torch.nn import functional
 from charlm.layers import CELLS, compiled, scan_path
 from charlm.layers.cells import Activations, split
 from charlm.training.nn.compiled_scan import linear
+from charlm.training.nn.optimizer import AdamW
 from charlm.training.nn.recurrent import RecurrentStack
+from charlm.training.threads import computing
 
-# Steps, rows, inputs, hidden, and the entries of a table or 0 for vectors.
-SIZES = [(1, 1, 1, 1, 0), (5, 3, 7, 9, 40), (14, 19, 33, 70, 0), (3, 131, 16, 32, 11), (33, 9, 5, 49, 3)]
+# Steps, rows, inputs and hidden units.
+SIZES = [(1, 1, 1, 1), (5, 3, 7, 9), (14, 19, 33, 70), (3, 131, 16, 32), (33, 9, 5, 49)]
 
 
 @pytest.fixture(params=compiled.PATHS)
@@ -28,20 +30,17 @@ def path(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Ite
 
 @pytest.fixture(autouse=True)
 def seeded_on_one_thread() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
     torch.manual_seed(0)
-    yield
-    torch.set_num_threads(threads)
+    with computing(1):
+        yield
 
 
 class Problem:
     """A stack with random arguments, and a random linear loss on its outputs and last state."""
 
-    def __init__(self, cell: str, steps: int, rows: int, width: int, hidden: int, entries: int = 0) -> None:
+    def __init__(self, cell: str, steps: int, rows: int, width: int, hidden: int) -> None:
         self.module = RecurrentStack(cell, width, hidden, 2)
-        self.inputs = torch.randn((entries, width) if entries else (steps, rows, width))
-        self.ids = torch.randint(entries, (steps, rows)) if entries else None
+        self.inputs = torch.randn(steps, rows, width)
         self.resets: Tensor | None = torch.rand(steps, rows) < 0.2
         self.state = torch.randn_like(self.module.start(rows))
         self.slopes = torch.randn(steps, rows, hidden), torch.randn_like(self.state)
@@ -52,14 +51,14 @@ class Problem:
         """The outputs, the last state, and the gradients for the inputs, the first state and each weight."""
         module = copy.deepcopy(self.module).to(device)
         inputs, state = (tensor.to(device, copy=True).requires_grad_() for tensor in (self.inputs, self.state))
-        ids, resets = (None if tensor is None else tensor.to(device) for tensor in (self.ids, self.resets))
+        resets = None if self.resets is None else self.resets.to(device)
         masks = {name: [m.to(device) for m in getattr(self, name)] for name in ("weight_masks", "between_masks")}
-        return self._with_gradients(module(inputs, state, resets, ids=ids, **masks), inputs, state, module)
+        return self._with_gradients(module(inputs, state, resets, **masks), inputs, state, module)
 
     def expected(self) -> list[Tensor]:
         module = copy.deepcopy(self.module).double()
         inputs, state = self.inputs.double().requires_grad_(), self.state.double().requires_grad_()
-        vectors, last_states = inputs if self.ids is None else inputs[self.ids], []
+        vectors, last_states = inputs, []
         for index, layer in enumerate(module.layers):
             weights: dict[str, Tensor] = dict(layer.named_parameters())
             weights["hidden_weight"] = weights["hidden_weight"] * self.weight_masks[index]
@@ -102,15 +101,16 @@ def test_gradients_without_resets_inside_a_row(path: str, cell: str) -> None:
 
 
 @pytest.mark.parametrize("cell", CELLS)
-@pytest.mark.parametrize("entries", [0, 7])
-def test_several_threads_are_right_and_repeatable(path: str, cell: str, entries: int) -> None:
-    problem = Problem(cell, 6, 67, 21, 50, entries)
-    expected = problem.expected()
-    torch.set_num_threads(3)
-    first, second = problem.results(), problem.results()
-    torch.set_num_threads(1)
-    assert_close(first, expected)
-    assert_close(first, second, tolerance=0)
+@pytest.mark.usefixtures("every_thread")
+def test_the_number_of_threads_changes_no_bit(path: str, cell: str) -> None:
+    if path == "numpy":
+        pytest.skip("torch's sums depend on its threads")
+    for rows in (2, 7, 67):
+        problem = Problem(cell, 9, rows, 21, 70)
+        alone = problem.results()
+        for threads in (2, 3, 7):
+            with computing(threads):
+                assert_close(problem.results(), alone, tolerance=0)
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -158,18 +158,47 @@ def test_only_float32_takes_the_compiled_scan(path: str) -> None:
         assert (type(outputs.grad_fn).__name__ == "_ScanBackward") == (path != "numpy" and dtype == torch.float32)
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_linear_matches_torch(path: str, threads: int) -> None:
+@pytest.mark.usefixtures("every_thread")
+def test_linear_matches_torch_on_any_threads(path: str) -> None:
     for *rows, inputs, outputs in [(1, 1, 1), (0, 3, 4), (3, 4), (2, 5, 7, 9), (300, 70, 27), (67, 33, 515)]:
         for with_bias in (False, True):
             single = [torch.randn(*rows, inputs), torch.randn(inputs, outputs).T, torch.randn(outputs)][: 2 + with_bias]
             slopes, results = torch.randn(*rows, outputs), []
-            for function, dtype, count in ((linear, torch.float32, threads), (functional.linear, torch.float64, 1)):
-                torch.set_num_threads(count)
+            runs = (functional.linear, torch.float64, 1), (linear, torch.float32, 1), (linear, torch.float32, 3)
+            for function, dtype, threads in runs:
                 arguments = [tensor.to(dtype, copy=True).requires_grad_() for tensor in single]
-                y = function(*arguments)
-                results.append([y, *torch.autograd.grad(y, arguments, slopes.to(dtype))])
-            assert_close(*results)
+                with computing(1 if path == "numpy" else threads):
+                    y = function(*arguments)
+                    results.append([y, *torch.autograd.grad(y, arguments, slopes.to(dtype))])
+            exact, alone, together = results
+            assert_close(alone, exact)
+            assert_close(together, alone, tolerance=0)
+
+
+@pytest.mark.usefixtures("every_thread")
+def test_adamw_matches_torch_on_any_threads(path: str) -> None:
+    first = [torch.randn(301, 333), torch.randn(13), torch.randn(2, 2)]
+    gradients = [[scale * torch.randn_like(weight) for weight in first[:2]] for scale in (1, 1e-3, 0, 1e-4, 30)]
+    exact = [weight.double() for weight in first]
+    groups = [{"params": exact[::2], "weight_decay": 0.1}, {"params": exact[1:2], "weight_decay": 0}]
+    theirs, norms = torch.optim.AdamW(groups, lr=0.02, betas=(0.9, 0.99)), []
+    for step in gradients:
+        exact[0].grad, exact[1].grad = (gradient.double() for gradient in step)
+        norms.append(torch.nn.utils.clip_grad_norm_(exact, 1).item())
+        theirs.step()
+
+    results = []
+    for threads in (1, 1 if path == "numpy" else 3):
+        weights = [weight.clone() for weight in first]
+        ours = AdamW(dict(zip(("matrix", "bias", "unused"), weights, strict=True)), weight_decay=0.1)
+        with computing(threads):
+            for step, norm in zip(gradients, norms, strict=True):
+                weights[0].grad, weights[1].grad = (gradient.clone() for gradient in step)
+                assert ours.gradient_norm() == pytest.approx(norm, rel=1e-5)
+                ours.update(0.02, ours.gradient_norm())
+        assert_close(weights, exact, tolerance=1e-6)
+        results.append(weights)
+    assert_close(*results, tolerance=0)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -13,7 +13,8 @@
 #define STATE_H (*(Vector *)state)
 #define STATE_C (*(Vector *)(state + slot))
 #define EXTRA(index) load(step->extra + (index) * slot + (record - first))
-#define EXTRA_GRADIENT(index) (*(Vector *)(step->extra_gradient + (index) * slot + (record - first)))
+#define EXTRA_GRADIENT(index) \
+    (*(Vector *)(step->extra_gradients + row * step->extra_stride + (index) * slot + (record - first)))
 
 /* The product of slot `operand` with the hidden weights of some gates, added to those gates' slots. */
 INLINE Product hidden_product(const Step *step, int operand, int first_gate, int gates) {

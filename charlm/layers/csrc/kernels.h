@@ -20,7 +20,7 @@ typedef struct {
     void (*forward)(const Step *), (*backward)(const Step *);
 } Cell;
 
-/* With no inputs, a layer has no input weight or bias: it looks its input products up in a table. */
+/* With no inputs, a layer has no input weight or bias: it looks its input products up, and cannot learn. */
 typedef struct {
     const Cell *cell;
     Size inputs, hidden;
@@ -42,7 +42,7 @@ typedef struct {
 /* What a forward scan keeps for the backward one, which overwrites it. */
 typedef struct {
     LayerShape shape;
-    Size steps, rows, blocks, table_entries;
+    Size steps, rows;
     float *records;
 } Tape;
 
@@ -55,6 +55,14 @@ typedef struct {
 typedef struct {
     Size rows, inputs, outputs;
 } LinearShape;
+
+/* Step `number`, from 1, of AdamW on the gradient times `scale`. */
+typedef struct {
+    Size count;
+    float *weight, *mean, *variance;
+    const float *gradient;
+    double number, rate, decay, scale, beta1, beta2, epsilon;
+} AdamStep;
 
 /* The kernels for one instruction set. They give NULL or false when out of memory; `release` frees what they give. */
 typedef struct {
@@ -70,6 +78,8 @@ typedef struct {
                             float *d_inputs, float *d_weight, float *d_bias, int threads);
     void (*log_softmax)(float *logits, Size rows, Size columns, int threads);
     Size (*draw)(const float *logits, Size count, double temperature, double uniform); /* -1 for bad logits */
+    bool (*sum_of_squares)(const float *values, Size count, double *total, int threads);
+    void (*adamw)(AdamStep, int threads);
 } Path;
 
 extern const Path avx512_path, avx2_path, portable_path;

@@ -34,9 +34,11 @@ static PyObject *paths(PyObject *module, PyObject *unused) {
     return names;
 }
 
-static PyObject *borrow_threads(PyObject *module, PyObject *arguments) {
-    const char *library;
-    return PyArg_ParseTuple(arguments, "y", &library) ? PyBool_FromLong(borrow_openmp(library)) : NULL;
+static PyObject *share_cores(PyObject *module, PyObject *arguments) {
+    int share;
+    if (!PyArg_ParseTuple(arguments, "p", &share)) return NULL;
+    follow_load(share);
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *pack_layer(PyObject *module, PyObject *arguments) {
@@ -85,8 +87,9 @@ static PyObject *scan_forward(PyObject *module, PyObject *arguments) {
     scan.outputs = ARRAY(&arrays, outputs, "outputs", FLOATS_OUT, &scan.steps, &scan.rows, &shape.hidden);
     scan.last_state = ARRAY(&arrays, last_state, "last_state", FLOATS_OUT, &scan.rows, &state);
     require(&arrays, !keep_tape || (scan.steps && scan.rows), "an empty scan has no tape");
+    require(&arrays, !keep_tape || shape.inputs, "a scan of ids has no tape");
 
-    Handle kept = {.path = layer->path, .tape = {shape, scan.steps, scan.rows, .table_entries = entries}};
+    Handle kept = {.path = layer->path, .tape = {shape, scan.steps, scan.rows}};
     Tape *tape = keep_tape ? &kept.tape : NULL;
     bool done = false;
     if (!arrays.failed) WITHOUT_GIL(done = layer->path->scan_forward(shape, layer->packed, scan, tape, threads));
@@ -106,15 +109,13 @@ static PyObject *scan_backward(PyObject *module, PyObject *arguments) {
     Arrays arrays = {0};
     Tape tape = kept->tape;
     LayerShape shape = tape.shape;
-    Size gates = shape.cell->gates * shape.hidden, state = shape.cell->state_parts * shape.hidden;
+    Size state = shape.cell->state_parts * shape.hidden;
     Weights weights = weights_of(&arrays, objects, FLOATS, &shape);
     Gradients gradients = {.weights = weights_of(&arrays, d_objects, FLOATS_OUT, &shape)};
     gradients.outputs = ARRAY(&arrays, d_outputs, "d_outputs", FLOATS, &tape.steps, &tape.rows, &shape.hidden);
     gradients.last_state = ARRAY(&arrays, d_last_state, "d_last_state", FLOATS, &tape.rows, &state);
     gradients.first_state = ARRAY(&arrays, d_first_state, "d_first_state", FLOATS_OUT, &tape.rows, &state);
-    gradients.inputs = shape.inputs
-                           ? ARRAY(&arrays, d_inputs, "d_inputs", FLOATS_OUT, &tape.steps, &tape.rows, &shape.inputs)
-                           : ARRAY(&arrays, d_inputs, "d_table", FLOATS_OUT, &tape.table_entries, &gates);
+    gradients.inputs = ARRAY(&arrays, d_inputs, "d_inputs", FLOATS_OUT, &tape.steps, &tape.rows, &shape.inputs);
     require(&arrays, kept->tape.records, "the tape was used before");
     if (!arrays.failed) {
         bool done;
@@ -290,11 +291,46 @@ static PyObject *draw(PyObject *module, PyObject *arguments) {
     return finish(&arrays) ? PyLong_FromSsize_t(drawn) : NULL;
 }
 
+static PyObject *sum_of_squares(PyObject *module, PyObject *arguments) {
+    const Path *path;
+    PyObject *object;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "O&OO&", to_path, &path, &object, to_threads, &threads)) return NULL;
+
+    Arrays arrays = {0};
+    Size count = ANY;
+    const float *values = ARRAY(&arrays, object, "values", FLOATS, &count);
+    double total = 0;
+    bool done = false;
+    if (!arrays.failed) WITHOUT_GIL(done = path->sum_of_squares(values, count, &total, threads));
+    require_memory(&arrays, done);
+    return finish(&arrays) ? PyFloat_FromDouble(total) : NULL;
+}
+
+static PyObject *adamw(PyObject *module, PyObject *arguments) {
+    const Path *path;
+    PyObject *gradient, *weight, *mean, *variance;
+    AdamStep step = {.count = ANY};
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "O&OOOOdddd(ddd)O&", to_path, &path, &gradient, &weight, &mean, &variance,
+                          &step.number, &step.rate, &step.decay, &step.scale, &step.beta1, &step.beta2, &step.epsilon,
+                          to_threads, &threads))
+        return NULL;
+
+    Arrays arrays = {0};
+    step.gradient = ARRAY(&arrays, gradient, "gradient", FLOATS, &step.count);
+    step.weight = ARRAY(&arrays, weight, "weight", FLOATS_OUT, &step.count);
+    step.mean = ARRAY(&arrays, mean, "mean", FLOATS_OUT, &step.count);
+    step.variance = ARRAY(&arrays, variance, "variance", FLOATS_OUT, &step.count);
+    if (!arrays.failed) WITHOUT_GIL(path->adamw(step, threads));
+    return finish_with_none(&arrays);
+}
+
 #define METHOD(name, flags) {#name, name, flags, NULL}
 
 static PyMethodDef methods[] = {
     METHOD(paths, METH_NOARGS),
-    METHOD(borrow_threads, METH_VARARGS),
+    METHOD(share_cores, METH_VARARGS),
     METHOD(pack_layer, METH_VARARGS),
     METHOD(scan_forward, METH_VARARGS),
     METHOD(scan_backward, METH_VARARGS),
@@ -304,6 +340,8 @@ static PyMethodDef methods[] = {
     METHOD(log_softmax, METH_VARARGS),
     METHOD(step, METH_VARARGS),
     METHOD(draw, METH_VARARGS),
+    METHOD(sum_of_squares, METH_VARARGS),
+    METHOD(adamw, METH_VARARGS),
     {0},
 };
 

@@ -4,6 +4,12 @@ unless the compiler's default will do, TARGET. */
 #include <math.h>
 #include <string.h>
 
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
 #include "kernels.h"
 #include "pool.h"
 #include "threads.h"
@@ -22,6 +28,7 @@ PRAGMA(GCC target(TARGET))
 #include "scan_backward.h"
 #include "scan_forward.h"
 #include "softmax.h"
+#include "update.h"
 
 #if defined(TARGET) && defined(__clang__)
 #pragma clang attribute pop
@@ -29,5 +36,5 @@ PRAGMA(GCC target(TARGET))
 
 const Path PATH = {
     PATH_NAME, cells, pack_layer, scan_forward, scan_backward, pack_linear, linear_forward, linear_backward,
-    log_softmax, draw,
+    log_softmax, draw, sum_of_squares, adamw,
 };

@@ -3,7 +3,12 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+
+#if defined(_WIN32)
+#include <malloc.h>
+#elif defined(__linux__)
 #include <sys/mman.h>
+#endif
 
 enum { HEADER_BYTES = 64, SMALLEST_BIN = 12, HUGE_PAGE_BIN = 21, SPARES_PER_BIN = 4 };
 
@@ -15,6 +20,10 @@ enum { BINS = 28 };
 
 static void *_Atomic spares[BINS][SPARES_PER_BIN];
 
+#ifdef _WIN32
+static void *allocate(size_t bytes) { return _aligned_malloc(bytes, HEADER_BYTES); }
+static void deallocate(void *block) { _aligned_free(block); }
+#else
 static void *allocate(size_t bytes) {
     size_t huge_page = (size_t)1 << HUGE_PAGE_BIN;
     void *block;
@@ -24,6 +33,9 @@ static void *allocate(size_t bytes) {
 #endif
     return block;
 }
+
+static void deallocate(void *block) { free(block); }
+#endif
 
 float *acquire(Size floats) {
     if (floats < 0 || floats > PTRDIFF_MAX / 16) return NULL;
@@ -49,5 +61,5 @@ void release(float *buffer) {
     /* The newest goes first in line, as it may still be in a cache. The oldest falls off the end. */
     for (int spare = 0; bin < BINS && block && spare < SPARES_PER_BIN; spare++)
         block = atomic_exchange(&spares[bin][spare], block);
-    free(block);
+    deallocate(block);
 }

@@ -3,8 +3,8 @@
 Each step of each row has a record: the state before the step, the cell's slots, the input, and a note. The gates'
 slots start as the input product. The forward step turns them into activations, and the backward step into gradients.
 
-Rows are cut into blocks, and one thread takes a block through all steps, so no step needs a barrier. A block's records
-are consecutive, step after step, so a product can cover many steps at once.
+Rows are cut into blocks, and one thread takes a block through all steps, so no step needs a barrier. A tape holds the
+records step after step whatever the blocks are, so the sums over it do not depend on the number of threads.
 */
 #pragma once
 
@@ -13,11 +13,10 @@ are consecutive, step after step, so a product can cover many steps at once.
 /* Slots count from the first gate. The state comes before it. */
 enum { OLD_H = -1, OLD_C = -2 };
 
-/* About this many records have their input product, or its gradient, computed together. */
+/* About this many records have their input product computed together. */
 enum { CHUNK_RECORDS = 128 };
 
 typedef struct __attribute__((may_alias, packed)) {
-    int64_t id;
     bool reset;
 } Note;
 
@@ -40,6 +39,11 @@ INLINE double scan_work(LayerShape shape, Size steps, Size rows) {
     return (double)steps * rows * shape.cell->gates * shape.hidden * (shape.inputs + shape.hidden);
 }
 
+/* As few blocks as keep the threads busy, for each block reads all of the weights at each step. */
+INLINE Size block_count(Size rows, int threads) {
+    return smaller(rows, round_up(divide_up(rows, BLOCK_ROWS), threads));
+}
+
 /* A layer's weights, with each gate padded to a slot. Forward the gates run across, and backward they run down. */
 typedef struct {
     Packed input_weight, hidden_weight;
@@ -54,6 +58,7 @@ struct Step {
     float *state; /* [rows, h then c]. Forward, it takes the new state. Backward, its gradient becomes the old one's. */
     Packed hidden_weight;
     const float *extra;
-    float *extra_gradient;
+    float *extra_gradients; /* one for each row */
+    Size extra_stride;
     bool last_column_first;
 };

@@ -53,24 +53,38 @@ typedef struct {
     Size scratch_floats;
 } ForwardJob;
 
-/* Start the records of some steps with their inputs and input products. */
-static void project_inputs(const ForwardJob *job, Range steps, Range rows, float *records) {
+/* Give a record the input of its position, or the input product if that is looked up. */
+INLINE void start_record(const ForwardJob *job, Layout layout, Size position, float *record) {
     LayerShape shape = job->shape;
-    Layout layout = layout_of(shape);
     const Scan *scan = &job->scan;
-    float *record = records;
-    for (Size time = steps.first; time < steps.first + steps.count; time++)
-        for (Size row = rows.first; row < rows.first + rows.count; row++, record += layout.stride) {
-            Size position = time * scan->rows + row, gates = shape.cell->gates;
-            Note note = {scan->ids ? scan->ids[position] : 0, scan->resets && scan->resets[position]};
-            *note_of(layout, record) = note;
-            if (scan->ids) copy_padding(record, scan->inputs + note.id * gates * shape.hidden, gates, shape.hidden);
-            else copy_padding(record + layout.input_offset, scan->inputs + position * shape.inputs, 1, shape.inputs);
-        }
-    if (scan->ids) return;
-    multiply((Product){.rows = steps.count * rows.count, .out = records, .out_stride = layout.stride,
+    Size gates = shape.cell->gates;
+    note_of(layout, record)->reset = scan->resets && scan->resets[position];
+    if (scan->ids) copy_padding(record, scan->inputs + scan->ids[position] * gates * shape.hidden, gates, shape.hidden);
+    else copy_padding(record + layout.input_offset, scan->inputs + position * shape.inputs, 1, shape.inputs);
+}
+
+static void project_inputs(const ForwardJob *job, Layout layout, float *records, Size count) {
+    if (job->scan.ids) return;
+    multiply((Product){.rows = count, .out = records, .out_stride = layout.stride,
                        .left = records + layout.input_offset, .left_stride = layout.stride,
                        .right = job->weights.input_weight, .base = job->weights.bias});
+}
+
+static void start_tape_share(const void *argument, Size share, int worker) {
+    const ForwardJob *job = argument;
+    Layout layout = layout_of(job->shape);
+    Size first = share * BLOCK_ROWS, count = smaller(BLOCK_ROWS, job->scan.steps * job->scan.rows - first);
+    float *records = job->tape + first * layout.stride + layout.state;
+    for (Size at = 0; at < count; at++) start_record(job, layout, first + at, records + at * layout.stride);
+    project_inputs(job, layout, records, count);
+}
+
+static void start_chunk(const ForwardJob *job, Layout layout, Range steps, Range rows, float *records) {
+    float *record = records;
+    for (Size time = steps.first; time < steps.first + steps.count; time++)
+        for (Size row = rows.first; row < rows.first + rows.count; row++, record += layout.stride)
+            start_record(job, layout, time * job->scan.rows + row, record);
+    project_inputs(job, layout, records, steps.count * rows.count);
 }
 
 static void forward_block(const void *argument, Size block, int worker) {
@@ -87,26 +101,27 @@ static void forward_block(const void *argument, Size block, int worker) {
                  .extra = job->weights.extra};
 
     copy_padding(state, scan->first_state + rows.first * parts * hidden, rows.count * parts, hidden);
-    for (Size time = 0; time < scan->steps;) {
-        Range chunk = {time, smaller(chunk_steps(rows.count), scan->steps - time)};
-        float *memory = job->tape ? job->tape + (rows.first * scan->steps + time * rows.count) * layout.stride
-                                  : state + rows.count * layout.state;
-        step.records = memory + layout.state;
-        project_inputs(job, chunk, rows, step.records);
-        for (; time < chunk.first + chunk.count; time++, step.records += rows.count * layout.stride) {
-            for (Size row = 0; row < rows.count; row++) {
-                float *record = step.records + row * layout.stride;
-                if (note_of(layout, record)->reset) memset(state + row * layout.state, 0, layout.state * sizeof(float));
-                for (Size part = 0; part < parts; part++)
-                    copy_padding(record + (OLD_H - part) * layout.slot, state + (row * parts + part) * layout.slot, 1,
-                                 layout.slot);
-            }
-            step.last_column_first = last_column_first = !last_column_first;
-            cell->forward(&step);
-            float *outputs = scan->outputs + (time * scan->rows + rows.first) * hidden;
-            for (Size row = 0; row < rows.count; row++)
-                copy_unpadding(outputs + row * hidden, state + row * layout.state, 1, hidden);
+    for (Size time = 0, chunk = chunk_steps(rows.count); time < scan->steps; time++) {
+        if (job->tape) {
+            step.records = job->tape + (time * scan->rows + rows.first) * layout.stride + layout.state;
+        } else if (time % chunk) {
+            step.records += rows.count * layout.stride;
+        } else {
+            step.records = state + rows.count * layout.state + layout.state;
+            start_chunk(job, layout, (Range){time, smaller(chunk, scan->steps - time)}, rows, step.records);
         }
+        for (Size row = 0; row < rows.count; row++) {
+            float *record = step.records + row * layout.stride;
+            if (note_of(layout, record)->reset) memset(state + row * layout.state, 0, layout.state * sizeof(float));
+            for (Size part = 0; part < parts; part++)
+                copy_padding(record + (OLD_H - part) * layout.slot, state + (row * parts + part) * layout.slot, 1,
+                             layout.slot);
+        }
+        step.last_column_first = last_column_first = !last_column_first;
+        cell->forward(&step);
+        float *outputs = scan->outputs + (time * scan->rows + rows.first) * hidden;
+        for (Size row = 0; row < rows.count; row++)
+            copy_unpadding(outputs + row * hidden, state + row * layout.state, 1, hidden);
     }
     copy_unpadding(scan->last_state + rows.first * parts * hidden, state, rows.count * parts, hidden);
 }
@@ -114,15 +129,15 @@ static void forward_block(const void *argument, Size block, int worker) {
 static bool scan_forward(LayerShape shape, const float *packed, Scan scan, Tape *tape, int threads) {
     Layout layout = layout_of(shape);
     threads = threads_worth_using(scan_work(shape, scan.steps, scan.rows), threads);
-    Size blocks = smaller(scan.rows, round_up(divide_up(scan.rows, BLOCK_ROWS), threads));
+    Size blocks = block_count(scan.rows, threads);
     Size block_rows = divide_up(scan.rows, larger(1, blocks));
     Size chunk_records = tape ? 0 : smaller(CHUNK_RECORDS, scan.steps * block_rows);
     ForwardJob job = {.shape = shape, .weights = forward_weights(shape, packed), .scan = scan, .blocks = blocks,
                       .scratch_floats = staggered(block_rows * layout.state + chunk_records * layout.stride)};
     if (tape) {
-        tape->blocks = blocks;
         tape->records = job.tape = acquire(scan.steps * scan.rows * layout.stride);
         if (!job.tape) return false;
+        run_tasks(start_tape_share, &job, divide_up(scan.steps * scan.rows, BLOCK_ROWS), threads);
     }
     job.scratch = acquire(smaller(threads, blocks) * job.scratch_floats);
     if (!job.scratch) return false;

@@ -83,6 +83,20 @@ INLINE float sum_lanes(Vector x) {
     return x[0];
 }
 
+INLINE Vector vector_sqrt(Vector x) {
+#if LANES == 16
+    return (Vector)_mm512_sqrt_ps((__m512)x);
+#elif LANES == 8
+    return (Vector)_mm256_sqrt_ps((__m256)x);
+#elif defined(__x86_64__)
+    return (Vector)_mm_sqrt_ps((__m128)x);
+#elif defined(__aarch64__)
+    return (Vector)vsqrtq_f32((float32x4_t)x);
+#else
+    return (Vector){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+#endif
+}
+
 INLINE Vector clamp(Vector x, float limit) {
     x = choose(x > limit, splat(limit), x);
     return choose(x < -limit, splat(-limit), x);

@@ -1,6 +1,5 @@
 """The compiled kernels as torch autograd functions, for float32 on a CPU."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +9,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from charlm.layers import Cell, compiled
-
-if compiled.PATHS != ["numpy"]:
-    # Torch's idle threads spin for a while, and would starve threads of our own.
-    compiled.extension.borrow_threads(os.fsencode(torch._C.__file__))
+from charlm.training.threads import kernel_threads
 
 
 def can_compile(*tensors: Tensor) -> bool:
@@ -24,19 +20,13 @@ def can_compile(*tensors: Tensor) -> bool:
 
 
 def compiled_scan(
-    cell: Cell, weights: Mapping[str, Tensor], inputs: Tensor, ids: Tensor | None, state: Tensor, resets: Tensor | None
+    cell: Cell, weights: Mapping[str, Tensor], inputs: Tensor, state: Tensor, resets: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """Outputs [T, B, H] and the last state [B, parts * H]. With `ids`, `inputs` is an embedding table."""
-    if ids is not None and 2 * len(inputs) > ids.numel():
-        inputs, ids = functional.embedding(ids, inputs), None
-    elif ids is not None:
-        # With few entries, one input product for each entry costs less than one for each position.
-        weights = dict(weights)
-        inputs, ids = linear(inputs, weights.pop("input_weight"), weights.pop("bias")), ids.long()
+    """Outputs [T, B, H] and the last state [B, parts * H]."""
     ordered = cell.in_kernel_order(weights)
     if not torch.is_grad_enabled():
-        return _scan_forward(cell, False, ids, resets, inputs, state, *ordered)[:2]
-    outputs, last_state = _Scan.apply(cell, ids, resets, inputs, state, *ordered)  # type: ignore[no-untyped-call]
+        return _scan_forward(cell, False, resets, inputs, state, *ordered)[:2]
+    outputs, last_state = _Scan.apply(cell, resets, inputs, state, *ordered)  # type: ignore[no-untyped-call]
     return outputs, last_state
 
 
@@ -60,18 +50,16 @@ def _like(*tensors: Tensor | None) -> tuple[Tensor | None, ...]:
 def _scan_forward(
     cell: Cell,
     keep_tape: bool,
-    ids: Tensor | None,
     resets: Tensor | None,
     inputs: Tensor,
     state: Tensor,
     *weights: Tensor | None,
 ) -> tuple[Tensor, Tensor, Any]:
-    threads = torch.get_num_threads()
+    threads = kernel_threads()
     layer = compiled.extension.pack_layer(compiled.scan_path(), cell.name, _arrays(*weights), threads)
-    steps_and_rows = (inputs if ids is None else ids).shape[:2]
-    outputs = state.new_empty(*steps_and_rows, state.shape[-1] // cell.state_parts)
+    outputs = state.new_empty(*inputs.shape[:2], state.shape[-1] // cell.state_parts)
     last_state = state.new_empty(state.shape)
-    arguments: Any = (layer, *_arrays(inputs, ids, resets, state, outputs, last_state), threads, keep_tape)
+    arguments: Any = (layer, *_arrays(inputs, None, resets, state, outputs, last_state), threads, keep_tape)
     return outputs, last_state, compiled.extension.scan_forward(*arguments)
 
 
@@ -86,20 +74,20 @@ class _Scan(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_outputs: Tensor, d_last_state: Tensor) -> tuple[Tensor | None, ...]:
-        _, _, inputs, state, *weights = arguments = ctx.saved_tensors
+        _, inputs, state, *weights = arguments = ctx.saved_tensors
         # The backward scan overwrites its tape, so a second pass through a retained graph has to record another.
         tape, ctx.tape = ctx.tape or _scan_forward(ctx.cell, True, *arguments)[2], None
         gradients, d_weights = _like(inputs, state), _like(*weights)
         arrays: tuple[Any, Any, Any, Any] = _arrays(d_outputs, d_last_state, *gradients)
-        compiled.extension.scan_backward(tape, _arrays(*weights), *arrays, _arrays(*d_weights), torch.get_num_threads())
-        return None, None, None, *gradients, *d_weights
+        compiled.extension.scan_backward(tape, _arrays(*weights), *arrays, _arrays(*d_weights), kernel_threads())
+        return None, None, *gradients, *d_weights
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        outputs, threads = x.new_empty(len(x), len(weight)), torch.get_num_threads()
+        outputs, threads = x.new_empty(len(x), len(weight)), kernel_threads()
         x_array, weight_array, bias_array = _arrays(x, weight, bias)
         layer = compiled.extension.pack_linear(compiled.scan_path(), weight_array, bias_array, False, threads)
         compiled.extension.linear_forward(layer, x_array, outputs.numpy(), threads)
@@ -110,6 +98,6 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         gradients = (*_like(x, weight), weight.new_empty(len(weight)))
-        arguments: Any = (compiled.scan_path(), *_arrays(weight, x, d_outputs, *gradients), torch.get_num_threads())
+        arguments: Any = (compiled.scan_path(), *_arrays(weight, x, d_outputs, *gradients), kernel_threads())
         compiled.extension.linear_backward(*arguments)
         return tuple(value if needed else None for value, needed in zip(gradients, ctx.needs_input_grad, strict=True))

@@ -1,9 +1,18 @@
 """AdamW and its schedule. `torch.optim`'s classes would spend a second importing the compiler."""
 
+import math
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from charlm.layers import compiled
+from charlm.training.nn.compiled_scan import can_compile
+from charlm.training.threads import kernel_threads
+
+_BETA1, _BETA2, _EPSILON = 0.9, 0.99, 1e-8
+_PARTS = ("mean", "variance", "steps")
 _WARM_UP_STEPS = 20
 _DECAYING_SHARE = 0.7
 
@@ -14,6 +23,8 @@ def schedule(step: int, progress: float) -> float:
 
 
 class AdamW:
+    """The weights and the tensors of `state` may be changed in place, but not replaced."""
+
     def __init__(self, weights: dict[str, Tensor], weight_decay: float) -> None:
         self._weights, self._weight_decay = weights, weight_decay
         self.state: dict[str, Tensor] = {}
@@ -21,21 +32,47 @@ class AdamW:
             self.state[f"mean.{name}"] = torch.zeros_like(weight)
             self.state[f"variance.{name}"] = torch.zeros_like(weight)
             self.state[f"steps.{name}"] = weight.new_zeros(1)
+        # Views for the compiled kernels, made once: a small model's update takes no longer than making them.
+        self._arrays: dict[str, list[Any]] = {}
+        if can_compile(*weights.values()) and all(weight.is_contiguous() for weight in weights.values()):
+            for name, weight in weights.items():
+                tensors = (weight, *(self.state[f"{part}.{name}"] for part in _PARTS))
+                self._arrays[name] = [_flat(tensor) for tensor in tensors]
+
+    def _gradients(self) -> dict[str, Tensor]:
+        return {name: weight.grad for name, weight in self._weights.items() if weight.grad is not None}
 
     def gradient_norm(self) -> float:
-        gradients = [weight.grad.flatten() for weight in self._weights.values() if weight.grad is not None]
-        return float(torch.stack([gradient.dot(gradient) for gradient in gradients]).sum().sqrt())
+        gradients = self._gradients().values()
+        if not self._arrays:
+            return float(torch.stack([each.flatten().dot(each.flatten()) for each in gradients]).sum().sqrt())
+        path, threads = compiled.scan_path(), kernel_threads()
+        return math.sqrt(sum(compiled.extension.sum_of_squares(path, _flat(each), threads) for each in gradients))
+
+    def update(self, rate: float, shrink: float) -> None:
+        """One step on the gradients, divided by `shrink` if that is above 1. Biases are not decayed."""
+        if not self._arrays:
+            self._update_in_torch(rate, shrink)
+            return
+        path, threads, scale = compiled.scan_path(), kernel_threads(), 1 / max(1, shrink)
+        for name, gradient in self._gradients().items():
+            weight, mean, variance, steps = self._arrays[name]
+            steps[0] += 1
+            decay, constants = self._weight_decay * (gradient.ndim > 1), (_BETA1, _BETA2, _EPSILON)
+            compiled.extension.adamw(
+                path, _flat(gradient), weight, mean, variance, steps[0], rate, decay, scale, constants, threads
+            )
 
     @torch.no_grad()
-    def update(self, rate: float, shrink: float) -> None:
-        """One step on the gradients divided by `shrink`. Biases are not decayed."""
-        for is_matrix in (True, False):
-            names = [name for name, weight in self._weights.items() if (weight.ndim > 1) == is_matrix]
+    def _update_in_torch(self, rate: float, shrink: float) -> None:
+        gradients = self._gradients()
+        for is_matrix in {gradient.ndim > 1 for gradient in gradients.values()}:
+            names = [name for name, gradient in gradients.items() if (gradient.ndim > 1) == is_matrix]
             weights = [self._weights[name] for name in names]
             means, variances, steps = ([self.state[f"{part}.{name}"] for name in names] for part in _PARTS)
             adamw(
                 weights,
-                [weight.grad for weight in weights if weight.grad is not None],
+                [gradients[name] for name in names],
                 means,
                 variances,
                 [],
@@ -43,13 +80,14 @@ class AdamW:
                 fused=True,
                 grad_scale=weights[0].new_tensor(shrink) if shrink > 1 else None,
                 amsgrad=False,
-                beta1=0.9,
-                beta2=0.99,
+                beta1=_BETA1,
+                beta2=_BETA2,
                 lr=rate,
                 weight_decay=self._weight_decay * is_matrix,
-                eps=1e-8,
+                eps=_EPSILON,
                 maximize=False,
             )
 
 
-_PARTS = ("mean", "variance", "steps")
+def _flat(tensor: Tensor) -> Any:
+    return tensor.detach().numpy().ravel()

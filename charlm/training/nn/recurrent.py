@@ -36,14 +36,13 @@ class RecurrentStack(nn.Module):
         state: Tensor,
         resets: Tensor | None = None,
         *,
-        ids: Tensor | None = None,
         weight_masks: Sequence[Tensor] | None = None,
         between_masks: Sequence[Tensor] | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Map `inputs` [T, B, I] to outputs [T, B, H] and the last state. No random number is drawn.
 
-        Where `resets` [T, B] is true the state is zeroed before that step. With `ids` [T, B], `inputs` is an embedding
-        table [V, I]. `weight_masks` multiply each layer's hidden weight, `between_masks` the vectors between layers.
+        Where `resets` [T, B] is true the state is zeroed before that step. `weight_masks` multiply each layer's
+        hidden weight, and `between_masks` the vectors between layers.
         """
         last_states = []
         for index, (layer, first_state) in enumerate(zip(self.layers, state, strict=True)):
@@ -53,6 +52,6 @@ class RecurrentStack(nn.Module):
             if between_masks is not None and index:
                 inputs = inputs * between_masks[index - 1]
             scan = compiled_scan if can_compile(inputs, first_state, *weights.values()) else torch_scan
-            inputs, last_state = scan(self.cell, weights, inputs, None if index else ids, first_state, resets)
+            inputs, last_state = scan(self.cell, weights, inputs, first_state, resets)
             last_states.append(last_state)
         return inputs, torch.stack(last_states)

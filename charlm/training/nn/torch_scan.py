@@ -14,11 +14,9 @@ _FUSED_KERNELS: dict[str, Callable[..., Any]] = {"gru": torch.gru, "lstm": torch
 
 
 def torch_scan(
-    cell: Cell, weights: Mapping[str, Tensor], inputs: Tensor, ids: Tensor | None, state: Tensor, resets: Tensor | None
+    cell: Cell, weights: Mapping[str, Tensor], inputs: Tensor, state: Tensor, resets: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """Outputs [T, B, H] and the last state [B, parts * H]. With `ids`, `inputs` is an embedding table."""
-    if ids is not None:
-        inputs = functional.embedding(ids, inputs)
+    """Outputs [T, B, H] and the last state [B, parts * H]."""
     if cell.name not in _FUSED_KERNELS:
         return _step_by_step(cell, weights, inputs, state, resets)
     if resets is not None:
