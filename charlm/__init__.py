@@ -4,9 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from charlm.errors import CharlmError
-from charlm.kinds.language.model import LanguageModel, load
-from charlm.kinds.language.prediction import Prediction
-from charlm.kinds.language.results import Perplexity, Sample, Score
 from charlm.version import __version__
 
 if TYPE_CHECKING:
@@ -18,7 +15,11 @@ if TYPE_CHECKING:
     from charlm.jobs.gradient_flow import Gradient, gradients
     from charlm.jobs.reranking import Choice, Reranked, rerank
     from charlm.jobs.standings import Compared
-    from charlm.training import train
+    from charlm.kinds import load
+    from charlm.kinds.language.model import LanguageModel
+    from charlm.kinds.language.prediction import Prediction
+    from charlm.kinds.language.results import Perplexity, Sample, Score
+    from charlm.kinds.train import train
 
 # These load on first use, for every command pays for what is imported here.
 _MODULES = {
@@ -26,15 +27,21 @@ _MODULES = {
     "Classified": "jobs.classifying",
     "Compared": "jobs.standings",
     "Gradient": "jobs.gradient_flow",
+    "LanguageModel": "kinds.language.model",
+    "Perplexity": "kinds.language.results",
+    "Prediction": "kinds.language.prediction",
     "Reranked": "jobs.reranking",
+    "Sample": "kinds.language.results",
+    "Score": "kinds.language.results",
     "classify": "jobs.classifying",
     "compare": "jobs.comparing",
     "export": "jobs.exporting",
     "filter": "jobs.filtering",
     "format_scores": "jobs.formats",
     "gradients": "jobs.gradient_flow",
+    "load": "kinds",
     "rerank": "jobs.reranking",
-    "train": "training",
+    "train": "kinds.train",
 }
 
 __all__ = [

@@ -8,3 +8,7 @@ HIDDEN = 8192
 LAYERS = 16
 NGRAM_ORDER = 32
 NGRAM_SLOTS = 2**26
+COUNTED_TOKENS = 2**30
+LABELS = 10_000
+SOURCE_CHARACTERS = 2000  # of a translator's source, and of its target
+BEAM = 1000

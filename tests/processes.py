@@ -19,7 +19,7 @@ PATIENCE = 300
 class Process:
     def __init__(self, folder, function, arguments, env):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["charlm.cli.main", "charlm.training.session", "pytest", "torch._dynamo"])
+        context.set_forkserver_preload(["charlm.cli.main", "charlm.training.loop", "pytest"])
         self._logs = folder / "stdout", folder / "stderr"
         self._process = context.Process(target=_enter, args=(self._logs, env, function, arguments))
         self._process.start()

@@ -4,10 +4,10 @@ import numpy as np
 
 from charlm import LanguageModel
 from charlm.kinds.language.architecture import Architecture
+from charlm.kinds.language.learning.recall_table import counted_entries
 from charlm.kinds.language.modelfile import CorpusFacts, ModelParts
 from charlm.layers.counts.ngrams import keys_of
 from charlm.text.tokenizers.char import CharTokenizer
-from charlm.training.recall_table import counted_entries
 
 LETTERS = "abc가"
 

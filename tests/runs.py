@@ -7,16 +7,15 @@ from pathlib import Path
 import numpy as np
 from conftest import CORPORA, TINY
 
-from charlm.kinds.language import modelfile
-from charlm.kinds.language.learning import spool
-from charlm.kinds.language.learning.batches import Batches, Cursor
-from charlm.kinds.language.learning.corpus import prepare
+import charlm
+from charlm.kinds import model_class
+from charlm.kinds.language.learning.corpus import Corpus
+from charlm.kinds.train import Interrupted, train_model
 from charlm.training import checkpoints
 from charlm.training.events import Note, Stepped, ignore
 from charlm.training.options import TrainOptions
-from charlm.training.run import Interrupted, run
-from charlm.training.start import first_checkpoint
-from charlm.training.trainer import Trainer
+from charlm.training.task import Cursor, Draws, Sources
+from charlm.training.weights import Weights
 
 NAMES, KOREAN = CORPORA / "names.txt", CORPORA / "korean.txt"
 MODEL, RESUME = Path("model.safetensors"), Path("model.safetensors.resume")
@@ -30,7 +29,7 @@ class Run:
         self.losses, self.notes, self.interrupted = {}, "", False
         self._stop_at, self._stop_by = stop_at, stop_by
         try:
-            self.model = run([corpus], None, TrainOptions.from_keywords(options), self._report).model
+            self.model = train_model(Sources([corpus]), TrainOptions.from_keywords(options), self._report)[0]
         except Interrupted as interruption:
             self.model, self.interrupted = interruption.model, True
         self.training = self.model.info()["training"]
@@ -44,12 +43,16 @@ class Run:
                 signal.raise_signal(self._stop_by)
 
 
+def checkpoint(path=RESUME):
+    return checkpoints.read(path, lambda kind: model_class(kind).examples_class())
+
+
 def saved_step(path=RESUME):
-    return checkpoints.read(path).position.step if path.exists() else -1
+    return checkpoint(path).position.step if path.exists() else -1
 
 
 def assert_same_weights(path, other):
-    first, second = (modelfile.read(Path(each)).tensors for each in (path, other))
+    first, second = (charlm.load(each).parts.tensors for each in (path, other))
     assert first.keys() == second.keys()
     for name in first:
         np.testing.assert_array_equal(first[name], second[name], err_msg=name)
@@ -60,16 +63,16 @@ def files(folder="."):
 
 
 def first_step(ranks, corpus=KOREAN, **options):
-    """The loss, the gradients and the n-gram vectors' update of a new run's first step, with every dropout on."""
+    """The loss and the gradients of a new run's first step, with every dropout on."""
     options = TrainOptions.from_keywords(FIXED | {"steps": 1, "ngrams": True, "recall": True} | options)
-    prepared = prepare(spool.lines_of_files([corpus], options), options, ignore)
-    start = first_checkpoint(prepared, options, None, ranks, ignore)
-    candidates = prepared.tokenizer.size // 2
-    plan = replace(start.plan, input_dropout=0.1, weight_dropout=0.1, candidates=candidates)
-    trainer = Trainer(plan, start.best.tensors, prepared, ranks)
-    loss, norm = trainer.backward(0, Batches(prepared, plan, Cursor()).next())
+    corpus = Corpus.read(Sources([corpus]), options, None, ignore)
+    plan, parts = corpus.start(options, options.seed, None, ranks, ignore)
+    plan = replace(plan, input_dropout=0.1, weight_dropout=0.1, candidates=corpus.tokenizer.size // 2)
+    task = corpus.task(plan, parts, Cursor(), ranks, 1)
+    weights = Weights(task, parts.tensors, plan, ranks)
+    loss = task.loss(Draws.STEP.generator(plan.seed, 0), 0).mean
+    weights.backward(loss)
     result = {
-        name: weight.grad.cpu().numpy().copy() for name, weight in trainer.weights.items() if weight.requires_grad
+        name: weight.grad.cpu().numpy().copy() for name, weight in weights.by_name.items() if weight.requires_grad
     }
-    trainer.update(1, norm)
-    return result | {"ngram_vectors": trainer.export()["ngram_vectors"], "loss": np.array(loss)}
+    return result | {"loss": np.array(loss.item())}

@@ -10,7 +10,7 @@ from charlm.cli.flags import ModelPath, with_flags
 from charlm.cli.inputs import note_input
 from charlm.cli.models import open_model
 from charlm.jobs.filtering import FilterOptions, Sieve
-from charlm.kinds.language.model import load
+from charlm.kinds import load
 from charlm.text import files
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
 from charlm.cli.models import find_model
-from charlm.kinds.language.model import load
+from charlm.kinds import load
 
 _CHART_WIDTH, _CHART_HEIGHT = 56, 10
 _MARKS = {"train_loss": "·", "valid_loss": "●"}

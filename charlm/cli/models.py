@@ -6,7 +6,8 @@ from pathlib import Path
 
 from charlm.cli import console
 from charlm.errors import CharlmError
-from charlm.kinds.language.model import LanguageModel, load
+from charlm.kinds import load
+from charlm.kinds.language.model import LanguageModel
 from charlm.training.options import MODEL_FOLDER, MODEL_SUFFIX
 
 

@@ -7,12 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from charlm.cli import console
-from charlm.kinds.language.model import LanguageModel
-from charlm.training.events import Event, Note, Planned, Preparing, Report, Stepped, Validated
+from charlm.training.events import Event, Note, Planned, Preparing, Report, Stepped, Validated, counted
 
 _QUIET_SECONDS = 2.0  # preparation that is quicker than this shows nothing
 _SAMPLE_SECONDS = 4.0
-_SAMPLE_WIDTH = 70
 
 
 @contextmanager
@@ -24,35 +22,14 @@ def display() -> Iterator[Report]:
         shown.close()
 
 
-def preview(model: LanguageModel, count: int) -> list[str]:
-    samples = model.sample(count, temperature=0.8, max_length=_SAMPLE_WIDTH)
-    return [sample.text.replace("\n", " / ") + "…" * (sample.finish == "length") for sample in samples]
-
-
 def describe(event: Planned) -> list[str]:
-    plan, facts, shape = event.plan, event.corpus, event.plan.architecture
-    steps = None if plan.steps is None else _counted(plan.steps, "step")
+    plan = event.plan
+    steps = None if plan.steps is None else counted(plan.steps, "step")
     budget = " or ".join(filter(None, [f"{plan.seconds:g} s" if plan.seconds else None, steps]))
-    ngrams = f", {shape.ngram_rows - 1:,} n-grams" if shape.ngram_orders else ""
-    recall = f"Recall    what follows each of {shape.recall_entries - 1:,} contexts of the corpus"
-    place = "a GPU" if event.device == "cuda" else _counted(event.threads, "thread")
-    return [
-        f"Corpus    unit {facts.unit}{' with carry' * facts.carry}, {_counted(facts.sequences, 'sequence')}, "
-        f"{facts.characters:,} characters",
-        f"Held out  {_counted(event.held_out, 'character')} for validation",
-        f"Tokens    {event.tokenizer}, vocabulary {shape.vocabulary:,}, {event.tokens:,} to train on{ngrams}",
-        *[recall] * bool(shape.recall_orders),
-        f"Model     {shape.cell} {shape.layers} x {shape.hidden}, embedding {shape.embedding}, "
-        f"{shape.parameters:,} parameters",
-        f"Training  batch {plan.batch_size} x {plan.bptt}, rate {plan.lr:.2g}, dropout {plan.dropout:.2g}, "
-        f"decay {plan.weight_decay:.2g}, seed {plan.seed}",
-        f"Budget    {'at most ' * bool(plan.seconds)}{budget}, on {place}"
-        + f" in each of {event.processes} processes" * (event.processes > 1),
-    ]
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    place = "a GPU" if event.device == "cuda" else counted(event.threads, "thread")
+    place += f" in each of {event.processes} processes" * (event.processes > 1)
+    lines = event.lines | {"Budget": f"{'at most ' * bool(plan.seconds)}{budget}, on {place}"}
+    return [f"{heading:<9} {line}" for heading, line in lines.items()]
 
 
 def _clock_time(seconds: float) -> str:
@@ -147,5 +124,6 @@ class _Live(_Plain):
     def _validated(self, event: Validated) -> None:
         if time.monotonic() >= self._sample_due:
             self._sample_due = time.monotonic() + _SAMPLE_SECONDS
-            line = f"step {event.point.step:>6,}  {preview(LanguageModel(event.best), 1)[0]}"
-            self._bar.console.print(console.visible(line), style="dim", no_wrap=True, overflow="ellipsis")
+            for example in event.preview():
+                line = console.visible(f"step {event.point.step:>6,}  {example}")
+                self._bar.console.print(line, style="dim", no_wrap=True, overflow="ellipsis")

@@ -2,13 +2,14 @@
 
 import shlex
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, with_flags
 from charlm.cli.inputs import note_if_waiting
+from charlm.kinds.model import Model
 from charlm.training.options import TrainOptions
 
 if TYPE_CHECKING:
@@ -24,46 +25,43 @@ def command(*, corpus: Corpus, options: TrainOptions, as_json: AsJson = False) -
     Example: charlm train corpora/names.txt --time 30s
     """
     from charlm.cli.progress import display
-    from charlm.training.events import ignore
-    from charlm.training.run import Interrupted, is_leader, run
+    from charlm.kinds.train import Interrupted, train_model
+    from charlm.training import torchrun
+    from charlm.training.task import Sources
 
     # Start-up so far has been all computing, so the processor time tells when the command began.
     started = time.monotonic() - time.thread_time()
-    if not is_leader():
-        run(corpus, None, options, ignore, started=started)
+    sources = Sources(list(corpus))
+    if torchrun.rank():
+        train_model(sources, options, started=started)
         return
     for path in corpus:
         note_if_waiting(path)
     try:
         with display() as report:
-            outcome = run(corpus, None, options, report, name_by_corpus=True, started=started)
+            model, outcome = train_model(sources, options, report, name_by_corpus=True, started=started)
     except Interrupted as interruption:
         console.note(f"Interrupted. The best model so far is in {interruption.path}. Add --resume to go on.")
-        _print_result(interruption.outcome, as_json)
+        _print_result(interruption.model, interruption.outcome, as_json)
         raise
-    _show_summary(outcome)
-    _print_result(outcome, as_json)
+    _show_summary(model, outcome)
+    _print_result(model, outcome, as_json)
 
 
-def _show_summary(outcome: "Outcome") -> None:
-    from charlm.cli.progress import preview
-
-    training = outcome.model.info()["training"]
-    summary = f"Trained {training['steps']:,} steps in {training['seconds']:.1f} s."
-    if valid := training["valid"]:
-        summary += (
-            f" Validation: {valid['bits_per_char']:.3f} bits/char, perplexity {console.figure(valid['perplexity'], 2)}."
-        )
-    console.note(summary)
-    console.note("\n" + "".join(f"  {line}\n" for line in preview(outcome.model, 5)))
-    console.note(f"Next: charlm sample -m {shlex.quote(str(outcome.path))} --temperature 0.8")
+def _show_summary(model: Model[Any], outcome: "Outcome") -> None:
+    task, parts = outcome.task, outcome.parts
+    trained = f"Trained {parts.training['steps']:,} steps in {parts.training['seconds']:.1f} s."
+    console.note(f"{trained} {task.summary(parts)}".rstrip())
+    console.note("\n" + "".join(f"  {line}\n" for line in task.preview(parts, 5)))
+    command, *flags = model.command.split()
+    console.note(" ".join(["Next: charlm", command, "-m", shlex.quote(str(outcome.path)), *flags]))
 
 
-def _print_result(outcome: "Outcome", as_json: bool) -> None:
+def _print_result(model: Model[Any], outcome: "Outcome", as_json: bool) -> None:
     if not as_json:
         console.write(f"{outcome.path}\n")
         return
-    info = outcome.model.info()
+    info = model.info()
     figures = {key: info["training"][key] for key in ("steps", "seconds", "valid")}
     summary = {"model": str(outcome.path), "cell": info["architecture"]["cell"], "parameters": info["parameters"]}
     console.write_json([summary | figures])

@@ -6,7 +6,8 @@ from itertools import islice
 from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 from charlm.errors import CharlmError
-from charlm.kinds.language.model import LanguageModel, load
+from charlm.kinds import load
+from charlm.kinds.language.model import LanguageModel
 from charlm.text.files import PathLike
 
 ModelLike: TypeAlias = LanguageModel | PathLike

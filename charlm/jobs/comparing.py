@@ -11,21 +11,19 @@ from charlm.errors import CharlmError, OptionError
 from charlm.jobs import plots
 from charlm.jobs.outputs import check_output
 from charlm.jobs.standings import Compared, Run, plot_curves, summarize
-from charlm.kinds.language.learning import spool
-from charlm.kinds.language.learning.corpus import Prepared, check_tokenizer_options, prepare
+from charlm.kinds.language.learning.corpus import Corpus
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.modelfile import ModelParts
 from charlm.layers import CELLS
 from charlm.options import Computing, duration, option
-from charlm.text import files
 from charlm.text.files import PathLike
 from charlm.training import torchrun
 from charlm.training.events import Event, Note, Report, Stepped, ignore
 from charlm.training.options import MODEL_SUFFIX, Budget, CorpusOptions, Recipe, TrainOptions
-from charlm.training.sources import sources_of
+from charlm.training.task import Sources
 
 if TYPE_CHECKING:
-    from charlm.training.contest import Contest
+    from charlm.jobs.contest import Contest
 
 _DEFAULT_STEPS = 1000
 
@@ -71,7 +69,7 @@ def compare(
 ) -> list[Compared]:
     """Compare cells on files and folders, or on `texts`. The keywords are the flags of `charlm compare`."""
     settings = CompareOptions.from_keywords(options)
-    results = summarize(list(train_all(sources_of(corpus, texts), texts, settings)))
+    results = summarize(list(train_all(Sources.of(corpus, texts).paths, texts, settings)))
     if settings.plot:
         plot_curves(settings.plot, results)
     return results
@@ -88,8 +86,8 @@ def train_all(
     settings = _train_options(options)
     prepared = _prepare(paths, texts, settings, report)
 
+    from charlm.jobs.contest import Contest
     from charlm.training import processes
-    from charlm.training.contest import Contest
 
     with processes.join(options.device) as group:
         contest = Contest(prepared, settings, options.cell_names, options.params, group)
@@ -104,26 +102,21 @@ def train_all(
 def _train_options(options: CompareOptions) -> TrainOptions:
     shared = {each.name for each in fields(TrainOptions)} & {each.name for each in fields(options)} - {"overwrite"}
     settings = TrainOptions(**{name: getattr(options, name) for name in shared}, fingerprints=bool(options.keep))
-    check_tokenizer_options(settings)
     if torchrun.processes() > 1:
         raise OptionError("compare runs in one process. Start it without torchrun.")
     has_budget = options.time or options.epochs or options.steps is not None
     return settings if has_budget else replace(settings, steps=_DEFAULT_STEPS)
 
 
-def _prepare(paths: Sequence[PathLike], texts: Iterable[str] | None, options: TrainOptions, report: Report) -> Prepared:
-    for note in filter(None, (files.column_note(path, options) for path in paths)):
-        report(Note(note))
-    prepared = prepare(
-        spool.lines_of_files(paths, options) if texts is None else spool.lines_of_texts(texts), options, report
-    )
+def _prepare(paths: Sequence[PathLike], texts: Iterable[str] | None, options: TrainOptions, report: Report) -> Corpus:
+    prepared = Corpus.read(Sources(list(paths), texts), options, None, report)
     if not prepared.valid:
         raise CharlmError("Cells are compared on held-out text, and there is none. Give more text, or --valid FILE.")
     return prepared
 
 
-def _terms(contest: "Contest", prepared: Prepared) -> str:
-    plan, shape = contest.plan, contest.plan.architecture
+def _terms(contest: "Contest", prepared: Corpus) -> str:
+    plan, shape = contest.plan, contest.shape
     held_out = sum(len(text) + 1 for text in prepared.valid)
     budget = f"{plan.seconds:g} s" if plan.seconds else f"{plan.steps:,} steps"
     return (

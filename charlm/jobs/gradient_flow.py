@@ -95,7 +95,7 @@ def _opening_lines(file: PathLike, reading: Reading, unit: str) -> list[str]:
 
 
 def _curve(name: str, model: LanguageModel, lines: list[str], options: GradientOptions) -> list[Gradient]:
-    from charlm.training.input_gradients import gradient_norms
+    from charlm.jobs.input_gradients import gradient_norms
 
     parts = model._parts
     texts = [text for batch in files.sequences_of([lines], parts.corpus.unit) for text in batch]

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from charlm.jobs import plots
-from charlm.kinds.language.modelfile import CurvePoint
 from charlm.layers import CELLS
+from charlm.storage.parts import CurvePoint
 
 _CONFIDENCE = 0.95
 _CURVE_POINTS = 100

@@ -2,57 +2,68 @@
 
 import contextlib
 import glob
-import hashlib
 import json
 import math
+import mmap
 import os
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 from numpy.typing import NDArray
 
 from charlm import limits
 from charlm.errors import CharlmError
+from charlm.storage import versions
+from charlm.storage.versions import FORMAT_VERSION
 
 FORMAT = "charlm"
-FORMAT_VERSION = 1
 
 # A resume file holds five float32 copies of the weights.
-_LARGEST_FILE = 6 * 4 * limits.PARAMETERS
+_LARGEST_FILE = 6 * 4 * limits.PARAMETERS + 8 * limits.COUNTED_TOKENS
+_LARGEST_HEADER = 100_000_000  # the library's limit
+_MAPPED_BYTES = 2**24  # a table of integers this large is mapped, so that processes share it
+_CHUNK_BYTES = 2**20
+_TYPES = {f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)}
+_TYPES |= {"F16": np.dtype("<f2"), "F32": np.dtype("<f4"), "F64": np.dtype("<f8"), "BOOL": np.dtype(bool)}
+_TYPE_NAMES = {dtype: name for name, dtype in _TYPES.items()}
 
 
 class Contents(NamedTuple):
     kind: str
     sections: dict[str, Any]  # JSON values
     tensors: dict[str, NDArray[Any]]
+    version: int = FORMAT_VERSION  # of the file that it was read from
 
 
 def write(path: Path, contents: Contents) -> None:
-    # The library scrambles arrays that are not contiguous.
-    tensors = {name: np.ascontiguousarray(tensor) for name, tensor in contents.tensors.items()}
+    """The library would first copy every tensor into one buffer, so the file is laid out here."""
+    tensors = {name: _narrowed(np.ascontiguousarray(tensor)) for name, tensor in contents.tensors.items()}
     metadata = {name: json.dumps(section, allow_nan=False) for name, section in contents.sections.items()}
     metadata |= {"format": FORMAT, "format_version": str(FORMAT_VERSION), "kind": contents.kind}
-    metadata["checksum"] = checksum(metadata, tensors)
-    try:
-        data = safetensors.numpy.save(tensors, metadata)
-    except safetensors.SafetensorError as error:
-        raise CharlmError(f"Cannot write {path}: {error}. Use a smaller --vocab-size.") from None
-    write_bytes(path, data)
+    digest = _begin_checksum(FORMAT_VERSION, metadata, tensors)
+    for name in sorted(tensors):
+        digest.update(tensors[name].data)
+    header: dict[str, Any] = {"__metadata__": metadata | {"checksum": digest.hexdigest()}}
+    # The widest types go first, which aligns every tensor.
+    names, offset = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)), 0
+    for name in names:
+        tensor = tensors[name]
+        place = [offset, offset := offset + tensor.nbytes]
+        header[name] = {"dtype": _TYPE_NAMES[tensor.dtype], "shape": tensor.shape, "data_offsets": place}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) > _LARGEST_HEADER:
+        raise CharlmError(f"Cannot write {path}: its header is too large. Use a smaller --vocab-size.")
+    _write_chunks(path, [len(text).to_bytes(8, "little"), text, *(tensors[name].data for name in names)])
 
 
 def write_bytes(path: Path, data: bytes) -> None:
-    """Whatever happens, `path` holds either what it held before or all of `data`."""
-    with _temporary_for(path) as temporary:
-        with temporary.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    _sync_folder(path.parent)
+    """Whatever happens, `path` holds either what it held before or all of `data`. It keeps its permissions."""
+    _write_chunks(path, [data])
 
 
 def check_writable(path: Path) -> None:
@@ -67,36 +78,82 @@ def remove_leftovers(path: Path) -> None:
 
 
 def read(path: Path) -> Contents:
-    _check_frame(path)
-    try:
-        # A memory map would hold the file in memory a second time while it is copied.
-        with safetensors.safe_open(path, "numpy", backend="pread") as file:
-            metadata = dict(file.metadata() or {})
-            _check_format(path, metadata)
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
-        if metadata.pop("checksum") != checksum(metadata, tensors):
-            raise damaged(path, "its checksum does not match")
-        del metadata["format"], metadata["format_version"]
-        kind, decoder = metadata.pop("kind"), json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
-        return Contents(kind, {name: decoder.decode(text) for name, text in metadata.items()}, tensors)
-    except safetensors.SafetensorError as error:
-        if "not fully covered" in str(error):
-            raise damaged(path, "it is truncated, or its header claims sizes that it does not have") from None
-        raise damaged(path, f"its header is invalid: {error}") from None
-    except (OSError, KeyError, ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise damaged(path, f"its header is invalid: {error}") from None
-
-
-def checksum(metadata: Mapping[str, str], tensors: Mapping[str, NDArray[Any]]) -> str:
-    layout = {name: [tensor.dtype.name, tensor.shape] for name, tensor in tensors.items()}
-    digest = hashlib.sha256(json.dumps([metadata, layout], sort_keys=True).encode())
-    for name in sorted(tensors):
-        digest.update(tensors[name].data)
-    return digest.hexdigest()
+    """The file's contents, laid out as in the present version. Weights are float32."""
+    with _opened(path) as file:
+        try:
+            # The library checks that the header's types, shapes and offsets agree.
+            with safetensors.safe_open(path, "numpy", backend="pread"):
+                file.seek(0)
+                header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            metadata = dict(header.pop("__metadata__", None) or {})
+            version = _version_of(path, metadata)
+            tensors = _checked_tensors(path, file, header, metadata, version)
+            del metadata["format"], metadata["format_version"], metadata["checksum"]
+            kind, decoder = metadata.pop("kind"), json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+            sections = {name: decoder.decode(text) for name, text in metadata.items()}
+            return Contents(versions.migrate(version, kind, sections, tensors), sections, tensors, version)
+        except safetensors.SafetensorError as error:
+            if "not fully covered" in str(error):
+                raise damaged(path, "it is truncated, or its header claims sizes that it does not have") from None
+            raise damaged(path, f"its header is invalid: {error}") from None
+        except (OSError, KeyError, ValueError, TypeError, AttributeError, RecursionError) as error:
+            raise damaged(path, f"its header is invalid: {error}") from None
 
 
 def damaged(path: Path, reason: str) -> CharlmError:
     return CharlmError(f"{path} is damaged: {reason}. Copy it again, or train a new model.")
+
+
+def _narrowed(tensor: NDArray[Any]) -> NDArray[Any]:
+    """Half precision, where that loses nothing."""
+    if tensor.dtype != np.float32:
+        return tensor
+    with np.errstate(all="ignore"):
+        halves = tensor.astype(np.float16)
+    return halves if np.array_equal(halves, tensor) else tensor
+
+
+def _begin_checksum(version: int, metadata: Mapping[str, str], tensors: Mapping[str, NDArray[Any]]) -> Any:
+    """The tensors' bytes follow, in order of name."""
+    layout = {name: [tensor.dtype.name, tensor.shape] for name, tensor in tensors.items()}
+    covered = {name: text for name, text in metadata.items() if name != "checksum"}
+    return versions.hasher(version, json.dumps([covered, layout], sort_keys=True).encode())
+
+
+def _checked_tensors(
+    path: Path, file: IO[bytes], header: Mapping[str, Any], metadata: Mapping[str, str], version: int
+) -> dict[str, NDArray[Any]]:
+    start, tensors = file.tell(), {}
+    for name, entry in header.items():
+        dtype, (first, last) = _TYPES[entry["dtype"]], entry["data_offsets"]
+        if dtype.kind in "iu" and last - first >= _MAPPED_BYTES and (start + first) % dtype.itemsize == 0:
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            tensors[name] = np.ndarray(entry["shape"], dtype, mapping, start + first)
+        else:
+            tensors[name] = np.empty(entry["shape"], dtype)
+    digest, chunk = _begin_checksum(version, metadata, tensors), np.empty(_CHUNK_BYTES, np.uint8)
+    for name, tensor in sorted(tensors.items()):
+        file.seek(start + header[name]["data_offsets"][0])
+        # A mapped table passes through a small buffer, so that only the pages in use become resident.
+        mapped_parts = (chunk[: tensor.nbytes - done] for done in range(0, tensor.nbytes, _CHUNK_BYTES))
+        for part in [tensor.reshape(-1).view(np.uint8)] if tensor.flags.owndata else mapped_parts:
+            file.readinto(part.data)  # type: ignore[attr-defined]
+            digest.update(part.data)
+    if metadata["checksum"] != digest.hexdigest():
+        raise damaged(path, "its checksum does not match")
+    return {name: each.astype(np.float32) if each.dtype == np.float16 else each for name, each in tensors.items()}
+
+
+def _write_chunks(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
+    with _temporary_for(path) as temporary:
+        with temporary.open("xb") as file:
+            with contextlib.suppress(OSError):
+                shutil.copymode(path, temporary)
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    _sync_folder(path.parent)
 
 
 @contextlib.contextmanager
@@ -128,15 +185,20 @@ def _finite(text: str) -> float:
     return number
 
 
-def _check_frame(path: Path) -> None:
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
     """Tell a missing, foreign or cut file apart, which the library's errors do not."""
     try:
         if path.exists() and not path.is_file():
             raise CharlmError(f"{path} is not a charlm model: it is not a regular file.")
         with path.open("rb") as file:
-            opening, size = file.read(9), os.fstat(file.fileno()).st_size
+            _check_frame(path, file.read(9), os.fstat(file.fileno()).st_size)
+            yield file
     except OSError as error:
         raise CharlmError(f"Cannot read the model {path}: {error.strerror}. `charlm train` makes one.") from None
+
+
+def _check_frame(path: Path, opening: bytes, size: int) -> None:
     if len(opening) < 9:
         raise damaged(path, "it is empty or truncated")
     if opening[8:] != b"{":
@@ -147,7 +209,7 @@ def _check_frame(path: Path) -> None:
         raise CharlmError(f"{path} is larger than any model within the limit of {limits.PARAMETERS:,} parameters.")
 
 
-def _check_format(path: Path, metadata: Mapping[str, str]) -> None:
+def _version_of(path: Path, metadata: Mapping[str, str]) -> int:
     if metadata.get("format") != FORMAT:
         raise CharlmError(f"{path} is not a charlm model: it is a safetensors file of another program.")
     if (version := int(metadata["format_version"])) > FORMAT_VERSION:
@@ -156,3 +218,4 @@ def _check_format(path: Path, metadata: Mapping[str, str]) -> None:
         )
     if version < 1:
         raise ValueError(f"there is no format {version}")
+    return version

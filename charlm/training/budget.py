@@ -1,12 +1,19 @@
-"""How far through its budget a run is."""
+"""How far through its budget a run is, and the learning rate that follows."""
 
 import time
 from dataclasses import dataclass
 
-from charlm.training.plan import Plan
+from charlm.training.task import Plan
 
 # Writing the model, showing samples and leaving Python.
 _WIND_DOWN_SECONDS = 0.4
+_WARM_UP_STEPS = 20
+_DECAYING_SHARE = 0.7
+
+
+def schedule(step: int, progress: float) -> float:
+    """The share of the peak rate: a short warm-up, a plateau, then a straight line down to zero."""
+    return min(1, (step + 1) / _WARM_UP_STEPS) * min(1, (1 - progress) / _DECAYING_SHARE)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,15 @@ import numpy as np
 
 from charlm.arrays import Tensors
 from charlm.errors import CharlmError, OptionError
-from charlm.kinds.language import modelfile
-from charlm.kinds.language.architecture import Architecture
-from charlm.kinds.language.learning.batches import Cursor
-from charlm.kinds.language.modelfile import RESUME_KIND, ModelParts
 from charlm.options import Computing
 from charlm.storage import container
 from charlm.storage.container import Contents
-from charlm.text.files import Reading
+from charlm.storage.parts import RUN_PREFIX, RUN_SECTION, VALID_TENSOR, Parts, checking
 from charlm.training.budget import Spent
 from charlm.training.divergence import Watchdog
-from charlm.training.plan import Plan
+from charlm.training.options import DataReading
+from charlm.training.task import Cursor, Examples, Plan
 
-_PREFIX = "run."
 _LARGEST = sys.float_info.max
 
 
@@ -46,51 +43,54 @@ class Origin:
 
     digest: str
     reading: dict[str, Any]
-    valid: list[str] | None  # the text of --valid
+    valid: Any  # the examples of --valid, as a JSON value
     overwrite: bool
     threads: int | None  # as asked
 
     def __post_init__(self) -> None:
         try:
-            Reading(**self.reading)
+            DataReading(**self.reading)
             Computing(threads=self.threads)
         except OptionError as error:
             raise ValueError(str(error).rstrip(".")) from None
-        if not isinstance(self.valid, list | None) or not all(text.encode() for text in self.valid or ()):
+        if not isinstance(self.valid, list | dict | None):
             raise ValueError("the validation text is invalid")
+        json.dumps(self.valid, ensure_ascii=False).encode()  # JSON can spell half a character
 
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    best: ModelParts
+    best: Parts
     plan: Plan
     origin: Origin
     position: Position
-    tensors: Tensors  # a `Trainer.snapshot`; empty before the first step
+    tensors: Tensors  # a `Weights.snapshot`; empty before the first step
     source: Path = Path()  # the file that it was read from
 
 
 def write(path: Path, checkpoint: Checkpoint) -> None:
-    _, sections, tensors = modelfile.pack(checkpoint.best)
-    run = {name: asdict(getattr(checkpoint, name)) for name in ("plan", "origin", "position")}
-    tensors |= {_PREFIX + name: tensor for name, tensor in checkpoint.tensors.items()}
-    tensors["valid_text"] = np.frombuffer(json.dumps(run["origin"].pop("valid"), ensure_ascii=False).encode(), np.uint8)
-    container.write(path, Contents(RESUME_KIND, sections | {"run": run}, tensors))
+    kind, sections, tensors, _ = checkpoint.best.pack()
+    run = {name: asdict(getattr(checkpoint, name)) for name in ("plan", "position")}
+    run["origin"] = {name: value for name, value in vars(checkpoint.origin).items() if name != "valid"}
+    tensors |= {RUN_PREFIX + name: tensor for name, tensor in checkpoint.tensors.items()}
+    tensors[VALID_TENSOR] = np.frombuffer(json.dumps(checkpoint.origin.valid, ensure_ascii=False).encode(), np.uint8)
+    container.write(path, Contents(kind, sections | {RUN_SECTION: run}, tensors))
 
 
-def read(path: Path) -> Checkpoint:
+def read(path: Path, find_kind: Callable[[str], type[Examples]]) -> Checkpoint:
     contents = container.read(path)
-    best = modelfile.unpack(path, contents)
-    if contents.kind != RESUME_KIND:
+    kind = find_kind(contents.kind)
+    best = kind.parts_class.unpack(path, contents)
+    if RUN_SECTION not in contents.sections:
         raise CharlmError(f"{path} is a finished model, not a resume file. --init trains on from a model.")
-    with modelfile.checking(path):
-        run = contents.sections["run"]
-        plan = _typed(Plan, run["plan"] | {"architecture": Architecture(**run["plan"]["architecture"])})
-        if plan.architecture != best.architecture:
-            raise ValueError("its plan does not fit its weights")
+    with checking(path):
+        run = contents.sections[RUN_SECTION]
+        plan = _typed(kind.plan_class, run["plan"])
         if (plan.steps, plan.seconds) == (None, None) or not isinstance(best.training["asked"], dict):
             raise ValueError("its plan has no budget")
-        tensors = {name.removeprefix(_PREFIX): t for name, t in contents.tensors.items() if name.startswith(_PREFIX)}
+        tensors = {
+            name.removeprefix(RUN_PREFIX): t for name, t in contents.tensors.items() if name.startswith(RUN_PREFIX)
+        }
         if {tensor.dtype for tensor in tensors.values()} != {np.dtype(np.float32)}:
             raise ValueError("the optimiser's tensors are missing, or have the wrong type")
         kinds = {"cursor": Cursor, "watchdog": Watchdog, "spent": Spent}
@@ -98,7 +98,7 @@ def read(path: Path) -> Checkpoint:
         return Checkpoint(
             best=best,
             plan=plan,
-            origin=Origin(**run["origin"], valid=json.loads(contents.tensors["valid_text"].tobytes())),
+            origin=Origin(**run["origin"], valid=json.loads(contents.tensors[VALID_TENSOR].tobytes())),
             position=_typed(Position, run["position"] | parts),
             tensors=tensors,
             source=path,

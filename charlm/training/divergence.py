@@ -3,19 +3,11 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-from charlm.kinds.language.likelihood import carried_log_probs
-from charlm.kinds.language.modelfile import ModelParts
-from charlm.kinds.language.network import Network
-
 _TRIES = 5
 _RATE_CUT = 0.2
 # One step's loss is too noisy to judge, above all with a tiny batch or in a stretch of unusual text.
 _HORIZON_TOKENS, _HORIZON_STEPS = 2048, 4
 _KEEP_EVERY = 50
-_PROBE_TOKENS = 64
 
 
 @dataclass
@@ -36,7 +28,7 @@ class Watchdog:
     def exhausted(self) -> bool:
         return self.setbacks > _TRIES
 
-    def accepts(self, loss: float, gradient_norm: float, tokens: int, vocabulary: int) -> bool:
+    def accepts(self, loss: float, gradient_norm: float, tokens: int, blind_loss: float) -> bool:
         """Judge a step. A loss has exploded when it stays well above both a blind guess and the run's first."""
         if math.isfinite(loss + gradient_norm):
             if self.first_loss is None:
@@ -45,7 +37,7 @@ class Watchdog:
             self.recent_steps += 1
             self.recent_loss += (loss - self.recent_loss) / min(self.recent_steps, horizon)
             # An average over less than the horizon must be further out to count.
-            ceiling = 1.25 * max(math.log(vocabulary), self.first_loss) + 1
+            ceiling = 1.25 * max(blind_loss, self.first_loss) + 1
             if self.recent_loss * min(1, self.recent_steps / horizon) < ceiling:
                 return True
         self.setbacks += 1
@@ -59,13 +51,3 @@ class Watchdog:
             return False
         self.kept_loss = self.recent_loss if self.kept_loss is None else min(self.kept_loss, self.recent_loss)
         return True
-
-
-def is_sound(parts: ModelParts, tokens: NDArray[np.unsignedinteger]) -> bool:
-    """Whether the weights are finite and give finite scores: huge ones overflow only when they are used."""
-    if not all(np.isfinite([tensor.min(), tensor.max()]).all() for tensor in parts.tensors.values()):
-        return False
-    network = Network(parts.architecture, parts.tensors)
-    with np.errstate(all="ignore"):
-        log_probs, _ = carried_log_probs(network, tokens[:_PROBE_TOKENS].astype(np.int32), network.start(), 1)
-        return bool(np.isfinite(log_probs.sum()))

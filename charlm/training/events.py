@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from charlm.kinds.language.modelfile import CorpusFacts, CurvePoint, ModelParts
+from charlm.storage.parts import CurvePoint
 
 if TYPE_CHECKING:
-    from charlm.training.plan import Plan
+    from charlm.training.task import Plan
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,7 @@ class Preparing:
 @dataclass(frozen=True)
 class Planned:
     plan: "Plan"
-    corpus: CorpusFacts
-    tokenizer: str
-    tokens: int
-    held_out: int  # characters
+    lines: dict[str, str]  # by heading
     device: str
     threads: int
     processes: int
@@ -46,7 +43,7 @@ class Stepped:
 @dataclass(frozen=True)
 class Validated:
     point: CurvePoint
-    best: ModelParts
+    preview: Callable[[], list[str]]  # of the best model so far
 
 
 Event: TypeAlias = Note | Preparing | Planned | Stepped | Validated
@@ -55,3 +52,7 @@ Report: TypeAlias = Callable[[Event], None]
 
 def ignore(event: Event) -> None:
     """The `Report` of a silent run."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -3,70 +3,95 @@
 import ctypes
 import math
 import os
+import statistics
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import torch
 
 from charlm import limits
-from charlm.errors import OptionError
-from charlm.layers import CELLS
+from charlm.cores import available_cores
+from charlm.errors import CharlmError, OptionError
+from charlm.options import Computing
 from charlm.training.nn.recurrent import RecurrentStack
-from charlm.training.plan import Plan
 from charlm.training.processes import Ranks
+from charlm.training.threads import computing as threads_in_use
+
+_SMALLER = "Use a smaller --hidden, --layers, --batch-size or --bptt."
+_TIMED_SECONDS = 0.12
 
 
-def local_processes() -> int:
-    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+@contextmanager
+def computing(options: Computing) -> Iterator[int]:
+    """Set the process up for training, and give the number of threads. A caller gets its own settings back."""
+    # OMP_NUM_THREADS, which torchrun sets, is already one process's share of the cores.
+    sharers = 1 if "OMP_NUM_THREADS" in os.environ else int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    threads = options.threads or max(1, min(options.thread_count, available_cores() // sharers))
+    _keep_freed_memory()
+    try:
+        with threads_in_use(threads), torch.random.fork_rng(devices=[]):
+            yield threads
+    except torch.OutOfMemoryError:
+        raise CharlmError(f"The GPU ran out of memory. {_SMALLER}") from None
+    except (MemoryError, RuntimeError) as error:
+        # On a CPU, torch has no class for this error.
+        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in ("CPUAllocator", "bad_alloc")):
+            raise
+        raise CharlmError(f"Training ran out of memory. {_SMALLER}") from None
 
 
-def weights_per_second(device: torch.device) -> float:
-    """Recurrent weights times tokens that one process trains in a second, measured on a few small steps."""
-    hidden, rows = (1024, 128) if device.type == "cuda" else (256, 32)
-    with torch.random.fork_rng(devices=[]):
-        stack = RecurrentStack("lstm", hidden // 4, hidden, 1).to(device)
-    inputs = torch.ones(32, rows, hidden // 4, device=device, requires_grad=True)
-    quickest = math.inf
-    for _ in range(5):
+def weights_per_second(device: torch.device, resets_per_token: float = 0.0) -> float:
+    """Recurrent weights times tokens that one process trains in a second, measured on a few small steps.
+
+    Resets cost the compiled scan nothing, but torch's own kernels must be cut at each.
+    """
+    hidden, rows, steps = (1024, 128, 32) if device.type == "cuda" else (256, 32, 32)
+    stack = RecurrentStack("lstm", hidden // 4, hidden, 1).to(device)
+    inputs = torch.ones(steps, rows, hidden // 4, device=device, requires_grad=True)
+    resets = (torch.rand(steps, rows) < resets_per_token).to(device)
+    durations: list[float] = []
+    while len(durations) < 4 or (sum(durations[2:]) < _TIMED_SECONDS and len(durations) < 50):
         began = time.perf_counter()
-        stack(inputs, stack.start(rows))[0].sum().backward()
+        stack(inputs, stack.start(rows), resets)[0].sum().backward()
         assert inputs.grad is not None
         inputs.grad[0, 0, 0].item()  # waits for a GPU
-        quickest = min(quickest, time.perf_counter() - began)
-    return sum(weight.numel() for weight in stack.parameters()) * 32 * rows / quickest
+        durations.append(time.perf_counter() - began)
+    # The first steps warm up. The quickest of the rest would be luck, which a long run does not keep.
+    return sum(weight.numel() for weight in stack.parameters()) * steps * rows / statistics.median(durations[2:])
 
 
-def check_memory(plan: Plan, ranks: Ranks) -> None:
-    architecture = plan.architecture
-    if architecture.parameters > limits.PARAMETERS:
+def check_memory(parameters: int, activations: int, ranks: Ranks) -> None:
+    """Refuse a model that cannot fit. `activations` counts the floats that one step keeps, over all processes."""
+    if parameters > limits.PARAMETERS:
         raise OptionError(
-            f"This model would have {architecture.parameters:,} parameters, over the limit of {limits.PARAMETERS:,}. "
+            f"This model would have {parameters:,} parameters, over the limit of {limits.PARAMETERS:,}. "
             "Use a smaller --hidden, --layers, --embedding or --vocab-size."
         )
-    gates = len(CELLS[architecture.cell].gates)
-    floats_per_token = (
-        architecture.layers * architecture.hidden * (2 * gates + 6)
-        + 8 * architecture.embedding
-        + 4 * (plan.candidates or architecture.vocabulary)
-    )
     # Weights, gradients, two moments, the last good and the best weights, and a checkpoint being written.
-    needed = 4 * (14 * architecture.parameters + floats_per_token * plan.bptt * plan.batch_size // ranks.size)
-    if needed > (memory := _memory_bytes(ranks.device)):
+    needed = 4 * (14 * parameters + activations // ranks.size)
+    if needed > (memory := memory_bytes(ranks.device)):
         raise OptionError(
             f"Training would take about {needed / 2**30:,.0f} GiB, and there is {memory / 2**30:,.0f} GiB of memory. "
-            "Use a smaller --hidden, --layers, --batch-size or --bptt."
+            + _SMALLER
         )
 
 
-def keep_freed_memory() -> None:
+def memory_bytes(device: torch.device) -> float:
+    """The device's memory, or a container's share of it."""
+    if device.type == "cuda":
+        return float(torch.cuda.get_device_properties(device).total_memory)
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    with suppress(OSError, ValueError):
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return memory
+
+
+def _keep_freed_memory() -> None:
     """Tell glibc not to hand each step's buffers back to the system, which makes the next step fault them in."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         trim_threshold, mmap_threshold = -1, -3
         mallopt(trim_threshold, 2**28)
         mallopt(mmap_threshold, 2**25)
-
-
-def _memory_bytes(device: torch.device) -> float:
-    if device.type == "cuda":
-        return float(torch.cuda.get_device_properties(device).total_memory)
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf

@@ -1,147 +1,169 @@
-"""The training loop."""
+"""The training loop. It runs any `Task`."""
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
 
 from charlm.errors import CharlmError
-from charlm.kinds.language import modelfile
-from charlm.kinds.language.learning.batches import Batches
-from charlm.kinds.language.learning.corpus import Prepared
-from charlm.kinds.language.modelfile import CurvePoint, ModelParts
-from charlm.training.budget import Clock
+from charlm.layers import scan_path
+from charlm.storage.parts import CurvePoint, Parts, are_usable, checking
+from charlm.storage.versions import FORMAT_VERSION
+from charlm.training.budget import Clock, schedule
 from charlm.training.checkpoints import Checkpoint
-from charlm.training.divergence import is_sound
-from charlm.training.events import Event, Note, Stepped, Validated
-from charlm.training.nn.optimizer import schedule
+from charlm.training.events import Note, Planned, Report, Stepped, Validated, ignore
 from charlm.training.processes import Ranks
-from charlm.training.trainer import Trainer
-from charlm.training.validation import Validator
+from charlm.training.task import Draws, Task
+from charlm.training.weights import Weights
+
+# A larger model is not saved before its first step, for that would take a good part of a short budget.
+_QUICKLY_SAVED_BYTES = 2**25
 
 
 class Loop:
-    """Trains on from a checkpoint. When `steps` ends, `best` is the model and `ending` says why it ended."""
+    """Trains on from a checkpoint. `started` is when the command began, on `time.monotonic`."""
 
-    def __init__(self, start: Checkpoint, prepared: Prepared, ranks: Ranks, threads: int, started: float) -> None:
-        self._start, self._ranks = start, ranks
-        self.plan, self.position, self.best = start.plan, start.position, start.best
-        self.ending = "finished"
-        self._trainer = Trainer(self.plan, start.best.tensors, prepared, ranks)
+    def __init__(self, task: Task, start: Checkpoint, ranks: Ranks, threads: int, started: float) -> None:
+        self._task, self._start, self._ranks, self._threads = task, start, ranks, threads
+        self._plan, self._position, self._best = start.plan, start.position, start.best
+        self._weights = Weights(task, start.best.tensors, self._plan, ranks)
         if start.tensors:
-            with modelfile.checking(start.source):
-                self._trainer.restore(start.tensors)
-        self._tokens = prepared.tokens
-        self._batches = Batches(prepared, self.plan, self.position.cursor)
-        self.validator = Validator(prepared, threads) if prepared.valid and ranks.leader else None
-        self.clock = Clock(self.plan, self.position.spent, started)
-        self._stepping_seconds, self._steps_timed = 0.0, 0
+            with checking(start.source):
+                self._weights.restore(start.tensors)
+        self._clock = Clock(self._plan, self._position.spent, started)
+        self._report: Report = ignore
+        self._stepping_seconds, self._tokens = 0.0, 0  # of this command's steps, without validation and saving
         self._saving_fails = False
 
-    @property
-    def tokens_per_second(self) -> float:
-        """Of this command's steps, without validation and saving."""
-        return self._steps_timed * self.plan.batch_size * self.plan.bptt / max(self._stepping_seconds, 1e-9)
-
-    def steps(
-        self, interrupted: Callable[[], bool], save: Callable[[Checkpoint], None], save_every: float | None
-    ) -> Iterator[Event]:
-        position, ranks, clock = self.position, self._ranks, self.clock
-        next_save = 0.0 if save_every and not self._start.tensors else save_every or math.inf
+    def fit(
+        self,
+        report: Report = ignore,
+        interrupted: Callable[[], bool] = lambda: False,
+        save: Callable[[Checkpoint], None] | None = None,
+        save_every: float | None = None,
+    ) -> tuple[Parts, str]:
+        """The best model, and how the run ended: "finished", "interrupted" or "diverged"."""
+        self._report = report
+        self._announce()
+        position, ranks, clock = self._position, self._ranks, self._clock
+        small = sum(tensor.nbytes for tensor in self._best.tensors.values()) < _QUICKLY_SAVED_BYTES
+        next_save = 0.0 if save_every and small and not self._start.tensors else save_every or math.inf
         while True:
-            # The leader's clock decides for all, so that every rank takes the same steps.
+            # The leader's clock decides for all, so that every process takes the same steps.
             decisions = [clock.progress(position.step), clock.training_seconds >= next_save] if ranks.leader else [0, 0]
             progress, save_now, stop = ranks.summed([*decisions, interrupted()])
             if progress >= 1 or position.watchdog.exhausted:
-                self.ending = "diverged" if position.watchdog.exhausted else "finished"
-                yield from self._validate()
-                return
-            if int(progress * self.plan.validations) > position.validations:
-                position.validations = int(progress * self.plan.validations)
-                yield from self._validate()
+                return self._finish(), "diverged" if position.watchdog.exhausted else "finished"
+            if int(progress * self._plan.validations) > position.validations:
+                position.validations = int(progress * self._plan.validations)
+                self._validate()
             if save_every and (stop or save_now):
-                yield from self._save(save)
+                self._save(save)
                 next_save = clock.training_seconds + save_every
             if stop:
                 # After the save, so that weights picked here cannot change the result of a resumed run.
-                self.ending = "interrupted"
-                yield from self._validate()
-                return
-            yield self._step(progress)
+                return self._finish(), "interrupted"
+            self._step(progress)
 
-    def _step(self, progress: float) -> Event:
-        plan, position, trainer, watchdog = self.plan, self.position, self._trainer, self.position.watchdog
+    def _announce(self) -> None:
+        device, position = self._ranks.device.type, self._position
+        self._report(Planned(self._plan, self._task.describe(), device, self._threads, self._ranks.size))
+        if scan_path() == "numpy" and device == "cpu":
+            self._report(Note("This is the slow path: the compiled scan is missing. See docs/platforms.md."))
+        if position.step:
+            left = "" if position.spent.seconds_left is None else f", with {position.spent.seconds_left:,.0f} s left"
+            self._report(Note(f"Going on from step {position.step:,}{left}."))
+        if self._clock.extended:
+            self._report(Note("Start-up and preparation took over half of the time. Training still gets half."))
+
+    def _step(self, progress: float) -> None:
+        plan, position, weights, watchdog = self._plan, self._position, self._weights, self._position.watchdog
         began, step = time.monotonic(), position.step
-        own_loss, gradient_norm = trainer.backward(step, self._batches.next())
-        loss = self._ranks.summed([own_loss])[0] / self._ranks.size
+        own_loss, tokens = self._task.loss(Draws.STEP.generator(plan.seed, step), progress)
+        gradient_norm = weights.backward(own_loss)
+        loss = self._ranks.summed([own_loss.item()])[0] / self._ranks.size
         position.step += 1
-        if not watchdog.accepts(loss, gradient_norm, plan.batch_size * plan.bptt, plan.architecture.vocabulary):
-            trainer.go_back()
+        if not watchdog.accepts(loss, gradient_norm, tokens, self._task.blind_loss):
+            weights.go_back()
             retry = "" if watchdog.exhausted else f", at the lower rate {plan.lr * watchdog.rate_share:.3g}"
-            return Note(
-                f"The loss diverged at step {position.step} ({loss:.3g}). Back to the last good weights{retry}."
+            self._report(
+                Note(f"The loss diverged at step {step + 1} ({loss:.3g}). Back to the last good weights{retry}.")
             )
+            return
         if watchdog.keeps(step):
-            trainer.mark_good()
-        trainer.update(schedule(step, progress) * watchdog.rate_share, gradient_norm)
+            weights.mark_good()
+        weights.update(step, schedule(step, progress) * watchdog.rate_share, gradient_norm)
         position.loss_sum += max(loss, 0)
         position.loss_steps += 1
         self._stepping_seconds += time.monotonic() - began
-        self._steps_timed += 1
-        progress = self.clock.progress(position.step)
-        return Stepped(position.step, progress, self.clock.seconds_left(), self.tokens_per_second, loss)
+        self._tokens += tokens
+        progress = self._clock.progress(position.step)
+        self._report(Stepped(position.step, progress, self._clock.seconds_left(), self._speed(), loss))
 
-    def _validate(self) -> Iterator[Event]:
-        """Keep the present weights if they are the best yet. With no held-out text, the latest sound ones are."""
-        position = self.position
-        if not self._ranks.leader or (self.best.curve and self.best.curve[-1].step == position.step):
+    def _speed(self) -> float:
+        return self._tokens / max(self._stepping_seconds, 1e-9)
+
+    def _present(self) -> Parts | None:
+        """The model that the weights make now, unless they have overflowed."""
+        weights = self._weights.export()
+        return self._task.export(self._best, weights) if are_usable(weights) else None
+
+    def _validate(self) -> None:
+        """Keep the present weights if they are the best yet. With nothing held out, the latest usable ones are."""
+        position = self._position
+        if not self._ranks.leader or (self._best.curve and self._best.curve[-1].step == position.step):
             return
-        began = time.monotonic()
-        current = replace(self.best, tensors=self._trainer.export())
-        sound = is_sound(current, self._tokens)
+        began, present = time.monotonic(), self._present()
         loss = bits = None
-        if sound and self.validator:
-            loss, bits = self.validator.quick(current)
-            self.clock.reserve((time.monotonic() - began) * (1 + self.validator.exact_cost))
-            if not (sound := math.isfinite(loss)):
-                loss = bits = None
-        if sound and (loss is None or position.best_loss is None or loss < position.best_loss):
-            self.best = replace(current, training={**current.training, "best_step": position.step})
+        with np.errstate(all="ignore"), torch.no_grad():
+            measured = present and self._task.validate(present)
+        if measured:
+            self._clock.reserve((time.monotonic() - began) * (1 + self._task.final_cost))
+            loss, bits = measured if math.isfinite(measured.loss) else (None, None)
+        improved = loss is not None and (position.best_loss is None or loss < position.best_loss)
+        if present and (improved or not measured):
+            self._best = replace(present, training={**present.training, "best_step": position.step})
             position.best_loss = loss
         point = CurvePoint(
             step=position.step,
-            seconds=round(self.clock.seconds, 3),
+            seconds=round(self._clock.seconds, 3),
             train_loss=position.loss_sum / position.loss_steps if position.loss_steps else None,
             valid_loss=loss,
             valid_bits_per_char=bits,
         )
         position.loss_sum, position.loss_steps = 0.0, 0
-        self.best = replace(self.best, curve=(*self.best.curve, point))
-        yield Validated(point, self.best)
+        self._best = replace(self._best, curve=(*self._best.curve, point))
+        self._report(Validated(point, partial(self._task.preview, self._best, 1)))
 
-    def _save(self, save: Callable[[Checkpoint], None]) -> Iterator[Event]:
-        tensors = self._trainer.snapshot()
-        if not self._ranks.leader:
+    def _save(self, save: Callable[[Checkpoint], None] | None) -> None:
+        tensors = self._weights.snapshot()
+        if not save:
             return
-        best = self.recorded()
         # The first validation of a long run comes late, and until then the latest weights are the ones to look at.
-        if self.position.step and not best.curve:
-            latest = replace(best, tensors=self._trainer.export())
-            best = latest if is_sound(latest, self._tokens) else best
-        self.position.spent = self.clock.spent()
+        latest = self._present() if self._position.step and not self._best.curve else None
+        self._position.spent = self._clock.spent()
         try:
-            save(replace(self._start, best=best, position=self.position, tensors=tensors))
+            save(replace(self._start, best=self._recorded(latest or self._best), tensors=tensors))
             self._saving_fails = False
         except CharlmError as error:
             if not self._saving_fails:
-                yield Note(f"{error} Training goes on and will try again. Any earlier checkpoint still stands.")
+                self._report(Note(f"{error} Training goes on and will try again. Any earlier checkpoint still stands."))
             self._saving_fails = True
 
-    def recorded(self) -> ModelParts:
-        """The best model, with the run's figures so far."""
-        figures = {
-            "steps": self.position.step,
-            "seconds": round(self.clock.seconds, 3),
-            "tokens_per_second": round(self.tokens_per_second),
-        }
-        return replace(self.best, training={**self.best.training, **figures})
+    def _finish(self) -> Parts:
+        self._validate()
+        if "time" in self._best.training.get("asked", ()) and self._position.step == self._plan.steps:
+            self._report(Note("Training ended before its time was up: more passes over this corpus would not help."))
+        with torch.no_grad():
+            best, figures = self._task.finish(self._best) if self._ranks.leader else (self._best, None)
+        return self._recorded(best, valid=figures)
+
+    def _recorded(self, parts: Parts, **more: object) -> Parts:
+        """The model, with the run's figures so far."""
+        seconds, speed = round(self._clock.seconds, 3), round(self._speed())
+        figures = {"steps": self._position.step, "seconds": seconds, "tokens_per_second": speed, **more}
+        return replace(parts, training={**parts.training, **figures}, format_version=FORMAT_VERSION)

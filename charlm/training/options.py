@@ -7,9 +7,17 @@ from charlm import limits
 from charlm.errors import OptionError
 from charlm.layers import CELLS
 from charlm.options import LARGEST_SEED, UNITS, Computing, Options, duration, option
+from charlm.text import tokenizers
 from charlm.text.files import Reading
+from charlm.text.labelled import LabelledReading
+from charlm.text.pairs import PairReading
 
 MODEL_FOLDER, MODEL_SUFFIX = Path("checkpoints"), ".safetensors"
+# Only some kinds of model take these.
+KIND_FLAGS = (
+    *("label_column", "label_by_file", "target_column", "bidirectional", "attention", "tokenizer", "vocab_size"),
+    *("pretokenized", "unit", "carry", "unwrap", "ngrams", "recall", "bptt"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +37,7 @@ class Budget(Options):
 @dataclass(frozen=True, kw_only=True)
 class CorpusOptions(Reading):
     valid: Path | None = option(None, "Validation text. Default: a part of the corpus is held out.", metavar="FILE")
-    tokenizer: str | None = option(None, "What a token is. Default: char.", choices=("char", "word", "sentencepiece"))
+    tokenizer: str | None = option(None, "What a token is. Default: char.", choices=tuple(tokenizers.KINDS))
     vocab_size: int | None = option(
         None,
         "Tokens to keep. Default: every character, 10,000 words, or pieces to suit the corpus.",
@@ -39,6 +47,7 @@ class CorpusOptions(Reading):
     pretokenized: bool = option(False, "With --tokenizer word: tokens are the fields between whitespace.")
     unit: str | None = option(None, "What ends in EOS. Default: judged from the empty lines.", choices=UNITS)
     carry: bool | None = option(None, "Let the state flow from one sequence into the next. Default: for paragraphs.")
+    unwrap: bool = option(False, "Join the hard-wrapped lines of each paragraph. The model remembers this.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +76,19 @@ class Recipe(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(Computing, Recipe, CorpusOptions, Budget):
+class DataReading(PairReading, LabelledReading):
+    """How the examples of any kind are found in their files."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(Computing, Recipe, CorpusOptions, DataReading, Budget):
+    task: str | None = option(
+        None, "What to learn: language-model (the default), classifier, tagger or translator.", metavar="KIND"
+    )
+    bidirectional: bool | None = option(
+        None, "Read the input in both directions. Default: yes, for every kind but a language model."
+    )
+    attention: bool | None = option(None, "Let a translator's decoder look back at its source. Default: yes.")
     output: Path | None = option(
         None, "The model file. Default: checkpoints/<corpus>.safetensors.", flags=("-o", "--output"), metavar="MODEL"
     )

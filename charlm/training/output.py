@@ -12,9 +12,8 @@ from pathlib import Path
 import filelock
 
 from charlm.errors import CharlmError, OptionError
-from charlm.kinds.language import modelfile
-from charlm.kinds.language.modelfile import ModelParts
 from charlm.storage import container
+from charlm.storage.parts import Parts
 from charlm.text.files import STDIN, PathLike
 from charlm.training.options import MODEL_FOLDER, MODEL_SUFFIX, TrainOptions
 
@@ -27,7 +26,7 @@ def stem_of(corpus: PathLike) -> str:
     if os.fspath(corpus) == STDIN:
         return "stdin"
     name = Path(os.path.abspath(corpus)).name  # noqa: PTH100 - resolve() would follow a link to another name
-    return Path(re.sub(r"(?i)\.gz$", "", name)).stem.lstrip(".") or "corpus"
+    return Path(re.sub(r"(?i)\.(gz|bz2|xz)$", "", name)).stem.lstrip(".") or "corpus"
 
 
 @contextmanager
@@ -53,9 +52,9 @@ def claim(paths: Sequence[PathLike], options: TrainOptions, name_by_corpus: bool
                 return
 
 
-def write_model(output: Path, parts: ModelParts, keep_resume: bool) -> None:
+def write_model(output: Path, parts: Parts, keep_resume: bool) -> None:
     """The resume file goes only once the model is safely on disk."""
-    contents = modelfile.pack(parts)
+    contents = parts.pack()
     try:
         container.write(output, contents)
     except CharlmError as error:

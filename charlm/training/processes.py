@@ -8,10 +8,11 @@ from datetime import timedelta
 from typing import TypeVar, cast
 
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, distributed
 
-from charlm.errors import CharlmError
+from charlm.errors import CharlmError, OptionError
 from charlm.training import torchrun
+from charlm.training.events import Note, Report, ignore
 
 T = TypeVar("T")
 
@@ -31,11 +32,18 @@ class Ranks:
         return self.rank == 0
 
     def own_rows(self, batch_size: int) -> slice:
-        share = batch_size // self.size
+        share, rest = divmod(batch_size, self.size)
+        if rest:
+            raise OptionError(f"--batch-size {batch_size} cannot be shared evenly by {self.size} processes.")
         return slice(self.rank * share, (self.rank + 1) * share)
 
-    def parallel(self, network: nn.Module) -> nn.Module:
-        return nn.parallel.DistributedDataParallel(network) if self.size > 1 else network
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each tensor by its mean over the processes."""
+        if self.size > 1:
+            flat = torch.cat([tensor.flatten() for tensor in tensors])
+            distributed.all_reduce(flat)
+            for tensor, total in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+                tensor.copy_(total.view_as(tensor) / self.size)
 
     def from_leader(self, value: T) -> T:
         values = [value]
@@ -54,18 +62,23 @@ class Ranks:
         return tensor.tolist()
 
     def joined(self, tensor: Tensor, dim: int) -> Tensor:
-        """Every rank's tensor, concatenated in order."""
+        """Every rank's tensor, concatenated in order. Their lengths may differ."""
         if self.size == 1:
             return tensor
-        parts = [torch.empty_like(tensor, memory_format=torch.contiguous_format) for _ in range(self.size)]
-        distributed.all_gather(parts, tensor.contiguous())
-        return torch.cat(parts, dim)
+        lengths = [
+            round(each) for each in self.summed([tensor.shape[dim] * (rank == self.rank) for rank in range(self.size)])
+        ]
+        shape = [max(lengths) if axis == dim else size for axis, size in enumerate(tensor.shape)]
+        padded, *parts = (tensor.new_zeros(shape) for _ in range(1 + self.size))
+        padded.narrow(dim, 0, tensor.shape[dim]).copy_(tensor)
+        distributed.all_gather(parts, padded)
+        return torch.cat([part.narrow(dim, 0, length) for part, length in zip(parts, lengths, strict=True)], dim)
 
 
 @contextmanager
-def join(device_name: str | None) -> Iterator[Ranks]:
+def join(device_name: str | None, report: Report = ignore) -> Iterator[Ranks]:
     """Join the group that torchrun's environment describes, if there is one."""
-    device = _device(device_name)
+    device = _device(device_name, report)
     if torchrun.processes() == 1:
         yield Ranks(device)
         return
@@ -97,11 +110,20 @@ def _meet(ranks: Ranks) -> None:
         ) from error
 
 
-def _device(name: str | None) -> torch.device:
+def _device(name: str | None, report: Report) -> torch.device:
     if name == "cpu" or (name is None and not torch.cuda.is_available()):
         return torch.device("cpu")
     index = int(os.environ.get("LOCAL_RANK", 0))
     if index >= torch.cuda.device_count():
         raise CharlmError("There is no CUDA GPU that torch can use for this process. Use --device cpu.")
-    torch.cuda.set_device(index)
+    try:
+        torch.cuda.set_device(index)
+        # A GPU that is too old or too new for this build of torch is found, and fails only at its first kernel.
+        torch.ones(1, device="cuda").add_(1).item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        if name or torchrun.processes() > 1:
+            raise CharlmError(f"torch cannot compute on this GPU ({cause}). Use --device cpu.") from None
+        report(Note(f"torch cannot compute on this GPU ({cause}), so training runs on the CPU."))
+        return torch.device("cpu")
     return torch.device("cuda", index)

@@ -1,133 +1,197 @@
-"""A whole run: check, prepare, then train and write. torch is imported only after the checks that need none."""
+"""A whole run: claim the output, read the examples, plan, train and write. torch comes after the quick checks."""
 
 import os
+import secrets
 import signal
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from charlm.errors import CharlmError
-from charlm.kinds.language import modelfile
-from charlm.kinds.language.learning import spool
-from charlm.kinds.language.learning.corpus import Inherited, check_tokenizer_options, prepare
-from charlm.kinds.language.model import LanguageModel
-from charlm.kinds.language.modelfile import ModelParts
-from charlm.text import files
-from charlm.text.files import PathLike
-from charlm.training import checkpoints, inherit, interrupts, output, torchrun
-from charlm.training.checkpoints import Checkpoint
-from charlm.training.events import Note, Report, ignore
-from charlm.training.options import TrainOptions
+from charlm.errors import CharlmError, OptionError
+from charlm.options import flag_of
+from charlm.storage import container
+from charlm.storage.parts import Parts
+from charlm.text.files import STDIN
+from charlm.training import checkpoints, interrupts, output, torchrun
+from charlm.training.checkpoints import Checkpoint, Origin, Position
+from charlm.training.events import Note, Report
+from charlm.training.options import KIND_FLAGS, Budget, DataReading, Recipe, TrainOptions
+from charlm.training.task import Earlier, Examples, Sources, Task
+from charlm.version import __version__
 
 if TYPE_CHECKING:
     from charlm.training.processes import Ranks
 
+# From a kind's name, or None for the default kind.
+FindKind: TypeAlias = Callable[[str | None], type[Examples]]
+
+_PLANNED_FLAGS = ("batch_size", "bptt", "clip", "dropout", "epochs", "lr", "seed", "steps", "time", "weight_decay")
+
 
 @dataclass(frozen=True)
 class Outcome:
-    model: LanguageModel
+    parts: Parts
+    ending: str  # "finished", "interrupted" or "diverged"
     path: Path | None
-
-
-class Interrupted(KeyboardInterrupt):
-    """A signal stopped training. `model` is the best so far, and was saved if there is a `path`."""
-
-    def __init__(self, outcome: Outcome) -> None:
-        super().__init__()
-        self.outcome, self.model, self.path = outcome, outcome.model, outcome.path
-
-
-def is_leader() -> bool:
-    """Whether this is the one process that reports and writes."""
-    return torchrun.rank() == 0
+    task: Task
 
 
 def run(
-    paths: Sequence[PathLike],
-    texts: Iterable[str] | None,
+    find_kind: FindKind,
+    sources: Sources,
     options: TrainOptions,
-    report: Report = ignore,
-    name_by_corpus: bool = False,
-    started: float | None = None,
+    report: Report,
+    name_by_corpus: bool,
+    started: float | None,
 ) -> Outcome:
-    """`started` is when the command began, on `time.monotonic`."""
     started = started or time.monotonic()
     alone = torchrun.processes() == 1
-    if not alone and files.STDIN in paths:
+    if not alone and STDIN in sources.paths:
         raise CharlmError("Several processes cannot share stdin. Save the corpus to a file.")
     with ExitStack() as stack:
         # Joining imports torch, which is slow, so one process on its own first makes the checks that need none.
-        group = stack.enter_context(_join(options)) if not alone or options.device == "cuda" else None
-        path = earlier = None
-        if is_leader():
+        ranks = stack.enter_context(_join(options, report)) if not alone or options.device == "cuda" else None
+        path, before = None, (None, None)
+        if torchrun.rank() == 0:
             stack.enter_context(interrupts.handled(signal.default_int_handler))
-            path = stack.enter_context(output.claim(paths, options, name_by_corpus))
-            earlier = _open_earlier(path, options)
-        if group:
-            earlier = group.from_leader(earlier)
-        options, inherited = _settle(options, earlier, report)
-        for note in filter(None, (files.column_note(each, options) for each in paths)):
-            report(Note(note))
-        lines = spool.lines_of_files(paths, options) if texts is None else spool.lines_of_texts(texts)
-        prepared = prepare(lines, options, report, inherited)
-        group = group or stack.enter_context(_join(options))
-        from charlm.training.session import fit
+            path = stack.enter_context(output.claim(sources.paths, options, name_by_corpus))
+            before = _open_earlier(find_kind, path, options)
+        resumed, base = ranks.from_leader(before) if ranks else before
+        options, earlier = _settle(options, resumed, base, report)
+        kind = find_kind(options.task)
+        _refuse_foreign(kind, sources, options)
+        examples = kind.read(sources, options, earlier, report)
+        if resumed and examples.digest != resumed.origin.digest:
+            raise CharlmError("--resume needs the corpus that the run began with, and this corpus's text differs.")
 
+        ranks = ranks or stack.enter_context(_join(options, report))
+        from charlm.training import hardware
+        from charlm.training.loop import Loop
+
+        threads = stack.enter_context(hardware.computing(options))
+        start = resumed or ranks.made_by_leader(partial(first_checkpoint, examples, options, base, ranks, report))
+        if start.origin.digest != examples.digest:
+            raise CharlmError("This process has another corpus than the first. Give all the same text and flags.")
+        task = examples.task(start.plan, start.best, start.position.cursor, ranks, threads)
         interrupted = stack.enter_context(interrupts.deferred())
-        parts, ending = fit(prepared, options, earlier, group, path, report, interrupted, started)
+        save = partial(checkpoints.write, output.resume_path(path)) if path else None
+        save_every = ranks.from_leader(options.checkpoint_every if path else None)
+        parts, ending = Loop(task, start, ranks, threads, started).fit(report, interrupted, save, save_every)
         if path:
             output.write_model(path, parts, keep_resume=ending == "interrupted")
-        outcome = Outcome(LanguageModel(group.from_leader(parts)), path)
-    if ending == "interrupted":
-        raise Interrupted(outcome)
-    if ending == "diverged":
-        kept = f" The best weights are in {path}." if path else ""
-        raise CharlmError(f"Training kept diverging, even at a far lower rate. Try a smaller --lr.{kept}")
-    return outcome
+        return Outcome(ranks.from_leader(parts), ending, path, task)
 
 
-def _join(options: TrainOptions) -> AbstractContextManager["Ranks"]:
-    # Threads that spin for long between jobs make training ten times slower once another program wants a core.
+def first_checkpoint(
+    examples: Examples, options: TrainOptions, base: Parts | None, ranks: "Ranks", report: Report
+) -> Checkpoint:
+    """A new run's plan, its first weights, and the record of what was asked. `base` is the model of --init."""
+    seed = secrets.randbelow(2**32) if options.seed is None else options.seed
+    plan, parts = examples.start(options, seed, base, ranks, report)
+    chosen = {name: value for name, value in asdict(plan).items() if name not in ("steps", "seconds")}
+    askable = [declared.name for group in (Budget, Recipe) for declared in fields(group)] + ["vocab_size", "seed"]
+    asked = {name: value for name in askable if (value := getattr(options, name)) is not None}
+    record = {"asked": asked, "fine_tuned": base is not None, "device": ranks.device.type, "release": __version__}
+    origin = Origin(
+        digest=examples.digest,
+        reading={declared.name: getattr(options, declared.name) for declared in fields(DataReading)},
+        valid=examples.kept_valid,
+        overwrite=options.overwrite,
+        threads=options.threads,
+    )
+    best = replace(parts, training={**chosen, **record, **parts.training}, curve=())
+    return Checkpoint(best=best, plan=plan, origin=origin, position=Position(), tensors={})
+
+
+def _join(options: TrainOptions, report: Report) -> AbstractContextManager["Ranks"]:
+    # On the slow path, torch's threads would spin between jobs, and crawl once another program wants a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("KMP_BLOCKTIME", "1")
     from charlm.training import processes
 
-    return processes.join(options.device)
+    return processes.join(options.device, report)
 
 
-def _open_earlier(path: Path | None, options: TrainOptions) -> Checkpoint | ModelParts | None:
-    """What the run goes on from: its own checkpoint, the model of --init, or nothing."""
-    if not (options.resume and path):
-        return modelfile.read(options.init) if options.init else None
-    checkpoint = checkpoints.read(output.resume_path(path))
-    if path.exists() and not (options.overwrite or checkpoint.origin.overwrite or _is_model_of(checkpoint, path)):
-        raise CharlmError(f"{path} is not the model of the run to resume. Move it, or add --overwrite to replace it.")
-    return checkpoint
+def _open_earlier(find_kind: FindKind, path: Path | None, options: TrainOptions) -> tuple[Any, Any]:
+    """The checkpoint of --resume and the model of --init. At most one is not None."""
+    if options.resume and path:
+        checkpoint = checkpoints.read(output.resume_path(path), find_kind)
+        if path.exists() and not (options.overwrite or checkpoint.origin.overwrite or _is_model_of(checkpoint, path)):
+            raise CharlmError(
+                f"{path} is not the model of the run to resume. Move it, or add --overwrite to replace it."
+            )
+        return checkpoint, None
+    if options.init:
+        contents = container.read(options.init)
+        return None, find_kind(contents.kind).parts_class.unpack(options.init, contents)
+    return None, None
 
 
 def _is_model_of(checkpoint: Checkpoint, path: Path) -> bool:
+    own = checkpoint.best
     try:
-        present, own = modelfile.read(path), checkpoint.best
+        present = type(own).unpack(path, container.read(path))
     except CharlmError:
         return False
     same_settings = all(present.training.get(key) == own.training.get(key) for key in ("seed", "asked"))
-    return same_settings and (present.corpus, present.architecture) == (own.corpus, own.architecture)
+    shapes = [{name: tensor.shape for name, tensor in parts.tensors.items()} for parts in (present, own)]
+    same_corpus = present.sections().get("corpus") == own.sections().get("corpus")
+    return same_settings and same_corpus and shapes[0] == shapes[1]
 
 
 def _settle(
-    options: TrainOptions, earlier: Checkpoint | ModelParts | None, report: Report
-) -> tuple[TrainOptions, Inherited]:
-    """The options in force, and what preparation takes over from a checkpoint or from the model of --init."""
-    inherited = Inherited()
-    if isinstance(earlier, Checkpoint):
-        options, overridden = inherit.options_for_resume(options, earlier)
-        if overridden:
-            report(Note(f"--resume keeps the run's own plan, so it ignores {', '.join(overridden)}."))
-        origin = earlier.origin
-        inherited = Inherited(tokenizer=earlier.best.tokenizer, digest=origin.digest, valid=origin.valid)
-    elif earlier:
-        options, inherited = inherit.options_for_init(options, earlier), Inherited(tokenizer=earlier.tokenizer)
-    check_tokenizer_options(options)
-    return options, inherited
+    options: TrainOptions, resumed: Checkpoint | None, base: Parts | None, report: Report
+) -> tuple[TrainOptions, Earlier | None]:
+    """The options in force, which take over whatever a checkpoint or the model of --init has settled."""
+    if base:
+        fixed = {"task": base.kind, **base.flags(resuming=False)}
+        _refuse_contradictions(options, fixed, "the model given to --init")
+        return replace(options, **fixed), Earlier(parts=base)
+    if not resumed:
+        return options, None
+    best, origin, asked = resumed.best, resumed.origin, resumed.best.training["asked"]
+    fixed = {"task": best.kind, **best.flags(resuming=True)}
+    _refuse_contradictions(options, fixed | {"vocab_size": asked.get("vocab_size")}, "the run to resume")
+    if overridden := [
+        flag_of(name)
+        for name in _PLANNED_FLAGS
+        if getattr(options, name) not in (None, asked.get(name), getattr(resumed.plan, name, None))
+    ]:
+        report(Note(f"--resume keeps the run's own plan, so it ignores {', '.join(overridden)}."))
+    if all(getattr(options, declared.name) == declared.default for declared in fields(DataReading)):
+        fixed |= origin.reading
+    fixed["threads"] = options.threads or origin.threads
+    # The weights depend on the device. A run from a GPU may still go on where there is none.
+    fixed["device"] = options.device or ("cpu" if best.training.get("device") == "cpu" else None)
+    fixed["valid"] = fixed["vocab_size"] = None
+    return replace(options, **fixed), Earlier(parts=best, resuming=True, valid=origin.valid)
+
+
+def _refuse_contradictions(options: TrainOptions, fixed: dict[str, Any], source: str) -> None:
+    defaults = TrainOptions()
+    for name, value in fixed.items():
+        if (given := getattr(options, name)) not in (getattr(defaults, name), value):
+            here, there = _as_typed(name, given), _as_typed(name, value)
+            raise CharlmError(f"{here} contradicts {source}, which has {there}. Leave that flag out.")
+
+
+def _refuse_foreign(kind: type[Examples], sources: Sources, options: TrainOptions) -> None:
+    """A flag that another kind takes would otherwise be ignored in silence."""
+    defaults = TrainOptions()
+    given = [name for name in KIND_FLAGS if getattr(options, name) != getattr(defaults, name)]
+    foreign = [_as_typed(name, getattr(options, name)) for name in given if name not in kind.own_flags]
+    foreign += [f"{name}=" for name in sources.beside if name != kind.beside]
+    if foreign:
+        raise OptionError(f"{foreign[0]} is not for --task {kind.parts_class.kind}. Leave it out, or change --task.")
+
+
+def _as_typed(name: str, value: object) -> str:
+    if value is None or (value is False and getattr(TrainOptions, name) is False):
+        return f"no {flag_of(name)}"
+    if isinstance(value, bool):
+        return flag_of(name if value else f"no_{name}")
+    return f"{flag_of(name)} {value}"

@@ -10,7 +10,7 @@ import signal
 from pathlib import Path
 
 import charlm
-from charlm.storage.container import FORMAT_VERSION
+from charlm.storage.versions import FORMAT_VERSION
 from charlm.training.events import Stepped
 from charlm.training.options import TrainOptions
 from charlm.training.run import Interrupted, run

@@ -10,11 +10,11 @@ from conftest import CORPORA
 
 import charlm
 from charlm.cli import compare as command
+from charlm.jobs import contest, sizing
 from charlm.jobs.comparing import CompareOptions, compare, train_all
 from charlm.jobs.standings import Run, is_tie, summarize
 from charlm.kinds.language.architecture import Architecture
 from charlm.layers import CELLS
-from charlm.training import contest, sizing
 
 NAMES = CORPORA / "names.txt"
 QUICK = {"params": 6000, "embedding": 16, "layers": 1, "batch_size": 8, "bptt": 16, "steps": 20, "threads": 1}
@@ -58,16 +58,16 @@ def test_a_cell_does_as_it_would_alone_and_seeds_give_the_spread():
 
 
 def test_each_clock_starts_after_every_warm_up(monkeypatch):
-    now, calls, real_fit = [0.0], [], contest.fit
+    now, calls, real_loop = [0.0], [], contest.Loop
 
-    def fit(prepared, options, start, *rest):
-        calls.append((start.plan.architecture.cell, start.plan.seconds, now[0] - rest[-1]))
+    def loop(task, start, *rest):
+        calls.append((start.best.architecture.cell, start.plan.seconds, now[0] - rest[-1]))
         now[0] += 100
-        return real_fit(prepared, options, start, *rest[:-1], real_time.monotonic())
+        return real_loop(task, start, *rest[:-1], real_time.monotonic())
 
     real_time = contest.time
     monkeypatch.setattr(contest, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    monkeypatch.setattr(contest, "fit", fit)
+    monkeypatch.setattr(contest, "Loop", loop)
     compare(NAMES, cells="rnn,gru", seeds=1, plot="plot.png", **QUICK | {"steps": None, "time": 0.1})
     assert calls == [("rnn", None, 0), ("gru", None, 0), ("rnn", 0.1, 0), ("gru", 0.1, 0)]
     assert Path("plot.png").read_bytes().startswith(b"\x89PNG")
@@ -120,7 +120,7 @@ def test_an_interruption_shows_the_seeds_that_every_cell_finished(monkeypatch, c
     ],
 )
 def test_refusals_come_before_any_training(monkeypatch, options, message):
-    monkeypatch.setattr(contest, "fit", None)
+    monkeypatch.setattr(contest, "Loop", None)
     Path("gru.safetensors").write_text("mine")
     with pytest.raises(charlm.CharlmError, match=message):
         compare(NAMES, **QUICK | options)

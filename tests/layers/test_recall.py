@@ -10,13 +10,13 @@ from conftest import TINY
 from random_models import random_model
 
 import charlm
-from charlm.kinds.language.learning.trainable import Guesses, TrainableNetwork, copy_into
+from charlm.kinds.language.learning import recall_table
+from charlm.kinds.language.learning.trainable import Guesses, Masks, TrainableNetwork
 from charlm.kinds.language.network import Stream
 from charlm.layers.counts.recall import GRADES, RecallTable, clues_of
 from charlm.text.tokenizers import EOS
-from charlm.training import recall_table
-from charlm.training.nn.dropout import Masks
 from charlm.training.nn.sampled_softmax import CandidateSampler
+from charlm.training.weights import copy_into
 
 ORDERS = (1, 3, 5)
 

@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from runs import MODEL, RESUME, Run
+from runs import MODEL, RESUME, Run, checkpoint
 
 import charlm
 from charlm import CharlmError
 from charlm.storage import container
-from charlm.training import checkpoints
 
 FORMATS = Path(__file__).parents[1] / "formats" / "1"
 FILES = ["char.safetensors", "word.safetensors", "sentencepiece.safetensors", "run.safetensors.resume"]
@@ -73,7 +72,7 @@ def damage_header(data, draw):
 
 
 def everything_in(path):
-    kind, sections, tensors = container.read(path)
+    kind, sections, tensors, _ = container.read(path)
     return kind, sections, {name: (tensor.dtype, tensor.shape, tensor.tobytes()) for name, tensor in tensors.items()}
 
 
@@ -85,7 +84,7 @@ def test_a_damaged_file_opens_unchanged_or_is_refused(name, damage):
     for _ in range(200):
         MODEL.write_bytes(damage(data, draw))
         try:
-            (checkpoints.read if name.endswith(".resume") else charlm.load)(MODEL)
+            (checkpoint if name.endswith(".resume") else charlm.load)(MODEL)
         except CharlmError as error:
             assert str(MODEL) in str(error)
             refusals += 1
@@ -134,7 +133,7 @@ def test_a_resume_file_with_a_wrong_field_resumes_or_is_refused():
     def use():
         Run(FORMATS / "corpus.txt", stop_at=next_step, output=MODEL, resume=True, overwrite=True)
 
-    next_step = checkpoints.read(FORMATS / FILES[3]).position.step + 1
+    next_step = checkpoint(FORMATS / FILES[3]).position.step + 1
     check_forgeries(FILES[3], RESUME, lambda part: part.startswith(("run", "valid", "training")), use)
 
 
@@ -143,11 +142,11 @@ def test_values_that_only_look_right_are_refused(place, value):
     contents = container.read(FORMATS / FILES[3])
     container.write(RESUME, contents._replace(sections=changed(contents.sections, place, value)))
     with pytest.raises(CharlmError, match="damaged"):
-        checkpoints.read(RESUME)
+        checkpoint(RESUME)
 
 
 def newer(header):
-    return changed(header, ("__metadata__", "format_version"), "2")
+    return changed(header, ("__metadata__", "format_version"), "3")
 
 
 def huge(header):
@@ -163,7 +162,7 @@ def huge(header):
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum does not match"),
         (lambda data: b"anna\nemma\nolivia\n", "not a charlm model"),
         (lambda data: safetensors.numpy.save({"weight": np.zeros(3)}), "another program"),
-        (lambda data: with_header(data, newer), "newer format 2.*Upgrade"),
+        (lambda data: with_header(data, newer), "newer format 3.*Upgrade"),
         (lambda data: with_header(data, huge), "header is invalid"),
         (lambda data: (2**60).to_bytes(8, "little") + data[8:], "claims a size"),
     ],

@@ -9,7 +9,7 @@ from charlm.text.cleaning import unwrap
 PARAGRAPHS = [
     "    It was a well-known, long-forgotten road--and a dull one - that ran from mill to mill.",
     "오늘은 날씨가 정말 좋아서 친구와 함께 漢江 에서 산책을 했어요.",
-    "他在2020年去了北京，在那里住了三年。それから東京へ行きました。",  # noqa: RUF001
+    "他在2020年去了北京，在那里住了三年。それから東京へ行きました。",
     "วันนี้อากาศดีมากเราจึงไปเดินเล่นที่สวน",
 ]
 

@@ -9,31 +9,32 @@ from runs import FIXED, MODEL, NAMES, RESUME, Run, assert_same_weights
 import charlm
 from charlm import CharlmError
 from charlm.training.divergence import Watchdog
-from charlm.training.trainer import Trainer
+from charlm.training.loop import Loop
+from charlm.training.weights import Weights
 
 
 @pytest.fixture
 def spoil(monkeypatch):
     """`spoil(factor, steps)` multiplies the weights just before those steps. It gives each step's share of the rate."""
-    backward, update = Trainer.backward, Trainer.update
+    step_once, update = Loop._step, Weights.update
 
     def install(factor, steps):
         rates = []
 
-        def spoilt_backward(trainer, step, batch):
+        def spoilt_step(loop, progress):
             rates.append(None)
-            if step in steps:
+            if loop._position.step in steps:
                 with torch.no_grad():
-                    for weight in trainer.weights.values():
+                    for weight in loop._weights.by_name.values():
                         weight.mul_(factor)
-            return backward(trainer, step, batch)
+            step_once(loop, progress)
 
-        def watched_update(trainer, rate_share, *rest):
+        def watched_update(weights, step, rate_share, *rest):
             rates[-1] = rate_share
-            update(trainer, rate_share, *rest)
+            update(weights, step, rate_share, *rest)
 
-        monkeypatch.setattr(Trainer, "backward", spoilt_backward)
-        monkeypatch.setattr(Trainer, "update", watched_update)
+        monkeypatch.setattr(Loop, "_step", spoilt_step)
+        monkeypatch.setattr(Weights, "update", watched_update)
         return rates
 
     return install
@@ -75,10 +76,10 @@ def test_a_rate_that_is_merely_too_high_still_gives_a_model():
 
 
 def test_weights_spoilt_by_the_last_step_are_not_kept(monkeypatch):
-    def ruin(trainer, *arguments):
-        trainer.weights["output_bias"].detach().fill_(math.nan)
+    def ruin(weights, *arguments):
+        weights.by_name["output_bias"].detach().fill_(math.nan)
 
-    monkeypatch.setattr(Trainer, "update", ruin)
+    monkeypatch.setattr(Weights, "update", ruin)
     charlm.train(texts=["too short to hold out"], steps=1, output=MODEL, **FIXED)
     assert math.isfinite(charlm.load(MODEL).score("to").log_prob)
 
@@ -93,4 +94,6 @@ def test_a_resumed_run_remembers_its_good_weights_and_its_lower_rate(spoil):
 
 def test_one_hard_batch_is_not_an_explosion():
     watchdog = Watchdog()
-    assert all(watchdog.accepts(loss, 1.0, tokens=256, vocabulary=30) for loss in [3.4, *[2.0] * 50, 12.0, 2.0])
+    assert all(
+        watchdog.accepts(loss, 1.0, tokens=256, blind_loss=math.log(30)) for loss in [3.4, *[2.0] * 50, 12.0, 2.0]
+    )

@@ -19,13 +19,21 @@ from charlm.kinds.language.learning import planner
 from charlm.training import checkpoints
 from charlm.training.options import TrainOptions
 from charlm.training.output import claim
-from charlm.training.trainer import Trainer
+from charlm.training.weights import Weights
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 OPTIONS = FIXED | {"steps": 400}
 # A save after every step makes a kill likely to land inside one.
 COMMAND = [NAMES, *flags(**OPTIONS, checkpoint_every=0.001)]
+
+
+@pytest.fixture(autouse=True)
+def hang_ups_are_heard():
+    """Under nohup the tests inherit an ignored SIGHUP, which training rightly leaves ignored."""
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, inherited)
 
 
 @pytest.fixture
@@ -102,13 +110,13 @@ def test_validating_and_saving_more_often_changes_no_step(monkeypatch):
 
 def test_a_timed_run_goes_on_with_the_time_that_it_had_left(monkeypatch):
     # On this clock each step takes a second, and nothing else takes any time.
-    clock, update = SimpleNamespace(now=1000.0), Trainer.update
+    clock, update = SimpleNamespace(now=1000.0), Weights.update
 
     def slow_update(*arguments):
         clock.now += 1
         update(*arguments)
 
-    monkeypatch.setattr(Trainer, "update", slow_update)
+    monkeypatch.setattr(Weights, "update", slow_update)
     monkeypatch.setattr(time, "monotonic", lambda: clock.now)
     Run(stop_at=25, output=MODEL, time="60s", **FIXED)
     clock.now += 8 * 3600

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from charlm.arrays import Floats, Ids
-from charlm.kinds.language.network import Network, State
+from charlm.kinds.language.network import Network, Outputs, State
 from charlm.text.tokenizers import EOS, Tokens
 
 _GROUP_ROWS = 512
@@ -71,7 +71,7 @@ def _score_group(
         led = targets.take(leaders, axis=1)
         inputs = np.concatenate([previous[None, leaders], led[:-1]])
         outputs, state = network.read(inputs, state.select(rows[leaders]), threads)
-        picked = _pick(network, outputs.reshape(led.size, -1), led.ravel(), threads, ending).reshape(led.shape)
+        picked = _pick(network, outputs.flat(), led.ravel(), threads, ending).reshape(led.shape)
         rows = np.append(0, differs.cumsum())
         log_probs[positions[inside]] = picked[:, rows][inside]
 
@@ -80,7 +80,7 @@ def _score_group(
         previous = targets[-1, unfinished]
 
 
-def _pick(network: Network, outputs: Floats, targets: Ids, threads: int, ending: int | None) -> Floats:
+def _pick(network: Network, outputs: Outputs, targets: Ids, threads: int, ending: int | None) -> Floats:
     picked = np.empty(len(targets), np.float32)
     chunk = max(_FEWEST_LOGIT_ROWS, _BLOCK_LOGITS // network.architecture.vocabulary)
     for start in range(0, len(targets), chunk):

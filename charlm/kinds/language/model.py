@@ -1,13 +1,10 @@
 """The public language model."""
 
-import copy
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
-from charlm.kinds.language import modelfile
 from charlm.kinds.language.generation import Writer
 from charlm.kinds.language.modelfile import ModelParts
 from charlm.kinds.language.network import Network
@@ -15,20 +12,26 @@ from charlm.kinds.language.options import NextOptions, PerplexityOptions, Sample
 from charlm.kinds.language.prediction import Prediction, predict
 from charlm.kinds.language.results import Perplexity, Sample, Score
 from charlm.kinds.language.scoring import score_texts, total_score
-from charlm.storage import container
+from charlm.kinds.model import Model
 from charlm.text import files
 from charlm.text.cleaning import clean
 from charlm.text.files import PathLike, as_path
 
+if TYPE_CHECKING:
+    from charlm.training.task import Examples
 
-class LanguageModel:
+
+class LanguageModel(Model[ModelParts]):
     """A trained model, from `charlm.train` or `charlm.load`. It never changes, so threads can share it.
 
     Each method takes its command's flags as keywords. The methods in docs/python.md are public.
     """
 
+    parts_class = ModelParts
+    command = "sample --temperature 0.8"
+
     def __init__(self, parts: ModelParts) -> None:
-        self.parts = parts
+        super().__init__(parts)
         self.network = Network(parts.architecture, parts.tensors)
 
     def __repr__(self) -> str:
@@ -59,25 +62,22 @@ class LanguageModel:
         """The `k` likeliest tokens after `text`, EOS included. With `k=0`, all of them."""
         return self.predict(text, NextOptions.from_keywords({"k": k, **options}))[0]
 
-    def info(self) -> dict[str, Any]:
-        """What `charlm info --json` prints."""
+    @staticmethod
+    def examples_class() -> "type[Examples]":
+        from charlm.kinds.language.learning.corpus import Corpus
+
+        return Corpus
+
+    def facts(self) -> dict[str, Any]:
         parts = self.parts
         tokenizer, sizes = parts.tokenizer, asdict(parts.architecture)
         return {
-            "format_version": container.FORMAT_VERSION,
-            "kind": modelfile.MODEL_KIND,
             "parameters": parts.architecture.parameters,
             "architecture": {name: list(size) if isinstance(size, tuple) else size for name, size in sizes.items()},
             "tokenizer": {"kind": tokenizer.kind, "size": tokenizer.size, "pretokenized": tokenizer.pretokenized},
             "corpus": asdict(parts.corpus),
             "fingerprints": parts.fingerprints is not None,
-            "training": copy.deepcopy(dict(parts.training)),
-            "curve": [asdict(point) for point in parts.curve],
         }
-
-    def save(self, path: PathLike) -> None:
-        """Write the model to one file, replacing any that is there."""
-        container.write(Path(as_path(path)), modelfile.pack(self.parts))
 
     # The rest, with `parts` and `network`, is the interface for charlm's own commands and jobs,
     # which have checked their options and cleaned their text.
@@ -107,8 +107,3 @@ class LanguageModel:
     _score, _perplexity = score_clean, score_file
     _parts = property(lambda self: self.parts)
     _network = property(lambda self: self.network)
-
-
-def load(path: PathLike) -> LanguageModel:
-    """Open a model file, or the best model so far in a resume file."""
-    return LanguageModel(modelfile.read(Path(as_path(path))))

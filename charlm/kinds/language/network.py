@@ -1,6 +1,8 @@
 """The forward pass on NumPy arrays. The state goes in and comes out, so a network never changes."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +19,34 @@ class State(NamedTuple):
 
     recurrent: Floats  # [layers, rows, parts * hidden]
     history: Ids  # [context, rows]: the last ids, oldest first, for the n-grams and the recall table
+    labels: Ids  # [rows]: indexes into the model's labels, or zeros
 
     def select(self, rows: Ids) -> "State":
-        return State(self.recurrent.take(rows, axis=1), self.history.take(rows, axis=1))
+        return State(self.recurrent.take(rows, axis=1), self.history.take(rows, axis=1), self.labels.take(rows))
+
+    @staticmethod
+    def join(states: "Sequence[State]") -> "State":
+        """The rows of all, end to end."""
+        recurrent, history, labels = zip(*states, strict=True)
+        return State(np.concatenate(recurrent, axis=1), np.concatenate(history, axis=1), np.concatenate(labels))
+
+
+@dataclass(frozen=True, slots=True)
+class Outputs:
+    """What `Network.log_probs` needs at each step. It is indexed as an array over steps and rows would be."""
+
+    hidden: Floats
+    boosts: Floats | None
+
+    def __len__(self) -> int:
+        return len(self.hidden)
+
+    def __getitem__(self, index: Any) -> "Outputs":
+        return Outputs(self.hidden[index], None if self.boosts is None else self.boosts[index])
+
+    def flat(self) -> "Outputs":
+        boosts = None if self.boosts is None else self.boosts.reshape(-1, 2)
+        return Outputs(self.hidden.reshape(-1, self.hidden.shape[-1]), boosts)
 
 
 class Network:
@@ -46,17 +73,15 @@ class Network:
         else:
             self._head = [Linear(tensors["output_weight"], tensors["output_bias"], normalize=True)]
 
-    def start(self, rows: int = 1) -> State:
-        return State(self._stack.start(rows), np.full((self.architecture.context, rows), EOS, np.int64))
+    def start(self, rows: int = 1, labels: Ids | None = None) -> State:
+        history = np.full((self.architecture.context, rows), EOS, np.int64)
+        return State(self._stack.start(rows), history, np.zeros(rows, np.int64) if labels is None else labels)
 
-    def read(self, ids: Ids, state: State, threads: int = 1) -> tuple[Floats, State]:
-        """What `log_probs` needs after each of `ids` [T, B], and the new state.
-
-        That is the last layer's outputs and, with a recall table, two more columns: the guess and its boost.
-        """
+    def read(self, ids: Ids, state: State, threads: int = 1) -> tuple[Outputs, State]:
+        """The outputs after each of `ids` [T, B], and the new state."""
         inputs, history, boosts = self.embed(ids, state.history) if self.looks_back else (ids, state.history, None)
-        outputs, recurrent = self._stack.run(inputs, state.recurrent, None, threads)
-        return outputs if boosts is None else np.concatenate([outputs, boosts], axis=2), State(recurrent, history)
+        hidden, recurrent = self._stack.run(inputs, state.recurrent, None, threads)
+        return Outputs(hidden, boosts), State(recurrent, history, state.labels)
 
     def embed(self, ids: Ids, history: Ids) -> tuple[Floats, Ids, Floats | None]:
         """The stack's input vectors [T, B, E], the new history, and any guesses with their boosts [T, B, 2]."""
@@ -72,13 +97,13 @@ class Network:
             boosts = np.stack([guess, tensors["recall_bias"].take(clues).sum(axis=0)], axis=2, dtype=np.float32)
         return vectors, window[len(ids) :], boosts
 
-    def log_probs(self, outputs: Floats, threads: int = 1) -> Floats:
+    def log_probs(self, outputs: Outputs, threads: int = 1) -> Floats:
         """The next token's log probabilities [N, V], from N rows of what `read` gave."""
-        logits = np.ascontiguousarray(outputs[:, : self.architecture.hidden])
+        logits = np.ascontiguousarray(outputs.hidden)
         for layer in self._head:
             logits = layer(logits, threads)
-        if self.recall:
-            logits[np.arange(len(logits)), outputs[:, -2].astype(np.int64)] += outputs[:, -1]
+        if outputs.boosts is not None:
+            logits[np.arange(len(logits)), outputs.boosts[:, 0].astype(np.int64)] += outputs.boosts[:, 1]
         return log_softmax(logits, threads)
 
 
@@ -87,12 +112,12 @@ class Stream:
 
     def __init__(self, network: Network, state: State) -> None:
         self._stepper = Stepper(network._stack, network._head, state.recurrent)
-        self._network = network
+        self._network, self._labels = network, state.labels
         self._recent: list[int] = state.history[::-1, 0].tolist()
 
     @property
     def state(self) -> State:
-        return State(self._stepper.state, np.array(self._recent[::-1], np.int64).reshape(-1, 1))
+        return State(self._stepper.state, np.array(self._recent[::-1], np.int64).reshape(-1, 1), self._labels)
 
     def step(self, token: int) -> Floats:
         """Read a token, and give the log probabilities [V] of the next."""

@@ -6,12 +6,12 @@ import torch
 from torch.nn import functional
 
 from charlm.kinds.language.architecture import Architecture
-from charlm.kinds.language.learning.trainable import TrainableNetwork, copy_into
+from charlm.kinds.language.learning.ngram_table import frequent_ngrams
+from charlm.kinds.language.learning.trainable import Masks, TrainableNetwork
 from charlm.kinds.language.network import Network, Stream
 from charlm.layers import CELLS
 from charlm.text.tokenizers import EOS
-from charlm.training.ngram_table import frequent_ngrams
-from charlm.training.nn.dropout import Masks
+from charlm.training.weights import copy_into
 
 VOCABULARY, ROWS, STEPS = 5, 3, 24
 
@@ -60,7 +60,7 @@ def test_numpy_equals_torch_with_a_carried_state(cell, layers, tied, orders):
     state, picked = network.start(ROWS), []
     for inputs, targets in zip(np.split(ids[:-1], 4), np.split(ids[1:], 4), strict=True):
         outputs, state = network.read(inputs, state)
-        picked += network.log_probs(outputs.reshape(targets.size, -1))[range(targets.size), targets.ravel()].tolist()
+        picked += network.log_probs(outputs.flat())[range(targets.size), targets.ravel()].tolist()
     picked = np.reshape(picked, (STEPS, ROWS))
     losses = list(torch_losses(network, ids, np.zeros((STEPS, ROWS), bool), bptt=2))
     assert losses == pytest.approx(-picked.reshape(len(losses), -1).mean(axis=1), abs=1e-4)

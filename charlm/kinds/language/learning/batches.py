@@ -5,15 +5,15 @@ resume at any step.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from charlm.arrays import Flags, Ids
-from charlm.kinds.language.learning.corpus import Prepared
+from charlm.kinds.language.learning.corpus import Corpus
+from charlm.kinds.language.learning.plan import LanguagePlan
 from charlm.text.tokenizers import EOS, UNK, Tokens
-from charlm.training.plan import Plan
+from charlm.training.task import Cursor, Draws
 
 _POOL_TOKENS = 2**21
 _FEWEST_STEPS = 32  # in a pool: each row's start cuts a sequence, which should be rare
@@ -28,17 +28,11 @@ class Batch(NamedTuple):
     places: Ids  # [T, B]: of the targets, in the corpus
 
 
-@dataclass
-class Cursor:
-    pool: int = 0
-    step: int = 0
-
-
 class Batches:
-    def __init__(self, prepared: Prepared, plan: Plan, cursor: Cursor) -> None:
+    def __init__(self, prepared: Corpus, plan: LanguagePlan, cursor: Cursor, context: int) -> None:
         self.cursor = cursor
         self._tokens, self._carry, self._plan = prepared.tokens, prepared.facts.carry, plan
-        self._context = plan.architecture.context
+        self._context = context
         self._unknown_rates = unknown_rates(prepared).astype(np.float32)
         self._deal()
 
@@ -54,7 +48,7 @@ class Batches:
 
     def _deal(self) -> None:
         rows, bptt = self._plan.batch_size, self._plan.bptt
-        random = np.random.default_rng([self._plan.seed, 1, self.cursor.pool])
+        random = Draws.POOL.generator(self._plan.seed, self.cursor.pool)
         places = self._blocks(max(1, _FEWEST_STEPS * rows * bptt // len(self._tokens)))
         if not self._carry:
             places = places.take(_shuffled_sequences(self._tokens.take(places), random))
@@ -80,7 +74,7 @@ class Batches:
         blocks = max(1, len(self._tokens) // size)
         pools = math.ceil(len(self._tokens) / _POOL_TOKENS)
         epoch, share = divmod(self.cursor.pool, pools)
-        order = np.random.default_rng([self._plan.seed, 2, epoch]).permutation(blocks)[share::pools]
+        order = Draws.EPOCH.generator(self._plan.seed, epoch).permutation(blocks)[share::pools]
         parts = [np.arange(self._edge(block, blocks), self._edge(block + 1, blocks)) for block in order.tolist()]
         return np.concatenate(parts * copies)
 
@@ -91,7 +85,7 @@ class Batches:
         return place + int(ends[0]) + 1 if block and len(ends) else place
 
 
-def unknown_rates(prepared: Prepared) -> np.ndarray:
+def unknown_rates(prepared: Corpus) -> np.ndarray:
     """How often each id stands in for UNK. Tokens seen once show how often new ones come, as in Good-Turing."""
     if prepared.tokenizer.kind == "sentencepiece":
         return np.zeros(len(prepared.counts))

@@ -3,27 +3,36 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from charlm.errors import CharlmError, OptionError
+from charlm.errors import CharlmError
 from charlm.kinds.language.learning import holdout
-from charlm.kinds.language.learning.spool import Spool, scratch_file
-from charlm.kinds.language.modelfile import CorpusFacts
+from charlm.kinds.language.learning.plan import LanguagePlan
+from charlm.kinds.language.learning.spool import Spool, lines_of_files, lines_of_texts, scratch_file
+from charlm.kinds.language.modelfile import CorpusFacts, ModelParts
 from charlm.text import files, tokenizers
 from charlm.text.fingerprints import Fingerprints, Hashes, hashes_of
 from charlm.text.tokenizers import EOS, UNK, Tokenizer
 from charlm.text.tokenizers.word import joined_fields
 from charlm.training.events import Note, Report
 from charlm.training.options import TrainOptions
+from charlm.training.task import Cursor, Earlier, Examples, Sources, Task
+
+if TYPE_CHECKING:
+    from charlm.training.processes import Ranks
 
 _MOST_VALID_CHARACTERS = 1_000_000
 _VALID_CHARACTERS_PER_SECOND = 5000
 
 
-@dataclass(frozen=True, kw_only=True)
-class Prepared:
+@dataclass(kw_only=True)
+class Corpus(Examples):
+    parts_class, plan_class, beside = ModelParts, LanguagePlan, "labels"
+    own_flags = ("tokenizer", "vocab_size", "pretokenized", "unit", "carry", "unwrap", "ngrams", "recall", "bptt")
+
     facts: CorpusFacts
     digest: str
     tokenizer: Tokenizer
@@ -31,54 +40,54 @@ class Prepared:
     counts: NDArray[np.int64]  # of each id in `tokens`
     valid: list[str]
     fingerprints: Fingerprints | None
+    kept_valid: list[str] | None
 
+    @classmethod
+    def read(cls, sources: Sources, options: TrainOptions, earlier: Earlier | None, report: Report) -> "Corpus":
+        tokenizers.class_of(options.tokenizer or "char").check_options(options.vocab_size, options.pretokenized)
+        for note in filter(None, (files.column_note(path, options) for path in sources.paths)):
+            report(Note(note))
+        lines = lines_of_files(sources.paths, options) if sources.texts is None else lines_of_texts(sources.texts)
+        return prepare(lines, options, report, earlier)
 
-@dataclass(frozen=True, kw_only=True)
-class Inherited:
-    """What a resumed or fine-tuned run takes from before."""
+    def start(
+        self, options: TrainOptions, seed: int, base: ModelParts | None, ranks: "Ranks", report: Report
+    ) -> tuple[LanguagePlan, ModelParts]:
+        from charlm.kinds.language.learning.task import first_model
 
-    tokenizer: Tokenizer | None = None
-    digest: str | None = None  # when set, the corpus must match and the tokenizer stays as it is
-    valid: list[str] | None = None  # from --valid
+        return first_model(self, options, seed, base, ranks, report)
 
+    def task(self, plan: LanguagePlan, parts: ModelParts, cursor: Cursor, ranks: "Ranks", threads: int) -> Task:
+        from charlm.kinds.language.learning.task import LanguageTask
 
-def check_tokenizer_options(options: TrainOptions) -> None:
-    if options.pretokenized and options.tokenizer != "word":
-        raise OptionError("--pretokenized needs --tokenizer word.")
-    if options.tokenizer == "sentencepiece" and options.vocab_size:
-        from charlm.text.tokenizers.pieces import SMALLEST_SIZE
-
-        if (size := options.vocab_size) < SMALLEST_SIZE:
-            raise OptionError(f"--vocab-size {size} is too small for sentencepiece. Give {SMALLEST_SIZE} or more.")
+        return LanguageTask(self, plan, parts, cursor, ranks, threads)
 
 
 def prepare(
-    lines: Iterable[list[str]], options: TrainOptions, report: Report, inherited: Inherited | None = None
-) -> Prepared:
-    inherited = inherited or Inherited()
+    lines: Iterable[list[str]], options: TrainOptions, report: Report, earlier: Earlier | None = None
+) -> Corpus:
+    resuming = bool(earlier and earlier.resuming)
     with scratch_file() as text_file:
         spool = Spool(text_file, lines, report)
         if not spool.characters:
             raise CharlmError("The corpus is empty, or only whitespace. Give a file with text in it.")
         unit = options.unit or spool.likely_unit()
         sequences, longest, digest = spool.survey(unit)
-        if inherited.digest not in (None, digest):
-            raise CharlmError("--resume needs the corpus that the run began with, and this corpus's text differs.")
         carry = unit == "paragraph" if options.carry is None else options.carry
         facts = CorpusFacts(unit=unit, carry=carry, sequences=sequences, characters=spool.characters, longest=longest)
-        valid = inherited.valid or _read_valid(options, unit, report)
+        valid = (earlier and earlier.valid) or _read_valid(options, unit, report)
 
-        fingerprints = Fingerprints.sized_for(sequences) if options.fingerprints else None
+        fingerprints = Fingerprints.sized_for(sequences) if options.fingerprints and not resuming else None
         split = _hold_out(spool, facts, options.pretokenized, fingerprints, wanted=not valid)
-        tokenizer = inherited.tokenizer
-        if tokenizer is None or inherited.digest is None:
+        tokenizer = earlier.parts.tokenizer if earlier else None
+        if tokenizer is None or not resuming:
             kind, size = options.tokenizer or "char", options.vocab_size
             batches = spool.sequences(unit, "learning tokens")
             # Words or pieces taken from the held-out text would hide how often new text is unknown.
             batches = batches if kind == "char" else filter(None, split.rest(batches))
             tokenizer = tokenizers.learn(kind, batches, facts.characters, size, options.pretokenized, tokenizer)
         tokens, counts = _tokenize(split.rest(spool.sequences(unit, "tokenizing")), tokenizer)
-    prepared = Prepared(
+    prepared = Corpus(
         facts=facts,
         digest=digest,
         tokenizer=tokenizer,
@@ -86,6 +95,7 @@ def prepare(
         counts=counts,
         valid=valid or split.held,
         fingerprints=fingerprints,
+        kept_valid=valid or None,
     )
     for note in _notes(prepared, options):
         report(Note(note))
@@ -140,7 +150,7 @@ def _read_valid(options: TrainOptions, unit: str, report: Report) -> list[str]:
     return texts
 
 
-def _notes(prepared: Prepared, options: TrainOptions) -> Iterable[str]:
+def _notes(prepared: Corpus, options: TrainOptions) -> Iterable[str]:
     tokenizer = prepared.tokenizer
     if not prepared.valid:
         yield "Nothing could be held out for validation: the corpus is too small, or its sequences are all alike."

@@ -11,12 +11,12 @@ from typing import TypeVar
 
 from charlm.arrays import Ids
 from charlm.kinds.language.architecture import Architecture
-from charlm.kinds.language.learning.corpus import Prepared
+from charlm.kinds.language.learning.corpus import Corpus
+from charlm.kinds.language.learning.design import design, has_alphabet, has_large_script, with_tables
+from charlm.kinds.language.learning.plan import LanguagePlan
 from charlm.kinds.language.modelfile import ModelParts
 from charlm.training import hardware
-from charlm.training.design import design, has_alphabet, has_large_script, with_tables
 from charlm.training.options import TrainOptions
-from charlm.training.plan import Plan
 from charlm.training.processes import Ranks
 
 _Value = TypeVar("_Value")
@@ -36,8 +36,8 @@ _PROSE_CHARACTERS = 500_000
 
 
 def make_plan(
-    prepared: Prepared, options: TrainOptions, seed: int, base: ModelParts | None, ranks: Ranks
-) -> tuple[Plan, dict[str, Ids]]:
+    prepared: Corpus, options: TrainOptions, seed: int, base: ModelParts | None, ranks: Ranks
+) -> tuple[LanguagePlan, Architecture, dict[str, Ids]]:
     """The plan, and the tables that its network counts from the corpus. `base` is the model of --init."""
     seconds = None if options.epochs or options.steps is not None else options.time or _DEFAULT_SECONDS
     most = _most_tokens(len(prepared.tokens), options)
@@ -60,8 +60,7 @@ def make_plan(
     weight_decay = _either(options.weight_decay, max(usual_decay, variety * min(0.7, 4000 / len(prepared.tokens))))
     dropout = _either(options.dropout, min(0.4, 0.016 * doublings**2) if passes > 2 else 0)
     input_dropout = min(0.5, doublings * (0.095 if large_script else 0.115 if architecture.vocabulary > 300 else 0.035))
-    plan = Plan(
-        architecture=architecture,
+    plan = LanguagePlan(
         seed=seed,
         steps=steps,
         seconds=seconds,
@@ -80,10 +79,10 @@ def make_plan(
         candidates=_candidates(architecture),
         validations=min(40, max(8, round(reading / 2e6))),
     )
-    return plan, indexes
+    return plan, architecture, indexes
 
 
-def advice(prepared: Prepared, options: TrainOptions) -> Iterator[str]:
+def advice(prepared: Corpus, options: TrainOptions) -> Iterator[str]:
     """Pieces learn a large corpus of prose faster than its letters do."""
     facts, tokenizer = prepared.facts, prepared.tokenizer
     if options.tokenizer or facts.characters < _PROSE_CHARACTERS or b" " not in tokenizer.pieces:
@@ -97,7 +96,7 @@ def _either(given: _Value | None, usual: _Value) -> _Value:
     return usual if given is None else given
 
 
-def _variety(prepared: Prepared) -> float:
+def _variety(prepared: Corpus) -> float:
     """1 for real text, and near 0 for a few lines or a simple pattern repeated, where there is nothing to overfit."""
     sample = prepared.tokens[:50_000]
     return min(1, len(zlib.compress(sample.tobytes())) / len(sample) / _LEAST_BYTES_PER_REAL_TOKEN) ** 2
@@ -114,10 +113,15 @@ def _most_tokens(corpus: int, options: TrainOptions) -> float:
 
 
 def _affordable_tokens(
-    prepared: Prepared, options: TrainOptions, base: ModelParts | None, ranks: Ranks, seconds: float, most: float
+    prepared: Corpus, options: TrainOptions, base: ModelParts | None, ranks: Ranks, seconds: float, most: float
 ) -> float:
     """More tokens call for a larger network, which can read fewer. This finds where the two meet."""
-    work = seconds * (1 - _START_UP_SHARE) * hardware.weights_per_second(ranks.device) * ranks.size
+    work = (
+        seconds
+        * (1 - _START_UP_SHARE)
+        * hardware.weights_per_second(ranks.device, prepared.facts.sequences / len(prepared.tokens))
+        * ranks.size
+    )
     reading = most
     for _ in range(12):
         architecture = design(prepared, options, base, reading)
@@ -139,7 +143,7 @@ def _candidates(architecture: Architecture) -> int:
     return _CANDIDATES if architecture.vocabulary > _LARGEST_EXACT_SOFTMAX else 0
 
 
-def _batch_shape(prepared: Prepared, options: TrainOptions, ranks: Ranks, reading: float) -> tuple[int, int]:
+def _batch_shape(prepared: Corpus, options: TrainOptions, ranks: Ranks, reading: float) -> tuple[int, int]:
     """A short run needs many small steps, and a long one can afford quieter gradients."""
     facts = prepared.facts
     if reading <= _SMALL_RUN_TOKENS:

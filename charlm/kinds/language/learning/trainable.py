@@ -10,15 +10,17 @@ from torch.nn import functional
 
 from charlm.arrays import Tensors
 from charlm.kinds.language.architecture import INDEXES, Architecture
+from charlm.text.tokenizers import UNK
 from charlm.training.nn.compiled_scan import linear
-from charlm.training.nn.dropout import Masks
+from charlm.training.nn.dropout import dropped
 from charlm.training.nn.recurrent import RecurrentStack
 from charlm.training.nn.sampled_softmax import Candidates
+from charlm.training.task import Draws
 
 
 def initial_weights(architecture: Architecture, counts: NDArray[Any], seed: int) -> dict[str, NDArray[Any]]:
     """Fresh weights, less the indexes. They begin by predicting each token at its frequency."""
-    random = np.random.default_rng([seed, 4])
+    random = Draws.WEIGHTS.generator(seed)
     weights = {}
     for name, shape in architecture.shapes().items():
         if name == "embedding":
@@ -31,6 +33,13 @@ def initial_weights(architecture: Architecture, counts: NDArray[Any], seed: int)
         elif name not in INDEXES:
             weights[name] = np.zeros(shape, np.float32)
     return weights
+
+
+class Masks(NamedTuple):
+    inputs: Tensor | None = None
+    outputs: Tensor | None = None
+    between: list[Tensor] | None = None
+    weights: list[Tensor] | None = None
 
 
 class Guesses(NamedTuple):
@@ -86,9 +95,9 @@ class TrainableNetwork(nn.Module):
         inputs = (inputs if added is None else inputs + added).view(*ids.shape, -1)
 
         outputs, state = self.stack(
-            _dropped(inputs, masks.inputs), state, resets, weight_masks=masks.weights, between_masks=masks.between
+            dropped(inputs, masks.inputs), state, resets, weight_masks=masks.weights, between_masks=masks.between
         )
-        outputs = _dropped(functional.layer_norm(outputs, outputs.shape[2:]), masks.outputs).flatten(0, 1)
+        outputs = dropped(functional.layer_norm(outputs, outputs.shape[2:]), masks.outputs).flatten(0, 1)
         if tied:
             outputs = linear(outputs, self.projection_weight, self.projection_bias)
         return self._loss(outputs, vectors, targets.flatten(), candidates, guesses), state
@@ -116,17 +125,21 @@ class TrainableNetwork(nn.Module):
         return loss + candidates.corrections[targets].mean() if candidates else loss
 
 
-@torch.no_grad()
-def copy_into(tensors: dict[str, Tensor], arrays: Tensors) -> None:
-    for name, tensor in tensors.items():
-        if arrays[name].shape != tensor.shape:
-            raise ValueError(f"{name} has the wrong shape")
-        tensor.copy_(torch.from_numpy(arrays[name]))
+_NEW_TOKENS_SHARE = 0.01
 
 
-def copy_out(tensors: dict[str, Tensor]) -> dict[str, NDArray[Any]]:
-    return {name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
-
-
-def _dropped(values: Tensor, mask: Tensor | None) -> Tensor:
-    return values if mask is None else values * mask
+def grown_weights(base: Tensors, counts: NDArray[np.int64], seed: int) -> dict[str, NDArray[Any]]:
+    """The weights with rows for new tokens. Each starts as a rare copy of UNK, which is what it was before."""
+    weights = dict(base)
+    new_counts = counts[len(base["output_bias"]) :] + 1.0
+    if not len(new_counts):
+        return weights
+    random = Draws.WEIGHTS.generator(seed)
+    for name in sorted({"embedding", "output_weight"} & weights.keys()):
+        noise = random.normal(0, 0.1 * base[name].std(), (len(new_counts), base[name].shape[1]))
+        weights[name] = np.concatenate([base[name], base[name][UNK] + noise], dtype=np.float32)
+    if "recall_vectors" in base:
+        weights["recall_vectors"] = np.pad(base["recall_vectors"], [(0, len(new_counts)), (0, 0)])
+    biases = base["output_bias"][UNK] + np.log(_NEW_TOKENS_SHARE * new_counts / new_counts.sum())
+    weights["output_bias"] = np.concatenate([base["output_bias"], biases], dtype=np.float32)
+    return weights

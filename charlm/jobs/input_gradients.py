@@ -5,12 +5,13 @@ import torch
 from numpy.typing import NDArray
 
 from charlm.arrays import Floats, Ids
-from charlm.kinds.language.learning.trainable import Guesses, TrainableNetwork, copy_into
+from charlm.kinds.language.learning.trainable import Guesses, Masks, TrainableNetwork
 from charlm.kinds.language.modelfile import ModelParts
 from charlm.layers.counts.ngrams import recent_part
 from charlm.layers.counts.recall import RecallTable, clues_of
-from charlm.training.nn.dropout import Masks
-from charlm.training.session import torch_settings
+from charlm.options import Computing
+from charlm.training import hardware
+from charlm.training.weights import copy_into
 
 _CHUNK_UNITS = 2**20
 _NO_DROPOUT = Masks(None, None, None, None)
@@ -23,7 +24,7 @@ def gradient_norms(parts: ModelParts, windows: list[np.ndarray], targets: Ids, t
     """
     architecture, (vectors, state, last_ids) = parts.architecture, windows
     rows = max(1, _CHUNK_UNITS // (len(vectors) * architecture.hidden * architecture.layers + architecture.vocabulary))
-    with torch_settings(threads), torch.random.fork_rng(devices=[]):
+    with hardware.computing(Computing(threads=threads)):
         network = TrainableNetwork(architecture).double().requires_grad_(False)
         copy_into(network.weights(), parts.tensors)
         chunks = (slice(first, first + rows) for first in range(0, len(targets), rows))

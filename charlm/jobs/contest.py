@@ -5,17 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from charlm.jobs import sizing
 from charlm.kinds.language.architecture import INDEXES, Architecture
-from charlm.kinds.language.learning.corpus import Prepared
+from charlm.kinds.language.learning.corpus import Corpus
 from charlm.kinds.language.learning.trainable import initial_weights
 from charlm.kinds.language.modelfile import ModelParts
-from charlm.training import sizing
-from charlm.training.checkpoints import Checkpoint, Position
+from charlm.training import hardware
+from charlm.training.checkpoints import Position
 from charlm.training.events import Note, Report, ignore
+from charlm.training.loop import Loop
 from charlm.training.options import TrainOptions
 from charlm.training.processes import Ranks
-from charlm.training.session import fit, torch_settings
-from charlm.training.start import first_checkpoint
+from charlm.training.run import first_checkpoint
 
 _WARM_UP_STEPS = 3
 
@@ -24,20 +25,20 @@ class Contest:
     """`parameters` is the number of recurrent parameters, by default that which `train` would choose."""
 
     def __init__(
-        self, prepared: Prepared, options: TrainOptions, cells: Sequence[str], parameters: int | None, ranks: Ranks
+        self, prepared: Corpus, options: TrainOptions, cells: Sequence[str], parameters: int | None, ranks: Ranks
     ) -> None:
         self._prepared, self._ranks = prepared, ranks
-        with torch_settings(options.thread_count):
-            usual = first_checkpoint(prepared, options, None, ranks, ignore).plan.architecture
+        with hardware.computing(options):
+            usual = prepared.start(options, 0, None, ranks, ignore)[1].architecture
             parameters = parameters or usual.recurrent_parameters
             sized = sizing.matched(usual, cells, parameters, fixed_embedding=options.embedding is not None)
             # The planner's other choices follow from the size. It plans for its own cell, whichever are compared.
             own = sizing.nearest(sized[0], usual.cell, parameters)
             sizes: dict[str, Any] = {name: getattr(own, name) for name in ("cell", "layers", "hidden", "embedding")}
             self._options = replace(options, ngrams=bool(own.ngram_orders), recall=bool(own.recall_orders), **sizes)
-            self._template = first_checkpoint(prepared, self._options, None, ranks, ignore)
-        self.plan = self._template.plan
-        self.architectures = [replace(self.plan.architecture, cell=each.cell, hidden=each.hidden) for each in sized]
+            self._template: Any = first_checkpoint(prepared, self._options, None, ranks, ignore)
+        self.plan, self.shape = self._template.plan, self._template.best.architecture
+        self.architectures = [replace(self.shape, cell=each.cell, hidden=each.hidden) for each in sized]
 
     def runs(self, seeds: Sequence[int], report: Report) -> Iterator[ModelParts]:
         """Every cell for one seed, then for the next, so that a machine's changing load falls on all alike."""
@@ -56,10 +57,12 @@ class Contest:
         plan = replace(start.plan, steps=_WARM_UP_STEPS, seconds=None, validations=1)
         self._fit(replace(start, plan=plan), replace(self._prepared, valid=[self._prepared.valid[0][:100]]), ignore)
 
-    def _fit(self, start: Checkpoint, prepared: Prepared, report: Report) -> tuple[ModelParts, str]:
-        return fit(prepared, self._options, start, self._ranks, None, report, lambda: False, time.monotonic())
+    def _fit(self, start: Any, prepared: Corpus, report: Report) -> tuple[Any, str]:
+        with hardware.computing(self._options) as threads:
+            task = prepared.task(start.plan, start.best, start.position.cursor, self._ranks, threads)
+            return Loop(task, start, self._ranks, threads, time.monotonic()).fit(report)
 
-    def _start(self, architecture: Architecture, seed: int) -> Checkpoint:
+    def _start(self, architecture: Architecture, seed: int) -> Any:
         template = self._template.best
         of_corpus = {name: each for name, each in template.tensors.items() if name in ("output_bias", *INDEXES)}
         asked = {**template.training["asked"], "cell": architecture.cell, "hidden": architecture.hidden, "seed": seed}
@@ -69,5 +72,5 @@ class Contest:
             tensors=initial_weights(architecture, self._prepared.counts, seed) | of_corpus,
             training={**template.training, "seed": seed, "asked": asked},
         )
-        plan = replace(self.plan, architecture=architecture, seed=seed)
+        plan = replace(self.plan, seed=seed)
         return replace(self._template, best=best, plan=plan, position=Position())

@@ -7,11 +7,11 @@ import numpy as np
 
 from charlm.arrays import Ids
 from charlm.kinds.language.architecture import Architecture
-from charlm.kinds.language.learning.corpus import Prepared
+from charlm.kinds.language.learning.corpus import Corpus
+from charlm.kinds.language.learning.ngram_table import frequent_ngrams
+from charlm.kinds.language.learning.recall_table import counted_entries
 from charlm.kinds.language.modelfile import ModelParts
-from charlm.training.ngram_table import frequent_ngrams
 from charlm.training.options import TrainOptions
-from charlm.training.recall_table import counted_entries
 
 # The widest network and the most weights keep sampling and scoring under 200 MiB.
 _NARROWEST, _WIDEST = 96, 704
@@ -23,7 +23,7 @@ _FEWEST_TOKENS_FOR_RECALL, _FEWEST_TOKENS_FOR_NGRAMS = 10_000, 150_000
 _MOST_PASSES_FOR_NGRAMS = {"char": 12, "sentencepiece": 12, "word": 4}
 
 
-def design(prepared: Prepared, options: TrainOptions, base: ModelParts | None, reading: float) -> Architecture:
+def design(prepared: Corpus, options: TrainOptions, base: ModelParts | None, reading: float) -> Architecture:
     """Its tables are still empty: `with_tables` counts them."""
     vocabulary, tokens = prepared.tokenizer.size, len(prepared.tokens)
     if base:
@@ -59,7 +59,7 @@ def design(prepared: Prepared, options: TrainOptions, base: ModelParts | None, r
 
 
 def with_tables(
-    architecture: Architecture, prepared: Prepared, base: ModelParts | None
+    architecture: Architecture, prepared: Corpus, base: ModelParts | None
 ) -> tuple[Architecture, dict[str, Ids]]:
     """A fine-tuned model keeps its n-grams, and adds the new corpus to its recall table."""
     indexes = {}
@@ -75,13 +75,13 @@ def with_tables(
     return architecture, indexes
 
 
-def has_alphabet(prepared: Prepared) -> bool:
+def has_alphabet(prepared: Corpus) -> bool:
     """Whether each token says as little as a letter does, so that contexts must be long."""
     shares = prepared.counts[prepared.counts > 0] / prepared.counts.sum()
     return bool(-(shares @ np.log(shares)) < _ALPHABET_NATS)
 
 
-def has_large_script(prepared: Prepared) -> bool:
+def has_large_script(prepared: Corpus) -> bool:
     """Whether the tokens are characters like Korean's or Chinese's, two or three of which make a word."""
     return prepared.tokenizer.kind == "char" and not has_alphabet(prepared)
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from charlm.kinds.language.learning.corpus import Prepared
+from charlm.kinds.language.learning.corpus import Corpus
 from charlm.kinds.language.likelihood import separate_log_probs
 from charlm.kinds.language.modelfile import ModelParts
 from charlm.kinds.language.network import Network
@@ -19,7 +19,7 @@ _STRETCHES = 16
 class Validator:
     """`quick` ranks a run's weights on a bounded sample, and `exact` gives the figures for the chosen ones."""
 
-    def __init__(self, prepared: Prepared, threads: int) -> None:
+    def __init__(self, prepared: Corpus, threads: int) -> None:
         self._prepared, self._threads = prepared, threads
         tokenizer = prepared.tokenizer
         encoded = tokenizer.encode(prepared.valid)

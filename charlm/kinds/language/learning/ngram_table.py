@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from charlm.arrays import Ids
 from charlm.layers.counts.ngrams import keys_of
@@ -32,16 +31,3 @@ def frequent_ngrams(
     # Of the n-grams that want one slot, the most frequent has it.
     winners = np.sort(np.unique(keys % slots, return_index=True)[1])
     return np.append(-1, keys[winners]), slots
-
-
-def adagrad_update(vectors: Tensor, squares: Tensor, rows: Tensor, gradients: Tensor, rate: float) -> None:
-    """Row-wise Adagrad, which touches only the rows in use.
-
-    `rows` [orders, N] were added up to make N inputs, whose `gradients` are [N, E]. Row 0 stays zero.
-    """
-    energy = gradients.square().mean(dim=1)
-    used = rows.flatten().nonzero()[:, 0]
-    rows, inputs = rows.flatten()[used], used % len(gradients)
-    squares.index_add_(0, rows, energy[inputs])
-    steps = gradients.index_select(0, inputs).mul_((squares[rows] + 1e-16).rsqrt_()[:, None] * -rate)
-    vectors.index_add_(0, rows, steps)

@@ -3,17 +3,18 @@
 import numpy as np
 
 from charlm.arrays import Ids, Tensors
+from charlm.kinds.language.architecture import Architecture
 from charlm.kinds.language.learning.batches import Batch
-from charlm.kinds.language.learning.corpus import Prepared
+from charlm.kinds.language.learning.corpus import Corpus
+from charlm.kinds.language.learning.plan import LanguagePlan
+from charlm.kinds.language.learning.recall_table import unseen_hits
 from charlm.layers.counts.ngrams import NgramIndex, recent_part
 from charlm.layers.counts.recall import Clues, RecallTable, clue_rows, clues_of
-from charlm.training.plan import Plan
-from charlm.training.recall_table import unseen_hits
 
 
 class Lookups:
-    def __init__(self, plan: Plan, tensors: Tensors, prepared: Prepared) -> None:
-        self._plan, architecture = plan, plan.architecture
+    def __init__(self, plan: LanguagePlan, architecture: Architecture, tensors: Tensors, prepared: Corpus) -> None:
+        self._plan = plan
         self._ngrams = self._recall = None
         if architecture.ngram_orders:
             self._ngrams = NgramIndex(architecture.ngram_orders, tensors["ngram_keys"], architecture.ngram_slots)

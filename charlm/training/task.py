@@ -1,0 +1,173 @@
+"""All that training knows of a kind of model: its `Examples`, which need no torch, and its `Task`, which does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from charlm.arrays import Tensors
+from charlm.errors import CharlmError
+from charlm.storage.parts import Parts
+from charlm.text.files import PathLike, as_path
+from charlm.training.events import Report
+from charlm.training.options import TrainOptions
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from charlm.training.processes import Ranks
+
+
+class Draws(IntEnum):
+    """A run's independent random streams. Every draw follows from the seed, so there is no random state to save."""
+
+    POOL = 1  # the order within one pool of examples
+    EPOCH = 2  # the order of the whole corpus
+    DROPOUT = 3  # the pools that masks are cut from
+    WEIGHTS = 4
+    STEP = 5
+
+    def generator(self, seed: int, *place: int) -> np.random.Generator:
+        return np.random.default_rng([seed, self.value, *place])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The settings that the loop reads. A kind adds its own, which must be numbers that are not negative."""
+
+    seed: int
+    steps: int | None  # the run ends at whichever of these two comes first
+    seconds: float | None
+    batch_size: int  # rows, over all processes
+    lr: float
+    weight_decay: float
+    clip: float
+    validations: int
+
+
+@dataclass
+class Cursor:
+    """A task's place in its data, which it moves on and a checkpoint keeps: which shuffle, and which batch of it."""
+
+    pool: int = 0
+    step: int = 0
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Files and folders, or else `texts` and what was given beside them, such as `labels`."""
+
+    paths: list[PathLike]
+    texts: Iterable[Any] | None = None
+    beside: Mapping[str, Iterable[Any]] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        corpus: Iterable[PathLike | Iterable[PathLike]],
+        texts: Iterable[Any] | None,
+        **beside: Iterable[Any] | None,
+    ) -> Self:
+        """From the arguments of a Python call."""
+        groups = [each if isinstance(each, Iterable) and not isinstance(each, str) else [each] for each in corpus]
+        paths = [as_path(path) for group in groups for path in group]
+        if bool(paths) == (texts is not None):
+            raise CharlmError("Give either paths or texts=[...] to train on.")
+        given = {name: values for name, values in beside.items() if values is not None}
+        for name, values in {"texts": () if texts is None else texts, **given}.items():
+            if isinstance(values, str) or not isinstance(values, Iterable):
+                raise CharlmError(f"{name} takes a list of strings.")
+        if paths and given:
+            raise CharlmError(f"{next(iter(given))}= goes with texts=, not with paths.")
+        return cls(paths, texts, given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Earlier:
+    """What a run goes on from: the model of --init, or the best so far of the run that it resumes."""
+
+    parts: Any
+    resuming: bool = False
+    valid: Any = None  # when resuming, the `Examples.kept_valid` of before
+
+
+class Examples(ABC):
+    """A kind's training data, read, checked and split."""
+
+    parts_class: ClassVar[type[Parts]]
+    plan_class: ClassVar[type[Plan]]
+    own_flags: ClassVar[tuple[str, ...]]  # those of `options.KIND_FLAGS` that it takes
+    beside: ClassVar[str]  # the keyword that may come with texts=
+
+    digest: str  # of the corpus, which a resumed run and every process must share
+    kept_valid: Any  # the examples of --valid as a JSON value, for the resume file; else None
+
+    @classmethod
+    @abstractmethod
+    def read(cls, sources: Sources, options: TrainOptions, earlier: Earlier | None, report: Report) -> Self:
+        """The split must depend on the corpus alone. `options` already holds what `earlier` settles."""
+
+    @abstractmethod
+    def start(self, options: TrainOptions, seed: int, base: Any, ranks: "Ranks", report: Report) -> tuple[Plan, Parts]:
+        """A new run's plan and untrained model, which the first process makes. `base` is the model of --init."""
+
+    @abstractmethod
+    def task(self, plan: Any, parts: Any, cursor: Cursor, ranks: "Ranks", threads: int) -> "Task":
+        """The task of training `parts`. The loop fills the network's weights in."""
+
+
+class Loss(NamedTuple):
+    mean: "Tensor"  # over this process's share of the batch
+    tokens: int  # read by all processes together
+
+
+class Validation(NamedTuple):
+    loss: float  # the weights with the lowest are kept
+    bits_per_char: float | None = None
+
+
+class Task(ABC):
+    """One network and its data. Parameters learn by AdamW, and any `SparseTable` among its modules by Adagrad."""
+
+    network: "nn.Module"
+    blind_loss: float  # of a guess that has learnt nothing: far above it, a run has diverged
+    final_cost: float = 1.0  # the time of `finish`, in validations
+
+    @abstractmethod
+    def loss(self, random: np.random.Generator, progress: float) -> Loss:
+        """Of the next batch. Every process has the same `random`. `progress` runs from 0 to 1 over the budget."""
+
+    @abstractmethod
+    def validate(self, parts: Any) -> Validation | None:
+        """A quick measure of exported weights, or None if nothing is held out."""
+
+    def file_name(self, name: str) -> str:
+        """A weight's name in the model file, from its name in `network`."""
+        return name
+
+    def export(self, parts: Any, weights: Tensors) -> Parts:
+        exported: Parts = replace(parts, tensors={**parts.tensors, **weights})
+        return exported
+
+    def finish(self, parts: Any) -> tuple[Parts, dict[str, Any] | None]:
+        """The model to write, from the best one, and its figures on the held-out data."""
+        return parts, None
+
+    def carried(self) -> "dict[str, Tensor]":
+        """States [layers, this process's rows, width] that flow from step to step. The loop may write into them."""
+        return {}
+
+    def describe(self) -> dict[str, str]:
+        """The run's plan for people: a short heading for each line."""
+        return {}
+
+    def preview(self, parts: Any, count: int) -> list[str]:
+        """Up to `count` lines that show what the model does now."""
+        return []
+
+    def summary(self, parts: Any) -> str:
+        """What to say of a finished model. The figures of `finish` are in `parts.training["valid"]`."""
+        return ""
