@@ -1,0 +1,138 @@
+"""`classify` and `evaluate`, for any model that gives each label a probability."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from charlm.kinds.supervised.evaluation import Confusion, Evaluating, Evaluation, Example, LabelFigures
+from charlm.kinds.supervised.model import in_runs
+from charlm.options import Computing, option
+from charlm.text.cleaning import clean
+from charlm.text.labelled import Labelled, labelled_lists, read_labelled
+from charlm.training.task import Sources
+
+_BATCH_CHARACTERS = 2**16
+_BATCH_PROBABILITIES = 2**17
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifyOptions(Computing):
+    min_prob: float = option(0.0, "Give no label where the likeliest is below this.", metavar="P", least=0, most=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Classified:
+    text: str
+    label: str | None  # None under `min_prob`
+    probs: dict[str, float]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"text": self.text, "label": self.label, "probs": dict(self.probs)}
+
+
+class Labelling(Evaluating):
+    """A model supplies `labels` and `label_scores`."""
+
+    beside = "labels"
+    reading_flags = ("label_column", "label_by_file", "unit")
+
+    @property
+    @abstractmethod
+    def labels(self) -> Sequence[str]:
+        """In the order of `label_scores`."""
+
+    @abstractmethod
+    def label_scores(self, texts: Sequence[str], threads: int) -> NDArray[np.floating]:
+        """[texts, labels]: log P(label | text), plus any constant for each text. Texts are clean, and may be empty."""
+
+    @overload
+    def classify(self, text: str, **options: Any) -> Classified: ...
+    @overload
+    def classify(self, text: Iterable[str], **options: Any) -> list[Classified]: ...
+    def classify(self, text: str | Iterable[str], **options: Any) -> Classified | list[Classified]:
+        """Label a text, or each of several. The keywords are `min_prob` and `threads`."""
+        settings = ClassifyOptions.from_keywords(options)
+        texts = map(clean, text if isinstance(text, Iterable) and not isinstance(text, str) else [text])
+        results = [result for batch in self.classified(texts, settings) for result in batch]
+        return results[0] if isinstance(text, str) else results
+
+    def classified(self, texts: Iterable[str], options: ClassifyOptions) -> Iterator[list[Classified]]:
+        """The results for clean texts, in batches of bounded size."""
+        labels = self.labels
+        for batch in self._batches(texts):
+            probs = softmax(self.label_scores(batch, options.thread_count))
+            yield [
+                Classified(
+                    text, labels[best] if row[best] >= options.min_prob else None, dict(zip(labels, row, strict=True))
+                )
+                for text, best, row in zip(batch, probs.argmax(axis=1).tolist(), probs.tolist(), strict=True)
+            ]
+
+    @staticmethod
+    def read_examples(sources: Sources, reading: Any) -> Iterator[list[Example]]:
+        return (list(zip(batch.texts, batch.labels, strict=True)) for batch in labelled_batches(sources, reading))
+
+    def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
+        labels = self.labels
+        pairs: Counter[tuple[str, str]] = Counter()
+        for examples in batches:
+            texts, answers = zip(*examples, strict=True)
+            best = np.concatenate([self.label_scores(batch, threads).argmax(axis=1) for batch in self._batches(texts)])
+            pairs.update(zip(answers, (labels[place] for place in best.tolist()), strict=True))
+        return evaluation_of(pairs, labels)
+
+    def _batches(self, texts: Iterable[str]) -> Iterator[list[str]]:
+        probabilities = len(self.labels) * _BATCH_CHARACTERS // _BATCH_PROBABILITIES  # counted as characters
+        return in_runs(texts, _BATCH_CHARACTERS, lambda text: len(text) + probabilities)
+
+
+def labelled_batches(sources: Sources, reading: Any) -> Iterator[Labelled]:
+    if sources.texts is None:
+        return read_labelled(sources.paths, reading, reading.unit or "line")
+    return labelled_lists(sources.texts, sources.beside["labels"])
+
+
+def softmax(scores: NDArray[np.floating]) -> NDArray[np.float64]:
+    probs = np.exp(scores - scores.max(axis=-1, keepdims=True), dtype=np.float64)
+    probs /= probs.sum(axis=-1, keepdims=True)
+    return probs
+
+
+def evaluation_of(pairs: Counter[tuple[str, str]], known: Sequence[str]) -> Evaluation:
+    """From the count of each answer and given label. `macro_f1` is over the labels that are either."""
+    wanted: Counter[str] = Counter()
+    given: Counter[str] = Counter()
+    for (answer, label), count in pairs.items():
+        wanted[answer] += count
+        given[label] += count
+    by_label = {
+        label: LabelFigures.of(pairs[label, label], given[label], wanted[label]) for label in sorted(wanted | given)
+    }
+    return Evaluation(
+        examples=pairs.total(),
+        accuracy=100 * sum(pairs[label, label] for label in wanted) / pairs.total(),
+        macro_f1=sum(figures.f1 for figures in by_label.values()) / len(by_label),
+        by_label=by_label,
+        confusions=[
+            Confusion(answer, label, count) for (answer, label), count in pairs.most_common() if answer != label
+        ],
+        notes=_unseen_notes(wanted, known),
+    )
+
+
+def _unseen_notes(wanted: Counter[str], known: Sequence[str]) -> list[str]:
+    unseen = sorted(wanted.keys() - set(known))
+    if not unseen:
+        return []
+    listed = ", ".join(repr(label[:40]) for label in unseen[:5]) + ", ..." * (len(unseen) > 5)
+    nearest = ", ".join(repr(label[:40]) for label in get_close_matches(unseen[0][:100], known, n=3, cutoff=0))
+    texts = sum(wanted[label] for label in unseen)
+    return [
+        f"Counted as wrong: {texts:,} with a label that the model has not seen ({listed}). Its nearest are {nearest}."
+    ]

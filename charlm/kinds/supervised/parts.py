@@ -1,0 +1,70 @@
+"""What the files of the three kinds have in common."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from charlm import limits
+from charlm.arrays import Tensors
+from charlm.layers.cells import CELLS
+from charlm.layers.encoder import directions, encoder_shapes
+from charlm.storage.parts import Parts, is_count
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """The encoder. Each field is a flag of `train`."""
+
+    cell: str
+    layers: int
+    hidden: int  # in each direction
+    embedding: int
+    bidirectional: bool
+
+    def __post_init__(self) -> None:
+        sizes = (self.layers, limits.LAYERS), (self.hidden, limits.HIDDEN), (self.embedding, limits.HIDDEN)
+        fits = all(is_count(size) and 0 < size <= most for size, most in sizes)
+        if not fits or self.cell not in CELLS or not isinstance(self.bidirectional, bool):
+            raise ValueError("its architecture is invalid")
+
+    @property
+    def width(self) -> int:
+        """Of the encoder's output."""
+        return len(directions(self.bidirectional)) * self.hidden
+
+    def encoder_shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes = encoder_shapes(self.cell, self.embedding, self.hidden, self.layers, self.bidirectional)
+        return {f"encoder.{name}": shape for name, shape in shapes.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusFacts:
+    examples: int
+    held_out: int
+    digest: str
+
+    def __post_init__(self) -> None:
+        if not (is_count(self.examples) and is_count(self.held_out) and isinstance(self.digest, str)):
+            raise ValueError("the record of its corpus is invalid")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SupervisedParts(Parts):
+    """A kind extends `sections` and `own_fields` with its own."""
+
+    architecture: Architecture
+    corpus: CorpusFacts
+
+    @property
+    def parameters(self) -> int:
+        return sum(tensor.size for tensor in self.tensors.values() if tensor.dtype.kind == "f")
+
+    def sections(self) -> dict[str, Any]:
+        return {"architecture": asdict(self.architecture), "corpus": asdict(self.corpus)}
+
+    @classmethod
+    def own_fields(cls, sections: Mapping[str, Any], tensors: Tensors) -> dict[str, Any]:
+        return {"architecture": Architecture(**sections["architecture"]), "corpus": CorpusFacts(**sections["corpus"])}
+
+    def flags(self, resuming: bool) -> dict[str, Any]:
+        return asdict(self.architecture)

@@ -1,0 +1,94 @@
+"""The part of a `Task` that the three kinds share: batches, dropout, the last figures, and what a run shows."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from charlm.arrays import Ids
+from charlm.kinds.supervised.batches import Batches
+from charlm.kinds.supervised.evaluation import Evaluation
+from charlm.kinds.supervised.examples import SupervisedExamples, SupervisedPlan
+from charlm.kinds.supervised.parts import SupervisedParts
+from charlm.storage.parts import Parts
+from charlm.training.events import counted
+from charlm.training.nn.dropout import Dropout
+from charlm.training.processes import Ranks
+from charlm.training.task import Cursor, Draws, Loss, Task
+
+_MASK_VALUES = 2**20
+
+
+class SupervisedTask(Task):
+    """A kind sets `network` and `blind_loss`, and writes `batch_loss`, `validate` and `preview`.
+
+    `lengths` holds the tokens of each of `examples.train`.
+    """
+
+    def __init__(
+        self,
+        examples: SupervisedExamples,
+        plan: SupervisedPlan,
+        parts: SupervisedParts,
+        cursor: Cursor,
+        ranks: Ranks,
+        threads: int,
+        lengths: Ids,
+    ) -> None:
+        self.examples, self.plan, self.first_parts = examples, plan, parts
+        self.ranks, self.threads, self.lengths = ranks, threads, lengths
+        self.random = np.random.default_rng(plan.seed)  # this process's own, made anew for each step
+        self._batches = Batches(lengths, plan.batch_size, plan.seed, cursor)
+        self._dropouts: dict[float, Dropout] = {}
+
+    @abstractmethod
+    def batch_loss(self, places: Ids, progress: float) -> Tensor:
+        """The mean loss on these of `examples.train`, which are this process's share of the batch."""
+
+    def loss(self, random: np.random.Generator, progress: float) -> Loss:
+        batch, ranks = self._batches.next(), self.ranks
+        self.random = random if ranks.size == 1 else random.spawn(ranks.size)[ranks.rank]
+        return Loss(self.batch_loss(batch[ranks.rank :: ranks.size], progress), int(self.lengths[batch].sum()))
+
+    def drop(self, values: Tensor, rate: float | None = None) -> Tensor:
+        """Dropout, at the plan's rate unless another is given. Each rate keeps a pool of masks, so use few."""
+        rate = self.plan.dropout if rate is None else rate
+        if rate not in self._dropouts:
+            random = Draws.DROPOUT.generator(self.plan.seed)
+            self._dropouts[rate] = Dropout(rate, _MASK_VALUES, random, self.ranks.device)
+        return self._dropouts[rate](values, self.random)
+
+    def evaluation(self, parts: Any) -> Evaluation:
+        """Of the model that `parts` make, on the held-out examples."""
+        model_class: Any = self.examples.model_class
+        evaluation: Evaluation = model_class(parts).measure([self.examples.valid], self.threads)
+        return evaluation
+
+    def finish(self, parts: Any) -> tuple[Parts, dict[str, Any] | None]:
+        if not self.examples.valid:
+            return parts, None
+        evaluation = self.evaluation(parts)
+        return parts, {"examples": evaluation.examples, **evaluation.figures()}
+
+    def describe(self) -> dict[str, str]:
+        plan, parts, shape = self.plan, self.first_parts, self.first_parts.architecture
+        return {
+            "Corpus": f"{counted(len(self.examples.train), 'example')} to train on, {self.lengths.sum():,} tokens",
+            "Held out": f"{counted(len(self.examples.valid), 'example')} for validation",
+            **self.describe_kind(),
+            "Model": f"{parts.kind}, {shape.cell} {shape.layers} x {shape.hidden}{' each way' * shape.bidirectional}, "
+            f"embedding {shape.embedding}, {parts.parameters:,} parameters",
+            "Training": f"batch {plan.batch_size}, rate {plan.lr:.2g}, dropout {plan.dropout:.2g}, "
+            f"decay {plan.weight_decay:.2g}, seed {plan.seed}",
+        }
+
+    def describe_kind(self) -> dict[str, str]:
+        """The kind's own lines of the plan, such as its labels."""
+        return {}
+
+    def summary(self, parts: Any) -> str:
+        if not (valid := parts.training.get("valid")):
+            return ""
+        figures = ", ".join(f"{name} {value:.1f}" for name, value in valid.items() if name != "examples")
+        return f"On {counted(valid['examples'], 'held-out example')}: {figures}."
