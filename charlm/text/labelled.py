@@ -9,6 +9,7 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from charlm import limits
 from charlm.errors import CharlmError, OptionError
 from charlm.options import option
 from charlm.text import files
@@ -19,7 +20,6 @@ from charlm.text.tables import Row
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)\s*")
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz)$", re.IGNORECASE)
 _BATCH_TEXTS = 4096
-_MOST_LABELS = 10_000
 _FEWEST_TO_BE_IDS, _SHARE_OF_IDS = 10, 0.8
 
 
@@ -111,10 +111,10 @@ class LabelCounts:
             self.counts[label] += 1
             if label not in self._first_seen:
                 self._first_seen[label] = batch.where(index)
-                if len(self.counts) > _MOST_LABELS:
+                if len(self.counts) > limits.LABELS:
                     self._refuse_ids()
                     raise CharlmError(
-                        f"{batch.where(index)}: {_quoted([label])} is over the limit of {_MOST_LABELS:,} labels. "
+                        f"{batch.where(index)}: {_quoted([label])} is over the limit of {limits.LABELS:,} labels. "
                         "Merge or drop the rare ones."
                     )
 
@@ -128,8 +128,8 @@ class LabelCounts:
                 f"{self._first_seen[labels[0]]}: every text from here on has the one label {_quoted(labels)}. "
                 "Add texts with another label, or check --label-column or --label-by-file."
             )
-        if len(labels) > _MOST_LABELS:
-            raise CharlmError(f"With the model's own, there are over {_MOST_LABELS:,} labels. Drop the rare ones.")
+        if len(labels) > limits.LABELS:
+            raise CharlmError(f"With the model's own, there are over {limits.LABELS:,} labels. Drop the rare ones.")
         self._refuse_ids()
         spellings = defaultdict(list)
         for label in labels:

@@ -180,7 +180,7 @@ def first_weights(
     from charlm.training.nn.initial import initial_layer
 
     random, encoder = Draws.WEIGHTS.generator(seed), architecture.encoder_shapes()
-    weights = {}
+    weights: dict[str, Floats] = {}
     for name, shape in encoder.items():
         if name.endswith(".input_weight"):
             layer = initial_layer(architecture.cell, shape[1], architecture.hidden, random)

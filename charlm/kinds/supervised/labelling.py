@@ -10,6 +10,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from charlm.errors import OptionError
 from charlm.kinds.supervised.evaluation import Confusion, Evaluating, Evaluation, Example, LabelFigures
 from charlm.kinds.supervised.model import in_runs
 from charlm.options import Computing, option
@@ -41,6 +42,7 @@ class Labelling(Evaluating):
 
     beside = "labels"
     reading_flags = ("label_column", "label_by_file", "unit")
+    example_unit = "line"  # what one text of a file is
 
     @property
     @abstractmethod
@@ -64,7 +66,7 @@ class Labelling(Evaluating):
 
     def classified(self, texts: Iterable[str], options: ClassifyOptions) -> Iterator[list[Classified]]:
         """The results for clean texts, in batches of bounded size."""
-        labels = self.labels
+        labels = self.needed_labels()
         for batch in self._batches(texts):
             probs = softmax(self.label_scores(batch, options.thread_count))
             yield [
@@ -73,6 +75,19 @@ class Labelling(Evaluating):
                 )
                 for text, best, row in zip(batch, probs.argmax(axis=1).tolist(), probs.tolist(), strict=True)
             ]
+
+    def needed_labels(self) -> Sequence[str]:
+        if not self.labels:
+            raise OptionError(
+                "This language model has no labels. Train one with --label-by-file or --label-column, or give "
+                "`charlm classify` a model for each label: -m A -m B. `charlm perplexity` measures this one."
+            )
+        return self.labels
+
+    def evaluate(self, *paths: Any, texts: Iterable[str] | None = None, **options: Any) -> Evaluation:
+        """Measure the model on labelled text in the forms that `train` reads, or on `texts` and `labels`."""
+        self.needed_labels()
+        return super().evaluate(*paths, texts=texts, **options | {"unit": options.get("unit") or self.example_unit})
 
     @staticmethod
     def read_examples(sources: Sources, reading: Any) -> Iterator[list[Example]]:
@@ -99,7 +114,7 @@ def labelled_batches(sources: Sources, reading: Any) -> Iterator[Labelled]:
 
 
 def softmax(scores: NDArray[np.floating]) -> NDArray[np.float64]:
-    probs = np.exp(scores - scores.max(axis=-1, keepdims=True), dtype=np.float64)
+    probs: NDArray[np.float64] = np.exp(scores - scores.max(axis=-1, keepdims=True), dtype=np.float64)
     probs /= probs.sum(axis=-1, keepdims=True)
     return probs
 

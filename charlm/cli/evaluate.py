@@ -1,0 +1,68 @@
+"""`charlm evaluate`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from charlm.cli import console
+from charlm.cli.flags import AsJson, ModelPath, with_flags
+from charlm.cli.inputs import note_if_waiting, one_line
+from charlm.cli.models import find_model
+from charlm.kinds import load
+from charlm.kinds.supervised.evaluation import EvaluateOptions, Evaluation
+
+_MOST_LABELS, _MOST_CONFUSIONS = 100, 10
+
+
+@with_flags
+def command(
+    *,
+    paths: Annotated[list[str], typer.Argument(metavar="FILE", help="Files, folders, or - for stdin.")],
+    model: ModelPath = None,
+    options: EvaluateOptions,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a model's labels, tags or translations against the right ones.
+
+    Each FILE gets its own figures, which are percentages. A folder counts as one.
+
+    Example: charlm evaluate test.csv --column text --label-column stars
+    """
+    opened = load(find_model(model))
+    for path in paths:
+        note_if_waiting(path)
+        result: Evaluation = opened.evaluate(path, **asdict(options))
+        for note in result.notes:
+            console.note(note)
+        if as_json:
+            console.write_json([result.as_json()])
+        elif console.on_terminal():
+            _show(result)
+        else:
+            figures = [f"{name}={value:.2f}" for name, value in result.figures().items()]
+            console.write("\t".join([one_line(path), f"examples={result.examples}", *figures]) + "\n")
+
+
+def _show(result: Evaluation) -> None:
+    """The overall figures come last, where a long list of labels cannot push them off the screen."""
+    terminal = console.rich_console()
+    terminal.print(console.visible(result.file or ""), style="bold cyan", soft_wrap=True)
+    if result.by_label:
+        table = console.table("label", "examples", "precision", "recall", "f1", text_columns=["label"])
+        commonest = set(sorted(result.by_label, key=lambda label: -result.by_label[label].examples)[:_MOST_LABELS])
+        for label, (examples, *figures) in result.by_label.items():
+            if label in commonest:
+                table.add_row(console.visible(label), f"{examples:,}", *(f"{figure:.1f}" for figure in figures))
+        if rarer := len(result.by_label) - len(commonest):
+            table.add_row(f"and {rarer:,} rarer", style="dim")
+        terminal.print(table, "")
+    if result.confusions:
+        headings = "commonest confusions", "taken for"
+        table = console.table(*headings, "times", text_columns=headings)
+        for answer, given, examples in result.confusions[:_MOST_CONFUSIONS]:
+            table.add_row(console.visible(answer), console.visible(given), f"{examples:,}")
+        terminal.print(table, "")
+    table = console.table("examples", *result.figures())
+    table.add_row(f"{result.examples:,}", *(f"{value:.2f}" for value in result.figures().values()), style="bold")
+    terminal.print(table)
