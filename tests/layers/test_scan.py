@@ -91,6 +91,16 @@ def test_rows_depend_on_neither_neighbours_nor_threads(rng: np.random.Generator)
             assert (again == outputs).all()
 
 
+@pytest.mark.usefixtures("every_thread")
+def test_python_threads_can_share_the_pool(rng: np.random.Generator) -> None:
+    layer = Linear(normal(rng, 96, 80), normal(rng, 96))
+    batches = [normal(rng, rows, 80) for rows in range(60, 300, 12)]
+    with ThreadPoolExecutor(4) as callers:
+        results = list(callers.map(lambda x: [layer(x, threads) for threads in (2, 5, 3)], batches))
+    for x, outputs in zip(batches, results, strict=True):
+        assert all(np.array_equal(each, layer(x, 1)) for each in outputs)
+
+
 def test_kernels_leave_denormals_as_they_were(rng: np.random.Generator) -> None:
     tiny = np.array([1e-30], np.float32)
     with np.errstate(under="ignore"):

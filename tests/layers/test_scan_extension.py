@@ -3,14 +3,13 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
 
-from charlm.layers import Linear, compiled, scan_path
+from charlm.layers import compiled, scan_path
 
 BUILT = compiled.PATHS != ["numpy"]
 needs_extension = pytest.mark.skipif(not BUILT, reason="the extension is not built")
@@ -139,15 +138,3 @@ def test_linear_and_step_boundaries() -> None:
     ]:
         with pytest.raises(ValueError):
             kernels.step(*chain, *arrays)
-
-
-@needs_extension
-@pytest.mark.usefixtures("every_thread")
-def test_python_threads_can_share_the_pool() -> None:
-    random = np.random.default_rng(0)
-    layer = Linear(random.standard_normal((96, 80), np.float32), zeros(96))
-    batches = [random.standard_normal((rows, 80), np.float32) for rows in range(60, 300, 4)]
-    with ThreadPoolExecutor(4) as callers:
-        results = list(callers.map(lambda x: [layer(x, threads) for threads in (2, 5, 3)], batches))
-    for x, outputs in zip(batches, results, strict=True):
-        assert all(np.array_equal(each, layer(x, 1)) for each in outputs)

@@ -7,18 +7,31 @@
 
 static const Path *usable_paths[4]; /* the fastest first, then NULL */
 
-static void find_usable_paths(void) {
-    int count = 0;
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-        if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-            __builtin_cpu_supports("avx512vl"))
-            usable_paths[count++] = &avx512_path;
-        usable_paths[count++] = &avx2_path;
-    }
-#endif
-    usable_paths[count] = &portable_path;
+#include <cpuid.h>
+
+static bool has_all(unsigned flags, unsigned wanted) { return (flags & wanted) == wanted; }
+
+/* Asks the CPU itself, for Zig has no library behind __builtin_cpu_supports. Gives the number of paths found. */
+static int find_x86_paths(void) {
+    enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6 }; /* the system must keep these registers when it switches threads */
+    unsigned basic, extended, saved, unused;
+    if (!__get_cpuid(1, &unused, &unused, &basic, &unused) || !has_all(basic, bit_OSXSAVE | bit_FMA | bit_F16C)) return 0;
+    if (!__get_cpuid_count(7, 0, &unused, &extended, &unused, &unused)) return 0;
+    __asm__("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
+    if (!has_all(saved, SAVES_YMM) || !has_all(extended, bit_AVX2)) return 0;
+
+    int count = 0;
+    if (has_all(saved, SAVES_ZMM) && has_all(extended, bit_AVX512F | bit_AVX512DQ | bit_AVX512VL))
+        usable_paths[count++] = &avx512_path;
+    usable_paths[count++] = &avx2_path;
+    return count;
 }
+#else
+static int find_x86_paths(void) { return 0; }
+#endif
+
+static void find_usable_paths(void) { usable_paths[find_x86_paths()] = &portable_path; }
 
 /* Packed weights or a tape, with the path whose layout they have. Python sees a capsule named for the kind. */
 typedef struct {

@@ -116,10 +116,10 @@ static PyObject *scan_backward(PyObject *module, PyObject *arguments) {
     gradients.last_state = ARRAY(&arrays, d_last_state, "d_last_state", FLOATS, &tape.rows, &state);
     gradients.first_state = ARRAY(&arrays, d_first_state, "d_first_state", FLOATS_OUT, &tape.rows, &state);
     gradients.inputs = ARRAY(&arrays, d_inputs, "d_inputs", FLOATS_OUT, &tape.steps, &tape.rows, &shape.inputs);
-    require(&arrays, kept->tape.records, "the tape was used before");
+    if (!arrays.failed) tape.records = __atomic_exchange_n(&kept->tape.records, NULL, __ATOMIC_SEQ_CST);
+    require(&arrays, tape.records, "the tape was used before");
     if (!arrays.failed) {
         bool done;
-        kept->tape.records = NULL;
         WITHOUT_GIL(done = kept->path->scan_backward(&tape, weights, gradients, threads));
         release(tape.records);
         require_memory(&arrays, done);
@@ -345,8 +345,15 @@ static PyMethodDef methods[] = {
     {0},
 };
 
+static PyModuleDef_Slot slots[] = {
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0},
+};
+
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernels", .m_doc = "The compiled kernels.",
-                                 .m_methods = methods};
+                                 .m_methods = methods, .m_slots = slots};
 
 PyMODINIT_FUNC PyInit__kernels(void) {
     find_usable_paths();
