@@ -9,12 +9,12 @@ from charlm.version import __version__
 if TYPE_CHECKING:
     from charlm.jobs.classifying import Classified, classify
     from charlm.jobs.comparing import compare
+    from charlm.jobs.comparing.standings import Compared
     from charlm.jobs.exporting import export
     from charlm.jobs.filtering import filter as filter  # left out of __all__, where it would shadow the builtin
     from charlm.jobs.formats import format_scores
     from charlm.jobs.gradient_flow import Gradient, gradients
     from charlm.jobs.reranking import Choice, Reranked, rerank
-    from charlm.jobs.standings import Compared
     from charlm.kinds import load
     from charlm.kinds.language.model import LanguageModel
     from charlm.kinds.language.prediction import Prediction
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Choice": "jobs.reranking",
     "Classified": "jobs.classifying",
-    "Compared": "jobs.standings",
+    "Compared": "jobs.comparing.standings",
     "Gradient": "jobs.gradient_flow",
     "LanguageModel": "kinds.language.model",
     "Perplexity": "kinds.language.results",

@@ -8,19 +8,24 @@ import typer
 from charlm.cli import console
 from charlm.cli.flags import ModelPath, with_flags
 from charlm.cli.models import find_model
-from charlm.jobs.exporting import ExportOptions, export
+from charlm.jobs.exporting import SUFFIXES, export, types_path
+from charlm.jobs.outputs import OutputOptions
 
 
 @with_flags
 def command(
     *,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The ONNX file to write.")],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="A .js, .mjs, .html or .onnx file.")],
     model: ModelPath = None,
-    options: ExportOptions,
+    options: OutputOptions,
 ) -> None:
-    """Write the model as an ONNX file, with its tokenizer in the metadata.
+    """Write a language model as a JavaScript module, a web page or an ONNX file.
 
-    Example: charlm export -o model.onnx
+    Example: charlm export -o names.js
     """
     export(find_model(model), output, overwrite=options.overwrite)
+    if types := types_path(output):
+        console.note(f"Its types are in {types}.")
+    if output.suffix.lower() not in SUFFIXES:
+        console.note(f"{output} is an ONNX file. For JavaScript or a web page, end the name in .js or .html.")
     console.write(f"{output}\n")

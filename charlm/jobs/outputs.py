@@ -1,11 +1,20 @@
-"""What a job checks before it starts: that its optional package is there, and that its file can be written."""
+"""A job's output file: what is checked before the job starts, and how data goes into a page."""
 
 import importlib.util
+import json
 import os
-import tempfile
+from dataclasses import dataclass
+from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from charlm.errors import CharlmError
+from charlm.options import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputOptions(Options):
+    overwrite: bool = option(False, "Replace the output if it exists.")
 
 
 def require(package: str, purpose: str) -> None:
@@ -13,13 +22,33 @@ def require(package: str, purpose: str) -> None:
         raise CharlmError(f"{purpose} needs the package {package}. Install it with `pip install {package}`.")
 
 
-def check_output(path: Path, overwrite: bool) -> None:
+def check_output(path: Path, overwrite: bool, model: Path | None = None) -> None:
     """Missing folders are made only when the file is written, so a refusal leaves nothing behind."""
     try:
+        if model and path.is_file() and path.samefile(model):
+            raise CharlmError(f"{path} is the model itself, and stays unchanged. Choose another name.")
         if path.exists() and not path.is_file():
             raise CharlmError(f"{path} is a folder or a device. Give the name of a file.")
         if os.path.lexists(path) and not overwrite:
             raise CharlmError(f"{path} exists. Add --overwrite to replace it, or choose another name.")
-        tempfile.TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
+        # Unlike tempfile's, this probe fails at once in a protected folder on Windows.
+        folder = next(folder for folder in path.absolute().parents if folder.exists())
+        probe = folder / f".charlm.{os.urandom(4).hex()}.tmp"
+        probe.touch(exist_ok=False)
+        probe.unlink()
     except OSError as error:
         raise CharlmError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def script_value(value: Any) -> str:
+    """A JavaScript expression that is safe inside <script>, whatever its strings hold."""
+    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def packaged_text(package: str, name: str) -> str:
+    return resources.files(package).joinpath(name).read_text(encoding="utf-8")
+
+
+def filled_page(package: str, name: str, script: str) -> str:
+    """A page of the package, with `script` at its mark."""
+    return packaged_text(package, name).replace("/* SCRIPT */", script)

@@ -45,7 +45,9 @@ class Inspection:
 
 
 def check_length(tokens: int) -> None:
-    """Refuse a text before its trace is made, for that holds every gate of every unit at every token."""
+    """Refuse a text before it is traced, for a trace holds every gate of every unit at every token."""
+    if not tokens:
+        raise CharlmError("The text is empty, or only whitespace. Give some text to inspect.")
     if tokens > MOST_TOKENS:
         raise CharlmError(f"The text has {tokens:,} tokens, and inspect's limit is {MOST_TOKENS:,}. Shorten it.")
 

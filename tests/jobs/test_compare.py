@@ -10,9 +10,8 @@ from conftest import CORPORA
 
 import charlm
 from charlm.cli import compare as command
-from charlm.jobs import contest, sizing
-from charlm.jobs.comparing import CompareOptions, compare, train_all
-from charlm.jobs.standings import Run, is_tie, summarize
+from charlm.jobs.comparing import CompareOptions, compare, contest, sizing, train_all
+from charlm.jobs.comparing.standings import Run, is_tie, summarize
 from charlm.kinds.language.architecture import Architecture
 from charlm.layers import CELLS
 
@@ -32,21 +31,21 @@ def test_sizes_are_within_five_percent(layers, parameters):
     assert rnn.recurrent_parameters == rnn.hidden * (rnn.embedding + (2 * layers - 1) * rnn.hidden + layers)
 
 
-def test_runs_differ_only_in_cell_width_and_seed():
+def test_each_run_is_that_of_train_whether_or_not_it_is_kept():
     Path("valid.txt").write_text("emma\nnoah\nzelda\n")
-    results = compare(NAMES, valid="valid.txt", seeds=1, keep="kept", **QUICK)
-    assert [result.cell for result in results] == list(CELLS)
-    terms = set()
+    terms = {"valid": "valid.txt", "steps": 20, "threads": 1}
+    contest = {"cells": "rnn,gru", "params": 6000, "seeds": 1, **terms}
+    results = compare(NAMES, keep="kept", **contest)
+    assert [each.bits_per_char for each in compare(NAMES, **contest)] == [each.bits_per_char for each in results]
+    usual = charlm.train(NAMES, **terms).parts.architecture
+    counts = {"ngrams": bool(usual.ngram_orders), "recall": bool(usual.recall_orders)}
+    assert counts["recall"]
     for result in results:
-        model = charlm.load(f"kept/{result.cell}.safetensors")
-        assert result.bits_per_char == pytest.approx(model.perplexity("valid.txt").bits_per_char)
+        kept = charlm.load(f"kept/{result.cell}.safetensors")
+        assert result.bits_per_char == pytest.approx(kept.perplexity("valid.txt").bits_per_char)
         assert result.spread is None
-        shape, training = model.info()["architecture"], model.info()["training"]
-        assert (shape.pop("cell"), shape.pop("hidden")) == (result.cell, result.hidden)
-        for key in ("seconds", "tokens_per_second", "valid", "best_step", "asked"):
-            del training[key]
-        terms.add(json.dumps([shape, training]))
-    assert len(terms) == 1
+        sizes = {"cell": result.cell, "hidden": result.hidden, "embedding": kept.parts.architecture.embedding}
+        assert charlm.train(NAMES, seed=1, **sizes, **counts, **terms).score("emma") == kept.score("emma")
 
 
 def test_a_cell_does_as_it_would_alone_and_seeds_give_the_spread():

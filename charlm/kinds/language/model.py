@@ -18,6 +18,7 @@ from charlm.text.cleaning import clean
 from charlm.text.files import PathLike, as_path
 
 if TYPE_CHECKING:
+    from charlm.kinds.inspection import Inspection
     from charlm.training.task import Examples
 
 
@@ -61,6 +62,12 @@ class LanguageModel(Model[ModelParts]):
     def next(self, text: str = "", k: int = NextOptions.k, **options: Any) -> list[Prediction]:
         """The `k` likeliest tokens after `text`, EOS included. With `k=0`, all of them."""
         return self.predict(text, NextOptions.from_keywords({"k": k, **options}))[0]
+
+    def inspect(self, text: str) -> "Inspection":
+        """Each token's surprise, and each layer's state and gates after it, as arrays."""
+        from charlm.kinds.language.inspection import inspect_text
+
+        return inspect_text(self, clean(text))
 
     @staticmethod
     def examples_class() -> "type[Examples]":

@@ -4,13 +4,14 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from charlm import limits
 from charlm.errors import CharlmError, OptionError
 from charlm.jobs import plots
+from charlm.jobs.comparing.standings import Compared, Run, plot_curves, summarize
 from charlm.jobs.outputs import check_output
-from charlm.jobs.standings import Compared, Run, plot_curves, summarize
+from charlm.kinds.language.architecture import Architecture
 from charlm.kinds.language.learning.corpus import Corpus
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.modelfile import ModelParts
@@ -18,12 +19,9 @@ from charlm.layers import CELLS
 from charlm.options import Computing, duration, option
 from charlm.text.files import PathLike
 from charlm.training import torchrun
-from charlm.training.events import Event, Note, Report, Stepped, ignore
+from charlm.training.events import Event, Note, Report, Stepped, counted, ignore
 from charlm.training.options import MODEL_SUFFIX, Budget, CorpusOptions, Recipe, TrainOptions
 from charlm.training.task import Sources
-
-if TYPE_CHECKING:
-    from charlm.jobs.contest import Contest
 
 _DEFAULT_STEPS = 1000
 
@@ -86,12 +84,12 @@ def train_all(
     settings = _train_options(options)
     prepared = _prepare(paths, texts, settings, report)
 
-    from charlm.jobs.contest import Contest
+    from charlm.jobs.comparing.contest import Contest
     from charlm.training import processes
 
     with processes.join(options.device) as group:
         contest = Contest(prepared, settings, options.cell_names, options.params, group)
-        report(Note(_terms(contest, prepared)))
+        report(Note(_terms(contest.shapes[0], prepared, settings)))
         progress = _Progress(report, options.seeds * len(options.cell_names))
         for parts in contest.runs(range(options.seed, options.seed + options.seeds), progress.report):
             if path_to_keep := kept.pop(parts.architecture.cell, None):
@@ -101,7 +99,7 @@ def train_all(
 
 def _train_options(options: CompareOptions) -> TrainOptions:
     shared = {each.name for each in fields(TrainOptions)} & {each.name for each in fields(options)} - {"overwrite"}
-    settings = TrainOptions(**{name: getattr(options, name) for name in shared}, fingerprints=bool(options.keep))
+    settings = TrainOptions(**{name: getattr(options, name) for name in shared})
     if torchrun.processes() > 1:
         raise OptionError("compare runs in one process. Start it without torchrun.")
     has_budget = options.time or options.epochs or options.steps is not None
@@ -115,16 +113,16 @@ def _prepare(paths: Sequence[PathLike], texts: Iterable[str] | None, options: Tr
     return prepared
 
 
-def _terms(contest: "Contest", prepared: Corpus) -> str:
-    plan, shape = contest.plan, contest.shape
-    held_out = sum(len(text) + 1 for text in prepared.valid)
-    budget = f"{plan.seconds:g} s" if plan.seconds else f"{plan.steps:,} steps"
+def _terms(shape: Architecture, corpus: Corpus, options: TrainOptions) -> str:
+    held_out = sum(len(text) + 1 for text in corpus.valid)
+    if options.time:
+        budget = f"{options.time:g} s"
+    else:
+        budget = counted(options.epochs, "epoch") if options.epochs else counted(options.steps or 0, "step")
     return (
-        f"Corpus    unit {prepared.facts.unit}, {held_out:,} characters for validation\n"
-        f"Models    {shape.layers} layer{'s' * (shape.layers > 1)}, embedding {shape.embedding}, "
+        f"Corpus    unit {corpus.facts.unit}, {held_out:,} characters for validation\n"
+        f"Models    {counted(shape.layers, 'layer')}, embedding {shape.embedding}, "
         f"{'with' if shape.ngram_orders else 'no'} n-gram vectors{', a recall table' * bool(shape.recall_orders)}\n"
-        f"Training  batch {plan.batch_size} x {plan.bptt}, rate {plan.lr:.2g}, dropout {plan.dropout:.2g}, "
-        f"decay {plan.weight_decay:.2g}\n"
         f"Budget    {budget} for each run"
     )
 
@@ -153,7 +151,7 @@ class _Progress:
         self._report(
             Note(
                 f"Run {self._done} of {self._runs}: {shape.cell}, seed {record['seed']}, "
-                f"{record['steps']:,} steps, {bits:.3f} bits/char"
+                f"rate {record['lr']:.2g}, {record['steps']:,} steps, {bits:.3f} bits/char"
             )
         )
         return Run(shape.cell, shape.hidden, shape.recurrent_parameters, bits, speed, parts.curve)

@@ -54,7 +54,7 @@ def gradients(models: Models, file: PathLike, **options: Any) -> list[Gradient]:
 def measure(models: Models, file: PathLike, options: GradientOptions) -> list[list[Gradient]]:
     plots.check_plot(options.plot)
     named = _named(models)
-    units = {model._parts.corpus.unit for _, model in named}
+    units = {model.parts.corpus.unit for _, model in named}
     lines = _opening_lines(file, options, "paragraph" if "paragraph" in units else "line")
     curves = [_curve(name, model, lines, options) for name, model in named]
     if options.plot:
@@ -69,7 +69,7 @@ def _named(models: Models) -> list[tuple[str, LanguageModel]]:
         given: list[Any] = list(models) if isinstance(models, list | tuple) else [models]
         loaded = [as_model(each) for each in given]
         names = [
-            str(each) if is_path(each) else model._parts.architecture.cell
+            str(each) if is_path(each) else model.parts.architecture.cell
             for each, model in zip(given, loaded, strict=True)
         ]
         stems = [Path(name).stem for name in names]
@@ -95,15 +95,15 @@ def _opening_lines(file: PathLike, reading: Reading, unit: str) -> list[str]:
 
 
 def _curve(name: str, model: LanguageModel, lines: list[str], options: GradientOptions) -> list[Gradient]:
-    from charlm.jobs.input_gradients import gradient_norms
+    from charlm.jobs.gradient_flow.input_gradients import gradient_norms
 
-    parts = model._parts
+    parts = model.parts
     texts = [text for batch in files.sequences_of([lines], parts.corpus.unit) for text in batch]
     targets = parts.tokenizer.encode(texts).ids.astype(np.int64)
     inputs, places = np.append(EOS, targets[:-1]), np.arange(len(targets))
     origins = np.zeros_like(places) if parts.corpus.carry else np.maximum.accumulate(places * (inputs == EOS))
     chosen, reach = _choose(places - origins + 1, options.distance)
-    windows = _windows(model._network, inputs, origins[chosen], chosen + 1 - reach, reach, options.thread_count)
+    windows = _windows(model.network, inputs, origins[chosen], chosen + 1 - reach, reach, options.thread_count)
     with np.errstate(all="ignore"):
         norms = gradient_norms(parts, windows, targets[chosen], options.thread_count)[::-1]
         norms = np.nan_to_num(norms, nan=_LARGEST, posinf=_LARGEST).clip(max=_LARGEST)

@@ -1,17 +1,22 @@
-"""`charlm.network` as a graph of standard ONNX operators."""
+"""A language model as a graph of standard ONNX operators."""
 
+import json
 from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import GraphProto, TensorProto, helper
+from onnx import GraphProto, TensorProto, checker, helper
 
 from charlm.arrays import Floats, Tensors
-from charlm.jobs.onnx_builder import Builder
-from charlm.jobs.onnx_lookups import looked_up
+from charlm.errors import CharlmError
+from charlm.jobs.exporting.onnx_builder import Builder
+from charlm.jobs.exporting.onnx_old_tables import looked_up
 from charlm.kinds.language.architecture import Architecture
+from charlm.kinds.language.modelfile import ModelParts
 from charlm.layers import CELLS
 from charlm.layers.reference import LAYER_NORM_EPSILON
+from charlm.text import tokenizers
+from charlm.version import __version__
 
 OPSET = 17  # the first with LayerNormalization
 
@@ -24,6 +29,30 @@ _OPERATORS = {
     "gru-simple": ("GRU", "zrn"),
     "lstm-peephole": ("LSTM", "iofg"),
 }
+
+
+def onnx_file(parts: ModelParts) -> bytes:
+    # Protobuf cannot so much as count the bytes of a larger message. gru-simple gains a third gate.
+    architecture = parts.architecture
+    added = architecture.ngram_slots + architecture.recurrent_parameters // 2 * (architecture.cell == "gru-simple")
+    added += 2 * architecture.recall_entries
+    if 4 * (architecture.parameters + added) > 0.9 * checker.MAXIMUM_PROTOBUF:
+        raise CharlmError("This model would be near or over ONNX's limit of 2 GiB for one file. Train a smaller one.")
+    model = helper.make_model_gen_version(
+        build_graph(architecture, parts.tensors),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="charlm",
+        producer_version=__version__,
+    )
+    tokenizer = parts.tokenizer
+    metadata = {
+        "tokenizer": tokenizers.to_json(tokenizer),
+        "vocabulary": [tokenizer.label(token) for token in range(tokenizer.size)],
+        "corpus": {"unit": parts.corpus.unit, "carry": parts.corpus.carry},
+    }
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
+    data: bytes = model.SerializeToString()
+    return data
 
 
 def build_graph(architecture: Architecture, tensors: Tensors) -> GraphProto:

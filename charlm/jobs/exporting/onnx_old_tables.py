@@ -4,7 +4,7 @@ import numpy as np
 from onnx import TensorProto
 
 from charlm.arrays import Tensors
-from charlm.jobs.onnx_builder import Builder
+from charlm.jobs.exporting.onnx_builder import Builder
 from charlm.kinds.language.architecture import Architecture
 from charlm.layers.counts.ngrams import HASH_MODULUS, HASH_MULTIPLIER
 from charlm.layers.counts.recall import GRADES, HITS, KEYS_PER_TAG, clue_rows

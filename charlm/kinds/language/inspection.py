@@ -1,0 +1,45 @@
+"""A language model's states, gates and expectations as it reads one text."""
+
+import math
+
+import numpy as np
+
+from charlm.arrays import Floats
+from charlm.kinds.inspection import Inspection, check_length
+from charlm.kinds.language.model import LanguageModel
+from charlm.layers.tracing import trace_stack
+from charlm.text.tokenizers import EOS, Tokenizer
+
+_ALTERNATIVES = 5
+
+
+def inspect_text(model: LanguageModel, text: str) -> Inspection:
+    """The first token is read after EOS, as in scoring."""
+    network, tokenizer = model.network, model.parts.tokenizer
+    architecture, tensors = network.architecture, network.tensors
+    ids = tokenizer.encode([text]).ids[:-1].astype(np.int64)
+    check_length(len(ids))
+    steps = model.score(text, tokens=True, eos=False).steps or []
+    layers = [
+        {name: tensors[f"layers.{index}.{name}"] for name in architecture.layer_shapes(index)}
+        for index in range(architecture.layers)
+    ]
+    _, opened = network.read(np.array([[EOS]]), network.start())
+    vectors = network.embed(ids[:, None], opened.history)[0]
+    outputs, _ = network.read(np.append(EOS, ids[:-1])[:, None], network.start())
+    return Inspection(
+        tokens=[step.token for step in steps],
+        layers=trace_stack(architecture.cell, layers, vectors[:, 0], opened.recurrent[:, 0]),
+        surprise=np.array([-step.log_prob / math.log(2) for step in steps], np.float32),
+        alternatives=[_likeliest(tokenizer, network.log_probs(output)[0]) for output in outputs],
+    )
+
+
+def _likeliest(tokenizer: Tokenizer, log_probs: Floats) -> dict[str, float]:
+    tokens = np.argsort(-log_probs, kind="stable")[:_ALTERNATIVES].tolist()
+    likeliest: dict[str, float] = {}
+    for token in tokens:
+        # A byte piece can have the text of an ordinary one.
+        label = tokenizer.label(token)
+        likeliest[label] = likeliest.get(label, 0) + math.exp(log_probs[token])
+    return likeliest

@@ -1,0 +1,124 @@
+"""Exported modules under Node, against the model that they came from."""
+
+import json
+import math
+import shutil
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import CORPORA, TINY
+from random_models import random_model
+
+import charlm
+from charlm.layers import CELLS
+
+pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+
+NAMES = (CORPORA / "names.txt").read_text(encoding="utf-8").split("\n")[:-1]
+KOREAN = (CORPORA / "korean.txt").read_text(encoding="utf-8").split("\n")[:-1]
+ODD_TEXTS = ["", " a  b ", "é😀\ufffd", "e\u0301\r\nb\t", "x\u2581y", "don't, 3.5 — <unk> नमस्ते"]
+
+
+def in_node(model, expression, **values):
+    """The value of an expression that sees the module's exports, and `values` by their names."""
+    charlm.export(model, "model.mjs", overwrite=True)
+    program = (
+        'import { labels, sample, score } from "./model.mjs";\n'
+        f"const {{ {', '.join(values)} }} = {json.dumps(values)};\n"
+        f"console.log(JSON.stringify({expression}));"
+    )
+    done = subprocess.run(["node", "--input-type=module"], input=program, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stderr[-2000:]
+    return json.loads(done.stdout)
+
+
+def assert_scores_match(model, texts, **options):
+    scores = in_node(model, "texts.map((text) => score(text, options))", texts=texts, options=options)
+    np.testing.assert_allclose(scores, [each.log_prob for each in model.score(texts, **options)], rtol=0, atol=1e-3)
+
+
+def assert_drawn_at(drawn, probs):
+    counts = Counter(drawn)
+    for text, prob in probs.items():
+        assert abs(counts[text] - prob * len(drawn)) <= 4.5 * math.sqrt(prob * (1 - prob) * len(drawn)), text
+
+
+@pytest.mark.parametrize(("cell", "tied"), list(zip(CELLS, [False, True] * 3, strict=True)))
+def test_every_cell_scores_as_charlm_does(cell, tied):
+    assert_scores_match(random_model(cell, tied=tied), ["abc가abcaa가", "ccbaab가가ba", *ODD_TEXTS])
+
+
+@pytest.mark.parametrize("tokenizer", ["word", "sentencepiece"])
+def test_words_and_pieces_score_and_finish_a_prompt(trained, tokenizer):
+    model = charlm.load(trained("korean", tokenizer=tokenizer))
+    assert_scores_match(model, KOREAN[:40] + ODD_TEXTS)
+    first, second = KOREAN[0].split()[:2]
+    prompts = ["", first, f"{first} ", f"{first} {second[0]}", "qqq"]
+    drawn = in_node(model, "prompts.map((prompt) => sample(20, { prompt, maxLength: 12, seed: 1 }))", prompts=prompts)
+    for prompt, texts in zip(prompts, drawn, strict=True):
+        assert all(text.startswith(prompt) and len(text) <= len(prompt) + 12 for text in texts)
+        assert len(set(texts)) > 1
+        assert not any("<UNK>" in text or "  " in text[: len(prompt) + 1] for text in texts)
+    assert in_node(model, "sample(1, { temperature: 0 })") == [model.sample(temperature=0)[0].text]
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"), [({"temperature": 0.6}, 5), ({"topK": 2}, 2), ({"topP": 0.7, "temperature": 1.5}, None)]
+)
+def test_draws_follow_the_shaped_distribution(options, kept):
+    model = random_model("gru")
+    probs = {each.token: each.prob for each in model.next("ab", k=0) if each.token != "<UNK>"}
+    shaped = np.array(list(probs.values())) ** (1 / options.get("temperature", 1))
+    shaped[kept or 1 + np.searchsorted(shaped.cumsum() / shaped.sum(), options.get("topP")) :] = 0
+    drawn = in_node(model, "sample(3000, { ...options, prompt: 'ab', maxLength: 1, seed: 1 })", options=options)
+    assert_drawn_at([text[2:] or "<EOS>" for text in drawn], dict(zip(probs, shaped / shaped.sum(), strict=True)))
+
+
+def test_a_seed_repeats_its_samples():
+    first, again, other, fresh = in_node(
+        random_model("lstm"), "[0, 0, 2 ** 40, null].map((seed) => sample(20, { seed }))"
+    )
+    assert first == again
+    assert len({str(first), str(other), str(fresh)}) == 3
+
+
+def test_novel_leaves_out_the_corpus_and_exclude_its_list():
+    corpus = ["ab", "ba", "a", "가b", "ab" * 100]
+    model = charlm.train(texts=corpus * 10, unit="line", steps=30, **TINY)
+    free, novel, without, hopeless, long_copy = in_node(
+        model,
+        """[{}, { novel: true }, { exclude: ["BA", " ", "가"] }, { exclude: ["a"], prompt: "a" }]
+            .map((options) => sample(60, { ...options, maxLength: 6, temperature: 1.5, seed: 1 }))
+            .concat([sample(1, { prompt: "ab".repeat(99) + "a", maxLength: 1, temperature: 0, novel: true })])""",
+    )
+    assert set(free) & set(corpus)
+    assert len(set(novel) - {*corpus, ""}) == 60
+    assert any("ba" in text for text in free)
+    assert len(without) == 60
+    assert not any("ba" in text or "가" in text for text in without)
+    assert hopeless == long_copy == []
+
+
+def test_bad_options_are_named():
+    cases = [{"top_k": 2}, {"temperature": -1}, {"label": "elves"}, {"exclude": "a"}, {"novel": True}, {"topP": 0}]
+    messages = in_node(
+        random_model("rnn"),
+        "cases.map((options) => { try { sample(1, options); } catch (error) { return error.message; } })",
+        cases=cases,
+    )
+    for (name,), message in zip(cases, messages, strict=True):
+        assert name in message
+
+
+def test_the_command_goes_by_the_suffix(cli):
+    random_model("gru").save("model.safetensors")
+    export = ["export", "-m", "model.safetensors", "-o"]
+    assert cli(*export, "names.js").stdout == "names.js\n"
+    assert "export declare function sample" in Path("names.d.ts").read_text()
+    Path("names.js").unlink()
+    assert "names.d.ts exists" in cli(*export, "names.js", status=1).stderr
+    assert not Path("names.js").exists()
+    assert "ONNX" in cli(*export, "names.bin").stderr

@@ -1,0 +1,74 @@
+"""`inspect`: its gates against the equations of docs/cells.md, and its rows."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from random_models import random_model
+
+import charlm
+from charlm.jobs.inspecting import holding_spans
+from charlm.layers import CELLS
+
+TEXT = "abc가 cab가a"
+
+
+def next_state(cell, gates, h, c):
+    if cell.startswith("lstm"):
+        c = gates["f"] * c + gates["i"] * gates["g"]
+        return gates["o"] * np.tanh(c), c
+    if cell == "rnn":
+        return gates["h"], None
+    kept = gates["z"] if cell == "gru" else 1 - gates["z"]
+    return kept * h + (1 - kept) * gates["n"], None
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_the_gates_reproduce_the_states_which_are_those_of_scoring(cell):
+    model = random_model(cell)
+    inspection = model.inspect(TEXT)
+    assert inspection.tokens == list(TEXT)
+    for layer in inspection.layers:
+        h, c = layer.state[0], None if layer.memory is None else layer.memory[0]
+        for step in range(1, len(TEXT)):
+            h, c = next_state(cell, {letter: values[step] for letter, values in layer.gates.items()}, h, c)
+            np.testing.assert_allclose(layer.state[step], h, atol=1e-5)
+
+    ids = model.parts.tokenizer.encode([TEXT]).ids.astype(np.int64)
+    outputs, _ = model.network.read(np.roll(ids, 1)[:, None], model.network.start())
+    np.testing.assert_allclose(inspection.layers[-1].state, outputs.hidden[1:, 0], atol=1e-4)
+
+
+def test_surprise_and_alternatives_are_those_of_score_and_next():
+    model = random_model("lstm")
+    inspection = model.inspect(TEXT)
+    assert inspection.surprise.sum() * -math.log(2) == pytest.approx(model.score(TEXT, eos=False).log_prob, abs=1e-3)
+    for place in (0, 3):
+        expected = {each.token: each.prob for each in model.next(TEXT[:place], k=5)}
+        assert inspection.alternatives[place] == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_unit_that_switches_every_n_tokens_holds_for_n():
+    steps = np.arange(600)
+    units = [steps // 50 % 2, 3 * (steps // 5 % 2), steps == 300, np.ones(600), steps * 1e-5]
+    np.testing.assert_allclose(holding_spans(np.array(units, np.float32).T), [50, 5, 2, 0, 0], rtol=0.1)
+
+
+@pytest.mark.parametrize(("text", "message"), [(" \n", "empty"), ("a" * 2001, "2,000"), (None, "Expected text")])
+def test_texts_that_are_refused(text, message):
+    with pytest.raises(charlm.CharlmError, match=message):
+        random_model("gru").inspect(text)
+
+
+def test_the_command_prints_a_row_for_each_token(cli):
+    (model := random_model("gru")).save("model.safetensors")
+    output = cli("inspect", "-", "-m", "model.safetensors", "--json", stdin="ab\r\n가\r\n").stdout
+    rows = [json.loads(line) for line in output.splitlines()]
+    assert [row["token"] for row in rows] == list("ab\n가")
+    expected, last = model.inspect("ab\n가").layers[1], rows[3]["layers"][1]
+    assert last["state"] == pytest.approx(expected.state[3])
+    assert last["gates"] == {letter: pytest.approx(expected.gates[letter][3]) for letter in "rzn"}
+    assert "--json" in cli("inspect", "ab", "-m", "model.safetensors", status=2).stderr
+    onto_model = cli("inspect", "ab", "-m", "model.safetensors", "-o", "model.safetensors", "--overwrite", status=1)
+    assert "the model itself" in onto_model.stderr

@@ -1,0 +1,23 @@
+"""A new layer's long memory."""
+
+import numpy as np
+import pytest
+
+from charlm.layers import CELLS
+from charlm.layers.tracing import trace_layer
+from charlm.training.nn.initial import initial_layer
+
+
+@pytest.mark.parametrize("cell", [cell for cell in CELLS if cell != "rnn"])
+def test_a_new_layer_still_tells_its_first_token_after_twenty_more(cell):
+    random = np.random.default_rng(0)
+    weights = initial_layer(cell, 16, 64, random)
+    texts = random.normal(0, 0.5, (21, 16)).astype(np.float32)[None].repeat(2, axis=0)
+    texts[1, 0] *= -1
+
+    def difference_at_the_end(weights):
+        first, second = (trace_layer(cell, weights, text).state[-1] for text in texts)
+        return np.abs(first - second).max()
+
+    without_biases = weights | {"bias": np.zeros_like(weights["bias"])}
+    assert difference_at_the_end(weights) > 10 * difference_at_the_end(without_biases)
