@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -14,6 +15,8 @@ from charlm.errors import OptionError
 
 UNITS = ("line", "paragraph")
 LARGEST_SEED = 2**64 - 1
+_LARGEST = {int: 2**62, float: sys.float_info.max}  # what NumPy and C can count, with room for a sum
+_SHOWN_CHARACTERS = 60
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -84,21 +87,30 @@ class Options:
 
 
 def _checked(name: str, value: Any, kind: Any, spec: Spec) -> Any:
-    flag = flag_of(name)
+    flag = spec.flags[-1] if spec.flags else flag_of(name)
     if spec.parse:
         try:
             value = spec.parse(value)
         except (ValueError, TypeError, LookupError, OverflowError) as error:
-            raise OptionError(f"{flag} cannot be {value!r}: {error}.") from None
+            raise OptionError(f"{flag} cannot be {_shown(value)}: {error}.") from None
     accepted: Any = {int: numbers.Integral, float: numbers.Real, Path: (str, os.PathLike)}.get(kind, kind)
     if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
-        raise OptionError(f"{flag} takes a value of type {kind.__name__}, not {value!r}.")
+        raise OptionError(f"{flag} takes a value of type {kind.__name__}, not {_shown(value)}.")
+    if kind in (int, float) and not spec.admits(value):
+        raise OptionError(f"{flag} must be {spec.allowed() or 'a finite number'}, not {_shown(value)}.")
+    if kind in (int, float) and spec.most is None and abs(value) > _LARGEST[kind]:
+        raise OptionError(f"{flag} cannot be {_shown(value)}: the number is too large.")
     value = kind(value)
     if spec.choices and value not in spec.choices:
-        raise OptionError(f"{flag} must be one of {', '.join(spec.choices)}, not {value!r}.")
-    if kind in (int, float) and not spec.admits(value):
-        raise OptionError(f"{flag} must be {spec.allowed() or 'a finite number'}, not {value}.")
+        raise OptionError(f"{flag} must be one of {', '.join(spec.choices)}, not {_shown(value)}.")
     return value
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, int) and abs(value) >= 10**_SHOWN_CHARACTERS:  # Python will not print the longest
+        return f"a number of over {_SHOWN_CHARACTERS} digits"
+    text = str(value) if isinstance(value, numbers.Real) else repr(value)
+    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
 
 
 @dataclass(frozen=True, kw_only=True)

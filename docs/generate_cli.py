@@ -8,8 +8,8 @@ from typing import Any
 
 import typer
 
+from charlm.cli.app import build_app
 from charlm.cli.flags import option_groups
-from charlm.cli.main import build_app
 
 PAGE = Path(__file__).with_name("cli.md")
 INTRODUCTION = """\

@@ -10,7 +10,7 @@ from pathlib import Path
 from conftest import CORPORA
 from typer.testing import CliRunner
 
-from charlm.cli.main import build_app
+from charlm.cli.app import build_app
 
 RECIPES = (CORPORA.parent / "docs" / "recipes.md").read_text("utf-8")
 SMALL = ["--steps=100", "--hidden=32", "--seed=1", "--threads=1"]

@@ -31,8 +31,15 @@ def command(
     """
     sieve = Sieve(open_model(model), None if against is None else load(against), options)
     note_input(file, options)
+    unit = options.unit if options.column is None else "record"
     for lines in sieve.select(file):
         if console.on_terminal():
             lines = [line.replace("\r\n", "\n").replace("\r", "\n") for line in lines]
-        console.write("".join(line if line.endswith(("\n", "\r")) else line + "\n" for line in lines))
-    console.note(f"Printed {sieve.passed:,} of {sieve.read:,} {'lines' if options.column is None else 'records'}.")
+        console.write("".join(_ended(line, unit) for line in lines))
+    console.note(f"Printed {sieve.passed:,} of {sieve.read:,} {unit}s.")
+
+
+def _ended(text: str, unit: str) -> str:
+    """With its own line end, if it had one. An empty line follows a paragraph."""
+    body = text.rstrip("\r\n")
+    return body + (text[len(body) :] or "\n") * (2 if unit == "paragraph" else 1)

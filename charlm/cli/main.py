@@ -1,68 +1,36 @@
-"""The `charlm` program: its commands, and how a refusal becomes a message and an exit status."""
+"""The `charlm` program: how it starts, and how a refusal becomes a message and an exit status.
+
+Nothing slow is imported at the top, so that Ctrl-C is handled from the start.
+"""
 
 import gc
-import importlib
-import importlib.util
 import io
 import os
+import signal
 import sys
-from collections.abc import Iterable
-from typing import Annotated, Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-import typer
-from typer.core import TyperGroup
-
-from charlm.cli import console
 from charlm.errors import CharlmError, OptionError
-from charlm.layers import scan_path
-from charlm.version import __version__
 
-SECTIONS = {
-    "Make a model": ("train", "info", "export"),
-    "Write and score text": ("sample", "next", "score", "perplexity", "filter", "rerank"),
-    "Label and translate text": ("classify", "tag", "translate", "evaluate"),
-    "Study a model": ("inspect", "compare", "gradients"),
-}
-COMMANDS = tuple(
-    name for names in SECTIONS.values() for name in names if importlib.util.find_spec(f"charlm.cli.{name}")
-)
-
-
-class _Sections(TyperGroup):
-    """Lists the commands by what they are for, each with the whole first paragraph of its help."""
-
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        width = max(map(len, COMMANDS))
-        for title, names in SECTIONS.items():
-            helps = {name: self.commands[name].help or "" for name in names if name in self.commands}
-            with formatter.section(title):
-                formatter.write_dl([(name.ljust(width), text.split("\n\n")[0]) for name, text in helps.items()])
-
-
-def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
-    app = typer.Typer(
-        cls=_Sections,
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,  # Rich's boxes leave the help a quarter of an 80-column terminal
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback()(_root)
-    for name in commands:
-        app.command(name)(importlib.import_module(f"charlm.cli.{name}").command)
-    return app
+INTERRUPTED = 130
 
 
 def main() -> None:
     gc.set_threshold(50_000)  # imports and scores make many objects and few cycles
-    for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors=errors, newline="\n")
-    # Only the command in use is imported, which keeps start-up short.
-    app = build_app([name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS)
+    with _exiting_on_interrupt():
+        _prepare_streams()
+        from charlm.cli import console
+        from charlm.cli.app import COMMANDS, build_app
+
+        # Only the command in use is imported, which keeps start-up short.
+        app = build_app([name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS)
     try:
-        app(prog_name="charlm")
+        if sys.stdout is None:
+            raise CharlmError("Cannot write the output: stdout is closed. To drop it, send it to the null device.")
+        app(prog_name="charlm", windows_expand_args=False)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
     except CharlmError as error:
         console.note(f"Error: {error}")
         sys.exit(2 if isinstance(error, OptionError) else 1)
@@ -75,23 +43,32 @@ def main() -> None:
         sys.exit(1)
 
 
+@contextmanager
+def _exiting_on_interrupt() -> Iterator[None]:
+    """A KeyboardInterrupt inside an import can come out as any other error, and there is nothing to save yet."""
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda number, frame: os._exit(INTERRUPTED))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _prepare_streams() -> None:
+    # The next file to be opened would take a closed stream's number, and get what libraries print there.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(spare, "w")
+    else:
+        os.close(spare)
+    for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=errors, newline="\n")
+
+
 def _drop_output() -> None:
     """Keep Python from trying to flush stdout again as it exits."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        console.write(f"charlm {__version__} (scan: {scan_path()})\n")
-        raise typer.Exit
-
-
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the release and scan path.")
-    ] = False,
-) -> None:
-    """Train a small language model on your own text, then sample from it and score with it.
-
-    Example: charlm train corpora/names.txt && charlm sample --temperature 0.8
-    """

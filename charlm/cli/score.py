@@ -9,7 +9,7 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
-from charlm.cli.inputs import one_line, sentence_batches
+from charlm.cli.inputs import Sentences, one_line, record_batches, with_records
 from charlm.cli.models import note_unknown, open_model
 from charlm.errors import OptionError
 from charlm.jobs.formats import FormatOptions, Formatter
@@ -27,7 +27,7 @@ _SURPRISE_STYLES = {2.0: "green", 5.0: "yellow", 9.0: "red", math.inf: "bold whi
 @with_flags
 def command(
     *,
-    sentences: Annotated[list[str] | None, typer.Argument(metavar="SENTENCE", help="Default: stdin's lines.")] = None,
+    sentences: Sentences = None,
     model: ModelPath = None,
     file: Annotated[str | None, typer.Option("-f", "--file", metavar="FILE", help="Score this file's lines.")] = None,
     options: FormatOptions,
@@ -43,17 +43,18 @@ def command(
     language_model = open_model(model)
     formatter = Formatter(language_model, options)
     noted = False
-    for number, texts in enumerate(sentence_batches(sentences or [], file, reading, options.unit)):
-        scores, lines = formatter.format(texts) if options.format else (language_model._score(texts, options), [])
+    for number, batch in enumerate(record_batches(sentences or [], file, reading, options.unit)):
+        texts = batch.texts
+        scores, lines = formatter.format(texts) if options.format else (language_model.score_clean(texts, options), [])
         if not noted and (unknown := first_unknowns(text for score in scores for text in score.unknown_texts)):
             note_unknown(unknown)
             noted = True
         if options.format:
             console.write("".join(f"{line}\n" for line in lines))
         elif as_json:
-            console.write_json(score.as_json() for score in scores)
+            console.write_json(with_records((score.as_json() for score in scores), batch))
         elif console.on_terminal():
-            _show(scores, language_model._parts.tokenizer, options.tokens, first=number == 0)
+            _show(scores, language_model.parts.tokenizer, options.tokens, first=number == 0)
         else:
             console.write("".join(map(_plain, scores)))
 

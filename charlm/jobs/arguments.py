@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeAlias, TypeGuard, TypeVar
 
-from charlm.errors import CharlmError
-from charlm.kinds import load
+from charlm.kinds import load, of_kind
 from charlm.kinds.language.model import LanguageModel
-from charlm.text.files import PathLike
+from charlm.kinds.model import Model
+from charlm.text.cleaning import check_listed, clean_all
+from charlm.text.files import PathLike, Records
 
 ModelLike: TypeAlias = LanguageModel | PathLike
 _Item = TypeVar("_Item")
@@ -16,7 +17,9 @@ _BATCH_ITEMS = 4096
 
 
 def as_model(model: ModelLike) -> LanguageModel:
-    return model if isinstance(model, LanguageModel) else load(model)
+    if isinstance(model, Model):
+        return of_kind(model, LanguageModel)
+    return of_kind(load(model), LanguageModel, model)
 
 
 def is_path(value: Any) -> TypeGuard[PathLike]:
@@ -24,7 +27,12 @@ def is_path(value: Any) -> TypeGuard[PathLike]:
 
 
 def in_batches(items: Iterable[_Item]) -> Iterator[list[_Item]]:
-    if not isinstance(items, Iterable):
-        raise CharlmError(f"Expected a list, not {type(items).__name__}.")
+    check_listed(items)
     remaining = iter(items)
     return iter(lambda: list(islice(remaining, _BATCH_ITEMS)), [])
+
+
+def clean_batches(texts: Iterable[str]) -> Iterator[Records]:
+    """A caller's texts in the standard form, and as they were given."""
+    for number, batch in enumerate(in_batches(texts)):
+        yield Records(clean_all(batch, number * _BATCH_ITEMS), batch)

@@ -10,26 +10,26 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import compress
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from charlm.errors import CharlmError, OptionError
-from charlm.jobs.arguments import ModelLike, as_model, in_batches, is_path
+from charlm.jobs.arguments import ModelLike, as_model, clean_batches, is_path
 from charlm.kinds.language.learning.spool import scratch_file
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.options import ScoreOptions
-from charlm.options import Computing, option
+from charlm.options import UNITS, Computing, option
 from charlm.text import files
-from charlm.text.cleaning import clean
 from charlm.text.files import PathLike, Reading, Records, as_path
 
 
 def _amount(value: str | int) -> str:
     text = str(value).replace(" ", "")
-    if not re.fullmatch(r"\d{1,18}|(\d+\.?\d*|\.\d+)%", text) or (text[-1] == "%" and float(text[:-1]) > 100):
+    if not re.fullmatch(r"\d{1,18}|(\d{1,30}(\.\d{0,30})?|\.\d{1,30})%", text) or (
+        text[-1] == "%" and float(text[:-1]) > 100
+    ):
         raise ValueError("write a number of lines like 500, or a share of at most 100% like 10%")
     return text
 
@@ -38,6 +38,7 @@ def _amount(value: str | int) -> str:
 class FilterOptions(Computing, Reading):
     keep: str | None = option(None, "Keep this many lines, or this share of them.", metavar="N|P%", parse=_amount)
     max_bits: float | None = option(None, "Keep lines of at most this many bits per character, less --against's.")
+    unit: str = option("line", "Rank each line, or each block between empty lines.", choices=UNITS)
     invert: bool = option(False, "Print the lines that would be dropped instead.")
 
     def __post_init__(self) -> None:
@@ -97,11 +98,11 @@ class Sieve:
 
     def _records(self, source: PathLike | Iterable[str]) -> Iterator[Records]:
         if not isinstance(source, str | os.PathLike):
-            yield from (Records([clean(line) for line in lines], lines) for lines in in_batches(source))
+            yield from clean_batches(source)
             return
         header = ""
         for file in files.files_in(as_path(source)):
-            for records in files.read_records(file, self._options):
+            for records in files.read_units(file, self._options, self._options.unit):
                 if not (header and records.header):
                     header = header or records.header
                     yield records
@@ -110,10 +111,10 @@ class Sieve:
 
     def _bits(self, texts: Sequence[str]) -> list[float]:
         """Bits per character, or their difference between the models. An empty line ranks last."""
-        options = ScoreOptions(threads=self._options.threads)
-        bits = np.array([score.bits_per_char for score in self._model._score(texts, options)], float)
+        options = ScoreOptions(threads=self._options.threads, unit=self._options.unit)
+        bits = np.array([score.bits_per_char for score in self._model.score_clean(texts, options)], float)
         if self._against:
-            bits -= np.array([score.bits_per_char for score in self._against._score(texts, options)], float)
+            bits -= np.array([score.bits_per_char for score in self._against.score_clean(texts, options)], float)
         return [each if text else math.inf for text, each in zip(texts, bits.tolist(), strict=True)]
 
 
@@ -130,11 +131,7 @@ def _best(bits: NDArray[np.float64], amount: str) -> NDArray[np.bool_]:
 
 
 def _can_reread(source: PathLike | Iterable[str]) -> bool:
-    if not is_path(source):
-        return False
-    names = [str(file) for file in files.files_in(as_path(source))]
-    # On macOS, /dev/stdin and /dev/fd/N share their position with the open file.
-    return all(file != files.STDIN and not file.startswith("/dev/") and Path(file).is_file() for file in names)
+    return is_path(source) and all(map(files.can_reread, files.files_in(as_path(source))))
 
 
 def _unspool(file: IO[bytes]) -> Iterator[Records]:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from charlm.errors import OptionError
-from charlm.jobs.arguments import ModelLike, as_model, in_batches
+from charlm.jobs.arguments import ModelLike, as_model, clean_batches
 from charlm.jobs.spans import byte_offsets, token_ends
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.options import ScoreOptions
 from charlm.kinds.language.results import Score
 from charlm.options import option
-from charlm.text.cleaning import clean
+from charlm.text.cleaning import single_spaced
 from charlm.text.tokenizers import EOS
 
 _SURPRISAL_HEADER = "sentence_id\ttoken_id\ttoken\tsurprisal"
@@ -35,8 +35,8 @@ class FormatOptions(ScoreOptions):
 def format_scores(model: ModelLike, texts: str | Iterable[str], format: str, **options: Any) -> list[str]:
     """The lines that `charlm score --format` prints for these texts."""
     formatter = Formatter(as_model(model), FormatOptions.from_keywords({"format": str(format), **options}))
-    batches = in_batches([texts] if isinstance(texts, str) else texts)
-    return [line for batch in batches for line in formatter.format([clean(text) for text in batch])[1]]
+    batches = clean_batches([texts] if isinstance(texts, str) else texts)
+    return [line for batch in batches for line in formatter.format(batch.texts)[1]]
 
 
 class Formatter:
@@ -52,17 +52,17 @@ class Formatter:
         return formats[str(self._options.format)](texts)
 
     def _kenlm(self, texts: Sequence[str]) -> tuple[list[Score], list[str]]:
-        scores = self._model._score(texts, self._options)
+        scores = self._model.score_clean([_words_of(text) for text in texts], self._options)
         return scores, [f"Total: {score.log_prob / math.log(10):.6f} OOV: {score.unknown}" for score in scores]
 
     def _kaldi(self, texts: Sequence[str]) -> tuple[list[Score], list[str]]:
         utterances = [text.split(maxsplit=1) for text in texts if text]
-        scores = self._model._score(["".join(fields[1:]) for fields in utterances], self._options)
+        scores = self._model.score_clean([_words_of("".join(fields[1:])) for fields in utterances], self._options)
         pairs = zip(utterances, scores, strict=True)
         return scores, [f"{fields[0]} {abs(score.log_prob):.6f}" for fields, score in pairs]
 
     def _surprisal(self, texts: Sequence[str]) -> tuple[list[Score], list[str]]:
-        scores = self._model._score(texts, replace(self._options, format=None, tokens=True))
+        scores = self._model.score_clean(texts, replace(self._options, format=None, tokens=True))
         lines = [] if self._sentences else [_SURPRISAL_HEADER]
         for score in scores:
             self._sentences += 1
@@ -72,7 +72,7 @@ class Formatter:
 
     def _word_bits(self, score: Score) -> Iterable[tuple[str, float]]:
         """A token counts toward the word in which it starts, or else the next: a word pays for the space before it."""
-        tokenizer = self._model._parts.tokenizer
+        tokenizer = self._model.parts.tokenizer
         matches = list(_WORD.finditer(score.text))
         words = [match[0] for match in matches] + [tokenizer.label(EOS)] * self._options.eos
         bits = [-step.log_prob / math.log(2) for step in score.steps or []]
@@ -80,6 +80,11 @@ class Formatter:
         word_ends = byte_offsets(score.text)[[match.end() for match in matches]]
         totals = np.bincount(word_ends.searchsorted(starts, side="right"), bits, len(words))
         return zip(words, totals.tolist(), strict=True)
+
+
+def _words_of(text: str) -> str:
+    """The line breaks inside a paragraph stay."""
+    return "\n".join(map(single_spaced, text.split("\n")))
 
 
 def _cell(word: str) -> str:

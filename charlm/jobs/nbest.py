@@ -3,12 +3,13 @@
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from charlm.errors import CharlmError
 from charlm.jobs.arguments import in_batches
 from charlm.text import files
-from charlm.text.cleaning import clean
+from charlm.text.cleaning import clean, single_spaced
 from charlm.text.files import PathLike, Reading, as_path
 from charlm.text.tables import json_object
 
@@ -20,7 +21,7 @@ _LARGEST_SCORE = 1e100  # its square must still be a number
 class NBest(NamedTuple):
     id: str | int
     originals: list[str]
-    texts: list[str]  # in the standard form
+    texts: list[str]  # in the standard form, with one space between words
     scores: list[float]
     reference: str | None
     where: str
@@ -31,23 +32,12 @@ def read_lists(source: Lists, reading: Reading) -> Iterator[list[NBest]]:
     if not isinstance(source, str | os.PathLike):
         number = 0
         for records in in_batches(source):
-            yield [_checked(record, f"List {number + place}") for place, record in enumerate(records, 1)]
+            yield [_from_caller(record, f"List {number + place}") for place, record in enumerate(records, 1)]
             number += len(records)
         return
     for file in files.files_in(as_path(source)):
-        number = 0
-        for lines in files.read_raw_lines(file, reading):
-            batch = []
-            try:
-                for line in lines:
-                    number += 1
-                    if line := line.strip().removeprefix("\ufeff"):
-                        where = f"{files.name_of(file)}, line {number}"
-                        batch.append(_checked(json_object(line, where), where))
-            except CharlmError:
-                yield batch
-                raise
-            yield batch
+        for batch in files.parse_lines(file, reading, partial(_parsed, file)):
+            yield [each for each in batch if each]
 
 
 def word_errors(reference: str, hypothesis: str) -> int:
@@ -61,10 +51,22 @@ def word_errors(reference: str, hypothesis: str) -> int:
     return counts.substitutions + counts.deletions + counts.insertions
 
 
+def _parsed(file: PathLike, line: str, number: int) -> NBest | None:
+    line = line.strip().removeprefix("\ufeff")
+    return _checked(json_object(line), f"{files.name_of(file)}, line {number}") if line else None
+
+
+def _from_caller(record: Any, where: str) -> NBest:
+    try:
+        return _checked(record, where)
+    except CharlmError as error:
+        raise CharlmError(f"{where}: {error}") from None
+
+
 def _checked(record: Any, where: str) -> NBest:
     def require(condition: Any, fault: str) -> None:
         if not condition:
-            raise CharlmError(f"{where}: {fault}. {_FORM}")
+            raise CharlmError(f"{fault}. {_FORM}")
 
     require(isinstance(record, Mapping), "not an object")
     name, hypotheses, reference = record.get("id"), record.get("hyps"), record.get("ref")
@@ -80,12 +82,9 @@ def _checked(record: Any, where: str) -> NBest:
         scores = [0.0] * len(scores)
     require(all(map(_is_score, scores)), '"score" must be a finite number, in every hypothesis of a list or in none')
     originals = [each["text"] for each in hypotheses]
-    try:
-        clean(str(name))
-        texts = [clean(text).lstrip() for text in originals]  # decoders often leave a space in front
-        reference = None if reference is None else clean(reference)
-    except CharlmError as error:
-        raise CharlmError(f"{where}: {error}") from None
+    clean(str(name))
+    texts = [single_spaced(clean(text)) for text in originals]
+    reference = None if reference is None else clean(reference)
     return NBest(name, originals, texts, [float(score) for score in scores], reference, where)
 
 

@@ -127,7 +127,7 @@ class Reranker:
 
     def _scored(self, lists: Sequence[NBest]) -> Hypotheses:
         texts = [text for each in lists for text in each.texts]
-        scores = self._model._score(texts, ScoreOptions(threads=self._options.threads))
+        scores = self._model.score_clean(texts, ScoreOptions(threads=self._options.threads))
         self.scored.tokens += sum(score.tokens for score in scores)
         self.scored.unknown += sum(score.unknown for score in scores)
         unknown = (text for score in scores for text in score.unknown_texts)

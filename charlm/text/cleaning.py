@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable, Mapping
 
 from charlm import limits
 from charlm.errors import CharlmError
@@ -38,6 +39,34 @@ def clean_prompt(text: str) -> str:
 def clean(text: str) -> str:
     """A caller's text as one sequence in the standard form."""
     return clean_prompt(text).rstrip()
+
+
+def clean_all(texts: Iterable[str], start: int = 0) -> list[str]:
+    """`clean` for each of a caller's texts, of which the first is at position `start`."""
+    check_listed(texts)
+    cleaned = []
+    for position, text in enumerate(texts, start):
+        try:
+            cleaned.append(clean(text))
+        except CharlmError as error:
+            is_missing = text is None or str(text) in ("nan", "<NA>", "NaT")
+            cause = f'The text is missing ({text}). Drop it, or fill it with "".' if is_missing else error
+            raise CharlmError(f"At position {position}, counting from 0: {cause}") from None
+    return cleaned
+
+
+def check_listed(items: object) -> None:
+    """Refuse what is not a list of items. A data frame or a dict would give its names, and not what they hold."""
+    kind = type(items)
+    if hasattr(kind, "columns") or isinstance(items, Mapping):
+        raise CharlmError(f'Expected a list, not a whole {kind.__name__}. Pass one column, such as table["text"].')
+    if isinstance(items, bytes) or not isinstance(items, Iterable):
+        raise CharlmError(f"Expected text or a list, not {kind.__name__}.")
+
+
+def single_spaced(text: str) -> str:
+    """Text as speech tools read it, where whitespace only separates words."""
+    return " ".join(text.split())
 
 
 def unwrap(text: str) -> str:

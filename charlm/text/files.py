@@ -4,30 +4,38 @@ Text comes in batches of whatever has arrived, so that a file is read quickly an
 """
 
 import codecs
-import gzip
 import io
 import os
+import re
+import stat
 import sys
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 from charlm import limits
 from charlm.errors import CharlmError
 from charlm.options import Options, option
+from charlm.text import compression, progress
 from charlm.text.cleaning import normalize
-from charlm.text.tables import Row, read_table
+from charlm.text.folders import files_under
+from charlm.text.tables import Row, Rows, looks_like_table, read_table
 
 PathLike: TypeAlias = str | os.PathLike[str]
 STDIN = "-"
 
+_Parsed = TypeVar("_Parsed")
 _READ_BYTES = 2**18
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+_GLANCED_FILES, _GLANCED_LINES, _GLANCED_CHARACTERS = 20, 10, 1000
 # A bad byte is marked, not raised, so that the lines before it still count. No valid text has a lone surrogate.
 _BAD_BYTE = "\udcff"
+_NOT_TEXT = "[\0\ud800-\udfff]"
+_IF_UTF_16 = "If it is UTF-16, add --encoding utf-16."
+_IF_STRAY = "pass over bad bytes with --encoding-errors replace."
 codecs.register_error("charlm-mark", lambda error: (_BAD_BYTE, cast(UnicodeDecodeError, error).end))
 
 
@@ -43,6 +51,7 @@ class Reading(Options):
         "strict", "What to do with a byte that does not decode.", choices=("strict", "replace", "ignore")
     )
     column: str | None = option(None, "Read this field of a CSV, TSV or JSON-lines file.", metavar="NAME")
+    skip_bad: bool = option(False, "Pass over records that cannot be read, and count them.")
 
 
 class Records(NamedTuple):
@@ -65,16 +74,16 @@ def name_of(path: PathLike) -> str:
 
 
 def files_in(path: PathLike) -> list[PathLike]:
-    """The path itself, or a folder's files in sorted order, without hidden entries."""
+    """The path itself, or a folder's files in sorted order, without those that are no part of its text."""
     if os.fspath(path) == STDIN or not os.path.isdir(path):  # noqa: PTH112 - Path("") would name the current folder
         return [path]
-    try:
-        entries = sorted(entry for entry in Path(path).iterdir() if not entry.name.startswith("."))
-    except OSError as error:
-        raise CharlmError(f"Cannot read the folder {path}: {error.strerror}.") from None
-    # A link back to an enclosing folder would never end.
-    enclosing = {folder.resolve() for folder in (Path(path), *Path(path).resolve().parents)}
-    return [file for entry in entries if entry.resolve() not in enclosing for file in files_in(entry)]
+    return [file.absolute() if str(file) == STDIN else file for file in files_under(Path(path))]
+
+
+def can_reread(file: PathLike) -> bool:
+    name = os.fspath(file)
+    # On macOS, /dev/stdin and /dev/fd/N share their position with the open file.
+    return name != STDIN and not name.startswith(("/dev/stdin", "/dev/fd/")) and os.path.isfile(name)  # noqa: PTH113
 
 
 def read_sequences(path: PathLike, reading: Reading, unit: str) -> Iterator[list[str]]:
@@ -97,22 +106,49 @@ def read_lines(file: PathLike, reading: Reading, unit: str | None = None) -> Ite
 
 def read_records(file: PathLike, reading: Reading, unit: str | None = None) -> Iterator[Records]:
     """A file's lines or, with a column, its records. A field's line breaks become spaces, except in a paragraph."""
-    batches = read_raw_lines(file, reading)
     if reading.column is None:
-        for lines in batches:
+        for lines in _sound_lines(file, reading):
             yield Records([normalize(line).rstrip() for line in lines], lines)
         return
     joint = "\n" if unit == "paragraph" else " "
-    for rows, header in read_table(batches, [reading.column], name_of(file)):
+    for rows, header in _table(file, reading, [reading.column]):
         if rows or header:
             texts = [joined_lines(row.values[0], joint) for row in rows]
             yield Records(texts, [row.original for row in rows], header, rows)
 
 
+def read_units(file: PathLike, reading: Reading, unit: str) -> Iterator[Records]:
+    """What gets one result each: a record, else a line, empty ones included, or a paragraph."""
+    batches = read_records(file, reading, unit)
+    if unit == "line" or reading.column is not None:
+        return batches
+    return _paragraphs(batches)
+
+
 def read_rows(file: PathLike, reading: Reading, columns: Sequence[str], lists: bool = False) -> Iterator[list[Row]]:
     """Several columns of a table at once, in batches that are never empty. With `lists`, each holds a JSON list."""
-    batches = read_table(read_raw_lines(file, reading), columns, name_of(file), lists)
-    return (batch.rows for batch in batches if batch.rows)
+    return (batch.rows for batch in _table(file, reading, columns, lists) if batch.rows)
+
+
+def parse_lines(file: PathLike, reading: Reading, parse: Callable[[str, int], _Parsed]) -> Iterator[list[_Parsed]]:
+    """Batches of `parse(line, number)`, for each line as it is written. A CharlmError there marks a bad record."""
+    number = 0
+    with progress.skipping(name_of(file), reading.skip_bad) as skipped:
+        for lines in _split_lines(file, reading):
+            batch = []
+            for line in lines:
+                number += 1
+                try:
+                    if fault := _fault_in(line, reading):
+                        raise CharlmError(fault)
+                    batch.append(parse(line, number))
+                except CharlmError as error:
+                    refusal = CharlmError(f"{name_of(file)}, line {number}: {error}")
+                    if skipped is None:
+                        yield batch
+                        raise refusal from None
+                    skipped.add(refusal)
+            yield batch
 
 
 def joined_lines(field: str, joint: str = " ") -> str:
@@ -121,22 +157,96 @@ def joined_lines(field: str, joint: str = " ") -> str:
 
 
 def column_note(file: PathLike, reading: Reading) -> str | None:
-    """What to say of a table that is about to be read as plain lines."""
-    if reading.column is None and os.fspath(file).lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES):
-        return f"{name_of(file)} is read as plain lines, with all its fields. To read one field, add --column NAME."
+    """What to say of a table, or a folder with one, that is about to be read as plain lines."""
+    if reading.column is None:
+        for each in files_in(file)[:_GLANCED_FILES]:
+            if _is_table(each, reading):
+                return f"{name_of(each)} is read as plain lines, with all its fields. To read one field, add --column NAME."
     return None
 
 
 def read_raw_lines(file: PathLike, reading: Reading) -> Iterator[list[str]]:
-    """A file's lines as they are written, with their line ends, but decoded and without a byte order mark."""
+    """All of a file's lines as they are written, with their line ends, but decoded and without a byte order mark."""
+    number = 1
+    for lines in _split_lines(file, reading):
+        if _fault_in("".join(lines), reading):
+            sound = next(place for place, line in enumerate(lines) if _fault_in(line, reading))
+            if sound:
+                yield lines[:sound]
+            raise CharlmError(f"{name_of(file)}, line {number + sound}: {_fault_in(lines[sound], reading)}")
+        number += len(lines)
+        yield lines
+
+
+def sequences_of(batches: Iterable[list[str]], unit: str) -> Iterator[list[str]]:
+    """Group lines into sequences. No batch is empty."""
+    if unit == "paragraph":
+        return (batch.texts for batch in _paragraphs(Records(lines, lines) for lines in batches) if batch.texts)
+    return filter(None, ([line for line in lines if line] for lines in batches))
+
+
+def _paragraphs(batches: Iterable[Records]) -> Iterator[Records]:
+    block: list[str] = []
+    written: list[str] = []
+    length = 0
+    for batch in batches:
+        paragraphs = Records([], [])
+        for line, original in zip(batch.texts, batch.originals, strict=True):
+            if line:
+                block.append(line)
+                written.append(original)
+                length += len(line) + 1
+            elif block:
+                paragraphs.texts.append("\n".join(block))
+                paragraphs.originals.append("".join(written))
+                block, written, length = [], [], 0
+        yield paragraphs
+        if length > limits.SEQUENCE_CHARACTERS:
+            raise CharlmError(
+                f"A paragraph is over the limit of {limits.SEQUENCE_CHARACTERS:,} characters. Use --unit line."
+            )
+    if block:
+        yield Records(["\n".join(block)], ["".join(written)])
+
+
+def _is_table(file: PathLike, reading: Reading) -> bool:
+    name = Path(os.fspath(file).lower())
+    if (name.stem if name.suffix in compression.SUFFIXES else name.name).endswith(_TABLE_SUFFIXES):
+        return True
+    if can_reread(file):
+        with suppress(CharlmError):  # the reader will say why
+            lines = next(_split_lines(file, replace(reading, encoding_errors="replace")), [])
+            return looks_like_table([line.strip("\r\n") for line in lines[:_GLANCED_LINES] if line.strip()])
+    return False
+
+
+def _table(file: PathLike, reading: Reading, columns: Sequence[str], lists: bool = False) -> Iterator[Rows]:
+    name = name_of(file)
+    with progress.skipping(name, reading.skip_bad) as skipped:
+        if skipped is None:
+            yield from read_table(read_raw_lines(file, reading), columns, name, lists)
+        else:
+            # A bad byte takes its whole record with it, and only the table knows where that ends.
+            fault_in = partial(_fault_in, reading=reading)
+            yield from read_table(_split_lines(file, reading), columns, name, lists, skipped, fault_in)
+
+
+def _sound_lines(file: PathLike, reading: Reading) -> Iterator[list[str]]:
+    if reading.skip_bad:
+        return filter(None, parse_lines(file, reading, lambda line, number: line))
+    return read_raw_lines(file, reading)
+
+
+def _split_lines(file: PathLike, reading: Reading) -> Iterator[list[str]]:
+    """Lines that may still hold the marks of bad bytes."""
     unfinished: list[str] = []
     unfinished_length = 0
     number = 1
-    for text in _decoded(file, reading):
+    reported = progress.begin(name_of(file))
+    for text, share in _decoded(file, reading):
         if number == 1 and not unfinished_length:
             text = text.removeprefix("\ufeff")
-        faults = [index for index in (text.find(_BAD_BYTE), text.find("\0")) if index >= 0]
-        lines = io.StringIO(text[: min(faults, default=None)], newline="").readlines()
+        lines = io.StringIO(text, newline="").readlines()
         rest = lines.pop() if lines and lines[-1][-1] not in "\r\n" else ""
         if unfinished_length + len(lines[0].rstrip("\r\n") if lines else rest) > limits.SEQUENCE_CHARACTERS:
             raise CharlmError(
@@ -148,68 +258,70 @@ def read_raw_lines(file: PathLike, reading: Reading) -> Iterator[list[str]]:
             unfinished, unfinished_length = [], 0
             number += len(lines)
             yield lines
-        if faults:
-            raise _not_text(file, number, reading, binary=text[min(faults)] == "\0")
+            reported.lines, reported.share = number - 1, share
         unfinished.append(rest)
         unfinished_length += len(rest)
+        # A binary file may never end its line.
+        if not reading.skip_bad and (fault := _fault_in(rest, reading)):
+            raise CharlmError(f"{name_of(file)}, line {number}: {fault}")
     if (last := "".join(unfinished)) not in ("", "\ufeff"):
         yield [last]
 
 
-def sequences_of(batches: Iterable[list[str]], unit: str) -> Iterator[list[str]]:
-    """Group lines into sequences. No batch is empty."""
-    grouped = _paragraphs(batches) if unit == "paragraph" else ([line for line in lines if line] for lines in batches)
-    return filter(None, grouped)
-
-
-def _paragraphs(batches: Iterable[list[str]]) -> Iterator[list[str]]:
-    block: list[str] = []
-    length = 0
-    for lines in batches:
-        paragraphs = []
-        for line in lines:
-            if line:
-                block.append(line)
-                length += len(line) + 1
-            elif block:
-                paragraphs.append("\n".join(block))
-                block, length = [], 0
-        yield paragraphs
-        if length > limits.SEQUENCE_CHARACTERS:
-            raise CharlmError(
-                f"A paragraph is over the limit of {limits.SEQUENCE_CHARACTERS:,} characters. Use --unit line."
-            )
-    if block:
-        yield ["\n".join(block)]
-
-
-def _decoded(file: PathLike, reading: Reading) -> Iterator[str]:
-    errors = "charlm-mark" if reading.encoding_errors == "strict" else reading.encoding_errors
+def _decoded(file: PathLike, reading: Reading) -> Iterator[tuple[str, float | None]]:
+    """Pieces of text, each with the share of the file that has been read, where that is known."""
+    name, strict = name_of(file), reading.encoding_errors == "strict"
+    errors = "charlm-mark" if strict else reading.encoding_errors
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(reading.encoding)(errors), translate=False)
     try:
         with _open(file) as stream:
-            while data := stream.read1(_READ_BYTES):
-                yield decoder.decode(data)
-            yield decoder.decode(b"", final=True)
+            size = _size_of(stream)
+            for count, data in enumerate(compression.chunks(stream, name, _READ_BYTES)):
+                text = decoder.decode(data)
+                if not count and _is_full_of_zeros(text):
+                    raise CharlmError(f"{name}, line 1: zero bytes, so this is a binary file. {_IF_UTF_16}")
+                yield _mended(text, reading), stream.tell() / size if size else None
+            yield _mended(decoder.decode(b"", final=True), reading), 1.0
     except UnicodeError as error:
-        raise CharlmError(f"{name_of(file)} is not {reading.encoding}: {error}. Check --encoding.") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise CharlmError(f"Cannot read {name_of(file)}: {getattr(error, 'strerror', None) or error}.") from None
+        raise CharlmError(f"{name} is not {reading.encoding}: {error}. Check --encoding.") from None
+    except OSError as error:
+        raise CharlmError(f"Cannot read {name}: {error.strerror or error}.") from None
 
 
-def _open(file: PathLike) -> AbstractContextManager[io.BufferedIOBase]:
-    if os.fspath(file) == STDIN:
-        if sys.stdin is None:
-            raise CharlmError("Cannot read stdin: it is closed.")
-        return nullcontext(cast(io.BufferedIOBase, sys.stdin.buffer))
-    return gzip.GzipFile(file) if Path(file).suffix.lower() == ".gz" else Path(file).open("rb")
+def _open(file: PathLike) -> AbstractContextManager[io.BufferedReader]:
+    if os.fspath(file) != STDIN:
+        return Path(file).open("rb")
+    if sys.stdin is None:
+        raise CharlmError("Cannot read stdin: it is closed.")
+    return nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
 
 
-def _not_text(file: PathLike, line: int, reading: Reading, binary: bool) -> CharlmError:
-    where = f"{name_of(file)}, line {line}"
-    if binary:
-        return CharlmError(f"{where}: a zero byte, so this is a binary file. If it is UTF-16, add --encoding utf-16.")
-    return CharlmError(
-        f"{where}: not {reading.encoding} text. Name its encoding with --encoding (cp949, cp1252, utf-16), "
-        "or pass over bad bytes with --encoding-errors replace."
-    )
+def _size_of(stream: io.BufferedReader) -> int:
+    """Zero for a pipe."""
+    with suppress(OSError):
+        status = os.fstat(stream.fileno())
+        return status.st_size if stat.S_ISREG(status.st_mode) else 0
+    return 0
+
+
+def _is_full_of_zeros(text: str) -> bool:
+    """Whether zeros are all through the start of a text, so that passing over them would only make nonsense."""
+    start = text[:_GLANCED_CHARACTERS]
+    return len(re.findall("\0+", start)) > max(3, len(start) // 10)
+
+
+def _mended(text: str, reading: Reading) -> str:
+    """Zeros, and the lone surrogates that a codec such as UTF-7 lets through, go the way of other bad bytes."""
+    if reading.encoding_errors == "strict" or not _fault_in(text, reading):
+        return text
+    return re.sub(_NOT_TEXT, "\ufffd" if reading.encoding_errors == "replace" else "", text)
+
+
+def _fault_in(text: str, reading: Reading) -> str | None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return f"not {reading.encoding} text. Name its encoding with --encoding (cp949, cp1252, utf-16), or {_IF_STRAY}"
+    if "\0" in text:
+        return f"a zero byte, so this may be a binary file. {_IF_UTF_16} Otherwise, {_IF_STRAY}"
+    return None

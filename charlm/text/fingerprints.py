@@ -34,8 +34,11 @@ class Fingerprints:
         np.bitwise_or.at(self.bits, *self._places(hashes))
 
     def __contains__(self, text: str) -> bool:
-        places, masks = self._places(hashes_of([text]))
-        return bool((self.bits[places] & masks).all())
+        return bool(self.holds([text])[0])
+
+    def holds(self, texts: Iterable[str]) -> NDArray[np.bool_]:
+        places, masks = self._places(hashes_of(texts))
+        return np.asarray((self.bits[places] & masks).all(axis=1))
 
     def __or__(self, other: Self) -> Self:
         # Sizes are powers of two, so a filter repeated to a larger size answers as before.

@@ -2,15 +2,16 @@
 
 import csv
 import json
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import islice, tee, zip_longest
 from typing import Any, NamedTuple
 
 from charlm import limits
 from charlm.errors import CharlmError
 from charlm.text.cleaning import clean, normalize
+from charlm.text.progress import Skipped
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\0"  # no text has it, so the commas in a table of one column stay text
@@ -18,6 +19,7 @@ _TITLE_ROWS = 10
 _NAMED_COLUMNS = 50
 _COMMENT_MARKS = ("#", "//", "/*")
 _FENCES = ("```", "~~~")
+_USUAL_NAMES = {"id", "text", "label", "name", "title", "sentence", "document", "review", "content", "source"}
 
 
 class Row(NamedTuple):
@@ -42,30 +44,19 @@ class Rows(NamedTuple):
     header: str = ""
 
 
-@dataclass
-class Skipped:
-    """The records that could not be read, for a caller who would rather go on."""
-
-    count: int = 0
-    first: str = ""
-
-    def add(self, refusal: CharlmError) -> None:
-        self.count += 1
-        self.first = self.first or str(refusal)
-
-
 def read_table(
     batches: Iterable[list[str]],
     columns: Sequence[str],
     source: str,
     lists: bool = False,
     skipped: Skipped | None = None,
+    fault_in: Callable[[str], str | None] = lambda text: None,
 ) -> Iterator[Rows]:
     """The records in batches of lines, which keep their ends. The content shows the format, for a pipe has no name.
 
-    With `lists`, each of the columns holds a JSON list.
+    With `lists`, each of the columns holds a JSON list. `fault_in` says why a record's text is none, if it is not.
     """
-    lines = _Lines(batches)
+    lines = _Lines(batches, fault_in)
     wanted = [normalize(column).strip() for column in columns]
     first = _first_line(lines)
     if not first:
@@ -80,19 +71,37 @@ def read_table(
         yield from _batched(table.row, lines, source, skipped)
 
 
-def json_object(line: str, where: str) -> dict[str, Any]:
-    """A line of a JSON-lines file."""
-    try:
-        return _json_object(line)
-    except CharlmError as error:
-        raise CharlmError(f"{where}: {error}") from None
+def looks_like_table(lines: Sequence[str]) -> bool:
+    """Whether a file's first lines are JSON objects, or even rows under a header."""
+    if len(lines) < 2:
+        return False
+    if all(line.startswith('{"') and line.endswith("}") for line in lines):
+        return True
+    for delimiter in _DELIMITERS:
+        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+        try:
+            header, *rows = csv.reader(lines, delimiter=delimiter, quoting=quoting)
+        except csv.Error:
+            continue
+        if len(header) > 1 and rows and all(len(row) == len(header) for row in rows) and _is_header(header, rows):
+            return True
+    return False
+
+
+def _is_header(cells: list[str], rows: list[list[str]]) -> bool:
+    """Short names, one of which is a usual one or stands above numbers. A list of word pairs has neither."""
+    names = [name.casefold() for name in _names(cells)]
+    if not all(re.fullmatch(r"([^\W\d][\w .-]{0,30})?", name) for name in names):
+        return False
+    has_numbers = any(all(re.fullmatch(r" ?-?[\d.]+", cell) for cell in column) for column in zip(*rows, strict=True))
+    return has_numbers or not _USUAL_NAMES.isdisjoint(names)
 
 
 class _Lines:
     """Lines one at a time. Those read since the last `release` can be taken back."""
 
-    def __init__(self, batches: Iterable[list[str]]) -> None:
-        self._batches = iter(batches)
+    def __init__(self, batches: Iterable[list[str]], fault_in: Callable[[str], str | None]) -> None:
+        self._batches, self._fault_in = iter(batches), fault_in
         self.taken: list[str] = []
         self.waiting: deque[str] = deque()
         self.refills = 0
@@ -112,10 +121,16 @@ class _Lines:
         self.waiting.extendleft(reversed(self.taken[but:]))
         del self.taken[but:]
 
-    def release(self) -> str:
-        taken, self.taken = self.taken, []
-        self.number += len(taken)
-        return "".join(taken)
+    def record(self) -> str:
+        """The lines that have been taken, as one text."""
+        text = "".join(self.taken)
+        if fault := self._fault_in(text):
+            raise _BadRecordError(fault)
+        return text
+
+    def release(self) -> None:
+        self.number += len(self.taken)
+        self.taken = []
 
 
 class _BadRecordError(CharlmError):
@@ -161,10 +176,10 @@ def _starts_json(first: str, lines: _Lines) -> bool:
 
 
 def _json_row(lines: _Lines, wanted: Sequence[str], lists: bool) -> Row | None:
-    line = next(lines)
-    if not line.strip():
+    if not next(lines).strip():
         return None
-    record = _json_object(line)
+    line = lines.record()
+    record = json_object(line)
     cells, names = list(record.values()), _names(record)
     places = []
     for name in wanted:
@@ -176,7 +191,8 @@ def _json_row(lines: _Lines, wanted: Sequence[str], lists: bool) -> Row | None:
     return Row(lines.number, values, line, cells, {at: key for at, key in enumerate(record) if at not in places})
 
 
-def _json_object(line: str) -> dict[str, Any]:
+def json_object(line: str) -> dict[str, Any]:
+    """A line of a JSON-lines file."""
     start = line.lstrip()
     if start.startswith("["):
         raise _BadRecordError("a JSON list. Write one object on each line, as `jq -c '.[]'` does.")
@@ -272,19 +288,22 @@ class _Delimited:
         self._other_names = {at: name for at, name in enumerate(_distinct(header.names)) if at not in self._places}
         self._named_tsv = ".tsv" in source.lower()[-8:]
         self.heading = "".join(islice(lines, header.height))
+        try:
+            lines.record()
+        except _BadRecordError as error:
+            raise CharlmError(f"{source}, in the header: {error}") from None
         lines.release()
         # A table typed by hand has a space after each separator, in its header too.
         spaced = self.heading.count(header.delimiter + " ") >= self._width - 1 > 0
         self._reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=spaced, strict=True)
 
     def row(self) -> Row | None:
-        cells = self._cells()
+        cells, original = self._cells(), self._lines.record()
         if "".join(cells[self._width :]).strip():
             raise _BadRecordError(
                 f"{len(cells)} fields, but the header has {self._width}. "
                 f"Put quotes around a field that holds {self._delimiter!r}."
             )
-        original = "".join(self._lines.taken)
         # In a table of one column, "" is how an empty cell is told from an empty line.
         if not (original if self._width == 1 else "".join(cells)).strip():
             return None

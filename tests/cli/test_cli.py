@@ -12,7 +12,7 @@ from conftest import CORPORA
 from typer.testing import CliRunner
 
 import charlm
-from charlm.cli.main import COMMANDS, build_app
+from charlm.cli.app import COMMANDS, build_app
 
 SCORE_KEYS = {"log_prob", "unknown_log_prob", "tokens", "characters", "unknown", "perplexity", "bits_per_char"}
 QUICK = ["--steps", "3", "--hidden", "16", "--threads", "1"]
@@ -175,7 +175,7 @@ def test_version_and_help(cli):
 def test_only_training_imports_torch(kind, trained):
     script = """
 import sys
-from charlm.cli.main import build_app
+from charlm.cli.app import build_app
 for arguments in (["sample"], ["score", "emma"], ["perplexity", "-"], ["info"], ["train", "--help"]):
     assert not build_app()(arguments, standalone_mode=False)
 assert "torch" not in sys.modules

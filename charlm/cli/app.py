@@ -1,0 +1,131 @@
+"""The commands as one Typer app, and what they all do alike."""
+
+import glob
+import importlib
+import importlib.util
+import os
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import nullcontext
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from charlm.cli import console, meter
+from charlm.errors import OptionError
+from charlm.text import progress
+from charlm.version import __version__
+
+SECTIONS = {
+    "Make a model": ("train", "info", "export"),
+    "Write and score text": ("sample", "next", "score", "perplexity", "filter", "rerank"),
+    "Label and translate text": ("classify", "tag", "translate", "evaluate"),
+    "Study a model": ("inspect", "compare", "gradients"),
+}
+COMMANDS = tuple(
+    name for names in SECTIONS.values() for name in names if importlib.util.find_spec(f"charlm.cli.{name}")
+)
+_WITH_METER = ("score", "perplexity", "filter", "rerank", "classify", "tag", "translate", "evaluate")
+# A parameter's metavar says what it takes.
+_PATHS = ("FILE", "FOLDER", "CORPUS", "MODEL", "DEV")
+_TEXTS = ("TEXT", "NAME", "PATTERN")
+
+
+def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        cls=_Sections,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,  # Rich's boxes leave the help a quarter of an 80-column terminal
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for name in commands:
+        app.command(name, cls=_Command)(importlib.import_module(f"charlm.cli.{name}").command)
+    return app
+
+
+class _Sections(TyperGroup):
+    """Lists the commands by what they are for, each with the whole first sentence of its help."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for title, names in SECTIONS.items():
+            rows = [
+                (name.ljust(width), _first_sentence(self.commands[name])) for name in names if name in self.commands
+            ]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a second model, file or text where one is taken, for the first would be dropped in silence."""
+        given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
+        for parameter, times in given.items():
+            if times > 1 and not parameter.multiple and _metavar(parameter) in _PATHS + _TEXTS:
+                flag = " / ".join(parameter.opts)
+                raise OptionError(f"{flag} is given {times} times, and `charlm {self.name}` takes one. Give it once.")
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        if console.ON_WINDOWS:
+            for parameter in self.params:
+                if _metavar(parameter) in _PATHS and ctx.params.get(parameter.name):
+                    ctx.params[parameter.name] = _expanded(ctx.params[parameter.name])
+        with progress.watched() as reading:
+            try:
+                with meter.shown(reading) if self.name in _WITH_METER else nullcontext():
+                    return super().invoke(ctx)
+            finally:
+                for skipped in reading.skipped.values():
+                    if skipped.count:
+                        console.note(skipped.note())
+
+
+def _first_sentence(command: Any) -> str:
+    paragraph = " ".join(command.help.split("\n\n")[0].split())
+    return paragraph.split(". ")[0].removesuffix(".") + "."
+
+
+def _metavar(parameter: Any) -> str:
+    return (parameter.metavar or "").strip("[].")
+
+
+def _expanded(given: Any) -> Any:
+    """Windows leaves ~, variables and wildcards to each program. Only paths get them, so that text stays text."""
+    if isinstance(given, list | tuple):
+        return [match for pattern in given for match in _matches(pattern)]
+    first, *others = _matches(given)
+    if others:
+        raise OptionError(f"{given} matches {len(others) + 1} files, where one is taken. Name one.")
+    return first
+
+
+def _matches(pattern: str | os.PathLike[str]) -> list[str]:
+    text = os.fspath(pattern)
+    if os.path.lexists(text):
+        return [text]
+    text = os.path.expandvars(os.path.expanduser(text))  # noqa: PTH111 - pathlib would respell the name
+    return sorted(glob.glob(text.replace("[", "[[]"), recursive=True)) or [text]  # noqa: PTH207
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from charlm.layers import scan_path
+
+        console.write(f"charlm {__version__} (scan: {scan_path()})\n")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the release and scan path.")
+    ] = False,
+) -> None:
+    """Train a small recurrent model on your own text, then write, score, label or translate with it.
+
+    Example: charlm train corpora/names.txt && charlm sample --temperature 0.8
+    """
