@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 ON_WINDOWS = os.name == "nt"
 # Control characters, but for the tab and the line break, and those that reorder the text around them.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_UNSAFE_IN_JSON = re.compile("[\x85\u2028\u2029\ud800-\udfff]")  # a lone surrogate has no UTF-8
+_LINE_ENDS = re.compile("[\x85\u2028\u2029]")  # legal in JSON, but some readers end a line there
 _encode_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
@@ -76,10 +76,13 @@ def json_text(value: Any) -> str:
 
 
 def _escaped(text: str, terminal: bool) -> str:
-    """JSON with escapes for what a terminal would obey, and for what some readers take for line ends."""
-    if terminal:
-        text = _CONTROLS.sub(_json_escape, text)
-    return text if text.isascii() else _UNSAFE_IN_JSON.sub(_json_escape, text)
+    """JSON that is valid UTF-8, with escapes for what a terminal would obey."""
+    if not text.isascii():
+        # A file's name is often UTF-8 that the locale could not decode.
+        with contextlib.suppress(UnicodeError):
+            text = text.encode(errors="surrogateescape").decode()
+        text = _LINE_ENDS.sub(_json_escape, text.encode(errors="backslashreplace").decode())
+    return _CONTROLS.sub(_json_escape, text) if terminal else text
 
 
 def _json_escape(match: re.Match[str]) -> str:

@@ -24,12 +24,12 @@ from charlm.options import UNITS, Computing, option
 from charlm.text import files
 from charlm.text.files import PathLike, Reading, Records, as_path
 
+_AMOUNT = r"\d{1,18}|(\d{1,30}(\.\d{0,30})?|\.\d{1,30})%"
+
 
 def _amount(value: str | int) -> str:
     text = str(value).replace(" ", "")
-    if not re.fullmatch(r"\d{1,18}|(\d{1,30}(\.\d{0,30})?|\.\d{1,30})%", text) or (
-        text[-1] == "%" and float(text[:-1]) > 100
-    ):
+    if not re.fullmatch(_AMOUNT, text) or (text[-1] == "%" and float(text[:-1]) > 100):
         raise ValueError("write a number of lines like 500, or a share of at most 100% like 10%")
     return text
 

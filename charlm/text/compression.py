@@ -11,7 +11,7 @@ from charlm.errors import CharlmError
 SUFFIXES = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}  # with the module that reads each
 _SIGNATURES = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "lzma": rb"\xfd7zXZ\0"}
 _UNREAD = {
-    "a compressed zip archive, as .xlsx and .docx files are too. Unpack it, or save it as text or CSV": rb"PK\3\4|PK\5\6",
+    "compressed with zip, as .xlsx and .docx are. Unpack it, or save it as text or CSV": rb"PK(\x03\x04|\x05\x06)",
     "compressed with zstd. Unpack it, or pipe it in with `zstd -dc`": rb"\x28\xb5\x2f\xfd",
     "compressed with lz4. Unpack it, or pipe it in with `lz4 -dc`": rb"\x04\x22\x4d\x18",
     "a compressed archive. Unpack it, and name its folder": rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07",

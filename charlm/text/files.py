@@ -20,7 +20,7 @@ from charlm import limits
 from charlm.errors import CharlmError
 from charlm.options import Options, option
 from charlm.text import compression, progress
-from charlm.text.cleaning import normalize
+from charlm.text.cleaning import clean, normalize
 from charlm.text.folders import files_under
 from charlm.text.tables import Row, Rows, looks_like_table, read_table
 
@@ -122,7 +122,8 @@ def read_units(file: PathLike, reading: Reading, unit: str) -> Iterator[Records]
     batches = read_records(file, reading, unit)
     if unit == "line" or reading.column is not None:
         return batches
-    return _paragraphs(batches)
+    lines = ([line if text else "" for text, line in zip(each.texts, each.originals, strict=True)] for each in batches)
+    return (Records([clean(each) for each in written], written) for written in _paragraphs(lines, joint=""))
 
 
 def read_rows(file: PathLike, reading: Reading, columns: Sequence[str], lists: bool = False) -> Iterator[list[Row]]:
@@ -158,10 +159,9 @@ def joined_lines(field: str, joint: str = " ") -> str:
 
 def column_note(file: PathLike, reading: Reading) -> str | None:
     """What to say of a table, or a folder with one, that is about to be read as plain lines."""
-    if reading.column is None:
-        for each in files_in(file)[:_GLANCED_FILES]:
-            if _is_table(each, reading):
-                return f"{name_of(each)} is read as plain lines, with all its fields. To read one field, add --column NAME."
+    glanced = files_in(file)[:_GLANCED_FILES] if reading.column is None else []
+    if table := next((each for each in glanced if _is_table(each, reading)), None):
+        return f"{name_of(table)} is read as plain lines, with all its fields. To read one field, add --column NAME."
     return None
 
 
@@ -180,33 +180,29 @@ def read_raw_lines(file: PathLike, reading: Reading) -> Iterator[list[str]]:
 
 def sequences_of(batches: Iterable[list[str]], unit: str) -> Iterator[list[str]]:
     """Group lines into sequences. No batch is empty."""
-    if unit == "paragraph":
-        return (batch.texts for batch in _paragraphs(Records(lines, lines) for lines in batches) if batch.texts)
-    return filter(None, ([line for line in lines if line] for lines in batches))
+    grouped = _paragraphs(batches) if unit == "paragraph" else ([line for line in lines if line] for lines in batches)
+    return filter(None, grouped)
 
 
-def _paragraphs(batches: Iterable[Records]) -> Iterator[Records]:
+def _paragraphs(batches: Iterable[list[str]], joint: str = "\n") -> Iterator[list[str]]:
     block: list[str] = []
-    written: list[str] = []
     length = 0
-    for batch in batches:
-        paragraphs = Records([], [])
-        for line, original in zip(batch.texts, batch.originals, strict=True):
+    for lines in batches:
+        paragraphs = []
+        for line in lines:
             if line:
                 block.append(line)
-                written.append(original)
-                length += len(line) + 1
+                length += len(line) + len(joint)
             elif block:
-                paragraphs.texts.append("\n".join(block))
-                paragraphs.originals.append("".join(written))
-                block, written, length = [], [], 0
+                paragraphs.append(joint.join(block))
+                block, length = [], 0
         yield paragraphs
         if length > limits.SEQUENCE_CHARACTERS:
             raise CharlmError(
                 f"A paragraph is over the limit of {limits.SEQUENCE_CHARACTERS:,} characters. Use --unit line."
             )
     if block:
-        yield Records(["\n".join(block)], ["".join(written)])
+        yield [joint.join(block)]
 
 
 def _is_table(file: PathLike, reading: Reading) -> bool:

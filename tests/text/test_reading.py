@@ -1,8 +1,11 @@
 """Text as people really save it gives the same result as a clean file, and what is not text is refused."""
 
+import bz2
 import gzip
 import json
+import lzma
 import os
+import shutil
 import threading
 import unicodedata
 from pathlib import Path
@@ -55,7 +58,7 @@ def outcome(path, **options):
     model = charlm.train(path, steps=2, **TINY, **options)
     model.save("model.safetensors")
     score = model.perplexity(path, encoding=options.get("encoding", "utf-8"))
-    return safetensors.numpy.load_file("model.safetensors"), model.info()["corpus"], score.log_prob
+    return safetensors.numpy.load_file("model.safetensors"), model.info()["corpus"], round(score.log_prob, 6)
 
 
 @pytest.mark.parametrize("read_bytes", [3, 2**18])
@@ -120,6 +123,47 @@ def test_a_folder_is_read_in_order_without_hidden_entries():
     written("내 글/c c.txt.gz", gzip.compress("한\n글".encode()))
     assert sequences("내 글") == ["a1", "a2", "b", "한", "글"]
     assert sequences("내 글", "paragraph") == ["a1", "a2", "b", "한\n글"]
+
+
+def test_a_folder_is_read_without_models_and_the_system_s_files(trained):
+    for name in ("Thumbs.db", "a/desktop.ini", "__MACOSX/a.txt", "~$draft.docx", "a/m.onnx", "a/.m.safetensors.lock"):
+        written(name, b"\0\1")
+    for name in ("a/m.safetensors", "a/m.safetensors.resume", "my model", "my model.resume"):
+        shutil.copy(trained("names"), name)
+    written("a/text.txt", "emma")
+    written("-", "ava")
+    assert sequences(".") == ["ava", "emma"]
+
+
+@pytest.mark.parametrize(("suffix", "library"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_compressed_text_is_read_under_any_name(suffix, library):
+    data = library.compress(CLEAN.encode())
+    for name in (f"text.{suffix}", "text.txt", "TEXT.GZ"):
+        assert sequences(written(name, data)) == LINES
+    for damaged in (data[:-30], data[:40] + data[60:]):
+        with pytest.raises(charlm.CharlmError, match=r"Cannot read cut\.txt"):
+            sequences(written("cut.txt", damaged), encoding_errors="replace")
+
+
+@pytest.mark.parametrize(("form", "message"), [("zip", "compressed with zip"), ("gztar", "a tar archive")])
+def test_an_archive_is_refused_as_one(form, message):
+    written("folder/a.txt", CLEAN)
+    with pytest.raises(charlm.CharlmError, match=f"{message}.*Unpack"):
+        sequences(shutil.make_archive("archive", form, "folder"), encoding_errors="replace")
+
+
+@pytest.mark.parametrize(("data", "encoding"), [(b"a\nb\0c\nd", "utf-8"), (b"a\nb+2AA-c\nd", "utf-7")])
+def test_a_zero_byte_or_a_lone_surrogate_is_a_bad_byte(data, encoding):
+    path = written("stray.txt", data)
+    assert sequences(path, encoding=encoding, encoding_errors="replace") == ["a", "b\ufffdc", "d"]
+    assert sequences(path, encoding=encoding, encoding_errors="ignore") == ["a", "bc", "d"]
+    with pytest.raises(charlm.CharlmError, match=r"line 2: .*--encoding-errors replace"):
+        sequences(path, encoding=encoding)
+
+
+def test_replacing_bad_bytes_does_not_make_text_of_utf_16():
+    with pytest.raises(charlm.CharlmError, match="--encoding utf-16"):
+        sequences(written("wide.txt", CLEAN.encode("utf-16")), encoding_errors="replace")
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")

@@ -23,9 +23,9 @@ def table(rows=ROWS, **dialect):
     return text.getvalue()
 
 
-def column_of(text, column="name", unit=None):
-    Path("table").write_bytes(text.encode())
-    batches = files.read_records("table", Reading(column=column), unit)
+def column_of(text, column="name", unit=None, name="table"):
+    Path(name).write_bytes(text.encode())
+    batches = files.read_records(name, Reading(column=column), unit)
     return [text for records in batches for text in records.texts]
 
 
@@ -42,6 +42,7 @@ SAVED = {
     "spare columns": table([["", *row, "", ""] for row in ROWS]),
     "capitals and spaces in the header": table([["ID", " Name ", "Note"], *ROWS[1:]]),
     "spaces after commas": table(quoting=csv.QUOTE_ALL).replace('","', '", "'),
+    "a column named #": table([["#", "name", "note"], *ROWS[1:]]),
     "one column": table([[row[1]] for row in ROWS]),
     "one column, never quoted": "".join(row[1] + "\n" for row in ROWS),
     "json lines": "".join(json.dumps({"id": 1, "name": name}) + "\r\n\r\n" for name in NAMES),
@@ -70,8 +71,87 @@ def test_a_stray_quote_in_a_tsv_is_text():
     assert column_of('id\tname\n1\t"no end\n2\t"so" she said\n3\temma\n') == ['"no end', '"so" she said', "emma"]
 
 
+QUOTED = ['"so good', "awful", 'a 27"', "fine"]
+
+
+@pytest.mark.parametrize("layout", ["{1}", "{0}\t{1}", "{1}\t{0}", "{0}\t{1}\t{0}"])
+def test_two_stray_quotes_in_a_tsv_do_not_swallow_the_rows_between(layout):
+    lines = [layout.format("id", "name"), *(layout.format(*row) for row in enumerate(QUOTED))]
+    assert column_of("\n".join(lines), name="table.tsv") == QUOTED
+
+
+def test_two_stray_quotes_in_a_row_do_not_swallow_a_tab():
+    assert column_of('name\tnote\n"so good\ta 27"\n') == ['"so good']
+
+
+@pytest.mark.parametrize("cell", ["ann\nmarie", "if x:\n\treturn", "a\tb"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_tsv_with_proper_quoting_keeps_its_cells(cell, order):
+    rows = [row[::order] for row in (["id", "name"], [1, cell], [2, "emma"])]
+    assert column_of(table(rows, delimiter="\t"), unit="paragraph") == [cell, "emma"]
+
+
+def test_several_columns_come_with_their_lines_and_the_other_fields():
+    Path("a.csv").write_text('Our names\nnote,label,text,note\nx,1,"ann\nmarie",y\n\nz,2\n')
+    Path("a.jsonl").write_text('\n{"text": "ann", "label": 1, "note": [1.5]}\n')
+    rows = [
+        row
+        for name in ("a.csv", "a.jsonl")
+        for rows in files.read_rows(name, Reading(), ["text", "label"])
+        for row in rows
+    ]
+    assert [(row.line, row.values, row.others) for row in rows] == [
+        (3, ["ann\nmarie", "1"], {"note": "x", "note.1": "y"}),
+        (6, ["", "2"], {"note": "z", "note.1": ""}),
+        (2, ["ann", "1"], {"note": [1.5]}),
+    ]
+    with pytest.raises(charlm.CharlmError, match="no column 'tag'"):
+        list(files.read_rows("a.csv", Reading(), ["text", "tag"]))
+
+
+@pytest.mark.parametrize(
+    ("data", "column", "skipped"),
+    [
+        (b'id,name\n1,emma\n2,a,b\n3,"x\ny\xff"\n4,"open\n5,ava\n', "name", "3 records .* line 3: 3 fields"),
+        (
+            b'```\n{"name": "emma"}\n{"na\n{"id": 1}\n{"name": "\xff"}\n{"name": "ava"}\n```',
+            "name",
+            "5 records .* line 1",
+        ),
+        (b"emma\nol\xffivia\nmi\0a\nava", None, "2 records .* line 2: not utf-8"),
+    ],
+    ids=["csv", "json", "lines"],
+)
+def test_bad_records_are_skipped_whole_and_counted(data, column, skipped):
+    Path("table").write_bytes(data)
+    with pytest.warns(UserWarning, match=f"Skipped {skipped}"):
+        batches = list(files.read_records("table", Reading(column=column, skip_bad=True)))
+    assert [text for batch in batches for text in batch.texts] == ["emma", "ava"]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_table"),
+    [
+        ('id\tdocument\tlabel\n9976970\t아 더빙.. "진짜\t0\n3819312\t흠\t1\n', True),
+        ('번호,이름\n1,"김, 하늘"\n2,바다\n', True),
+        ('{"text": "a"}\n{"text": "b"}\n', True),
+        ("cat\tchat\ndog\tchien\n", False),
+        ("27 october 1975\t1975-10-27\n3 may 2001\t2001-05-03\n", False),
+        ("Well, well\nCome, sir\n", False),
+        ("name\nemma\n", False),
+    ],
+)
+def test_a_table_named_txt_gets_the_note(text, is_table):
+    Path("folder").mkdir()
+    Path("folder/ratings.txt").write_bytes(text.encode())
+    for path in ("folder", "folder/ratings.txt"):
+        assert ("--column NAME" in (files.column_note(path, Reading()) or "")) == is_table
+    assert files.column_note("folder", Reading(column="id")) is None
+
+
 def test_an_empty_cell_keeps_its_place():
     assert column_of("id,name\n1,\n2\n3,emma\n") == ["", "", "emma"]
+    assert column_of('name\nmira\n""\n\nelsa\n') == ["mira", "", "elsa"]
     assert column_of('{"name": null}\n{"name": 12}\n') == ["", "12"]
 
 
@@ -88,7 +168,15 @@ def test_letter_case_tells_columns_apart_where_it_must():
         ("id,name\n1,a\n2,ann, marie\n", "line 3: 3 fields, but the header has 2"),
         ('id,name\n1,a\n2,"ann\n3,b\n', "line 3: a quoted field does not end"),
         ('{"name": "a"}\n{"text": "b"}\n', "line 2: there is no column 'name'. The columns are: 'text'."),
-        ('{"name": "a"}\n\n{"name": "b\n', "line 3: not JSON"),
+        (
+            '{"name": "a"}\n\n{"name": "b\n',
+            "line 3: not JSON: it is cut off inside the string that starts at character 10",
+        ),
+        ('{"name": "a", "id": 1\n', "line 1: not JSON: it is cut off before the object closes"),
+        ("{'name': 'a'}\n", "line 1: not JSON: expecting property name enclosed in double quotes at character 2"),
+        ('# columns: id, name\n{"id": 1, "name": "a"}\n', "line 1: not JSON, but a comment"),
+        ('\n```json\n{"name": "a"}\n```\n', "line 2: not JSON, but a Markdown fence"),
+        ('Here are the names:\n\n{"name": "a"}\n', "line 1: not JSON"),
         ('[\n  {"name": "a"}\n]\n', "line 1: a JSON list"),
         ('{"name": ["a"]}\n', "holds a list"),
         ('{"name": "\\ud800"}\n', "line 1: The text is not valid Unicode"),

@@ -1,5 +1,6 @@
 """The three tokenizers: what they cut, that they lose nothing, and what unknown text costs."""
 
+import base64
 import itertools
 import json
 import math
@@ -9,10 +10,9 @@ import numpy as np
 import pytest
 
 from charlm.text import tokenizers
-from charlm.text.tokenizers import EOS, UNK, word
+from charlm.text.tokenizers import EOS, KINDS, UNK, word
 from charlm.text.tokenizers.spelling import NewCharacters, Spelling
 
-KINDS = ["char", "word", "sentencepiece"]
 FRAGMENTS = [
     *"the cat don't naïve 42 x_y 안녕하세요 날씨가 좋네요 ㅋㅋ नमस्ते สวัสดี 你好 😀 👨‍👩‍👧 ❤️ 🇰🇷 , . ' ’ -- \\".split(),  # noqa: SIM905
     *["[/b]", "[red]", "<s>", "</s>", "<unk>", "<UNK>", "<EOS>", "<0x41>", "%s", "\u2581", "\u2047", "\ufffd"],
@@ -68,6 +68,55 @@ def test_a_line_break_is_a_token_of_its_own(kind):
 )
 def test_words(text, tokens):
     assert labels(learnt("word", [text]), text) == tokens
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ('a, "b', ["a", ", ", '"', "b"]),
+        ("a..!", ["a", ".", ".!"]),  # the longest first piece, "..", would leave "!" unknown
+        ("a, ☃☃.", ["a", ", ", "<UNK>", "."]),
+        ("a'b", ["a", "'", "b"]),
+        ("a'z", ["<UNK>"]),
+    ],
+)
+def test_known_punctuation_is_never_an_unknown_word(text, tokens):
+    tokenizer = learnt("word", ["a, b.", '"a..', "b.!", "'a"])
+    assert labels(tokenizer, text) == tokens
+    assert b"".join(tokenizer.surfaces(tokenizer.encode([text]))).decode() == text
+
+
+def test_whatever_known_tokens_write_is_known_and_no_two_texts_share_a_cut():
+    tokenizer = learnt("word", ["a, b.", '"a..', "b.!", "'a", " b--a"])
+    texts = {tokenizer.decode(ids) for ids in itertools.product(range(2, tokenizer.size), repeat=3)}
+    for text in texts:
+        encoded = tokenizer.encode([text])
+        assert not encoded.unknown
+        assert tokenizer.decode(encoded.ids) == text
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_a_tokenizer_says_of_itself_is_true(kind):
+    tokenizer = learnt(kind, ["the cat sat", "the cat, the hat"] * 20)
+    assert tokenizer.alphabet - {"\n"} == set("the cat sat, hat")
+    assert tokenizer.by_character == (len(labels(tokenizer, "the cat")) == 7)
+    assert tokenizer.implies_spaces == ("".join(labels(tokenizer, "the cat")) == "thecat")
+    assert tokenizer.has_bytes == (UNK not in tokenizer.encode(["Ω"]).ids)
+    assert tokenizer.can_grow == (learnt(kind, ["Ω Ω"], base=tokenizer).size > tokenizer.size)
+    size = 270 if tokenizer.has_bytes else 3
+    assert learnt(kind, random_texts(1, 100), size).vocab_size == size
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_token_that_is_not_utf8_is_refused_at_load(kind):
+    description = tokenizers.to_json(learnt(kind, ["한 한 글"] * 9))
+    if "model" in description:
+        damaged = base64.b64decode(description["model"]).replace("한".encode(), b"\xff\xfe\xfd")
+        description["model"] = base64.b64encode(damaged).decode()
+    else:
+        description["tokens"][0] = "\ud800"
+    with pytest.raises(ValueError, match=r"(?i)utf-8|unicode"):
+        tokenizers.from_json(description)
 
 
 def test_the_vocabulary_is_the_most_frequent_words():

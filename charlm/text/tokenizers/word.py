@@ -1,10 +1,12 @@
 """One token for each word, line break, or run of punctuation and unusual whitespace."""
 
+import math
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
-from typing import Any, Self
+from functools import cached_property
+from itertools import groupby, islice
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import regex  # re's \w misses combining marks, and would cut Hindi and Thai words apart
@@ -20,6 +22,7 @@ LONGEST_TOKEN = 200  # anything longer, such as a genome, is left unknown
 _TOKEN = regex.compile(r"(\w+(?:['’]\w+)*|\n|[^\w\n]+)(?:(?<=\w) (?=\w))?")
 _FIELD = regex.compile(r"(\n|\S+)")
 _WORD_START = regex.compile(r"\w")
+_APOSTROPHE = regex.compile("(['’])")
 _LITERAL_UNKNOWN = ("<unk>", "<UNK>")
 _LONG_TEXT = 2**20
 _COUNTED_TYPES = 400_000
@@ -34,6 +37,12 @@ def joined_fields(text: str) -> str:
     """The form in which pretokenized text comes back from a round trip."""
     lines = (split(line, pretokenized=True) for line in text.split("\n"))
     return "\n".join(" ".join("<UNK>" if field == "<unk>" else field for field in line) for line in lines)
+
+
+class _Cut(NamedTuple):
+    unknown: int
+    cost: float
+    parts: tuple[str, ...]
 
 
 class WordTokenizer(Tokenizer):
@@ -77,9 +86,13 @@ class WordTokenizer(Tokenizer):
         ids, unknown = array("i"), []
         for text in texts:
             for token in split(text, self.pretokenized):
-                ids.append(index := self._ids.get(token, UNK))
-                if index == UNK:
-                    unknown.append("" if self.pretokenized and token in _LITERAL_UNKNOWN else token)
+                if index := self._ids.get(token):
+                    ids.append(index)
+                    continue
+                for part in self._parts_of(token):
+                    ids.append(index := self._ids.get(part, UNK))
+                    if index == UNK:
+                        unknown.append("" if self.pretokenized and part in _LITERAL_UNKNOWN else part)
             ids.append(EOS)
         return Encoded(np.array(ids, np.int32), unknown)
 
@@ -94,6 +107,36 @@ class WordTokenizer(Tokenizer):
 
     def describe(self) -> dict[str, Any]:
         return {"tokens": list(self._ids), "pretokenized": self.pretokenized, "spelling": self._spelling_counts}
+
+    def _parts_of(self, token: str) -> Sequence[str]:
+        """A token that is not in the vocabulary, cut so that the known punctuation in it is not spelt out.
+
+        A text still has one cut, and the cut gives back the text, so the probabilities of all texts stay within one.
+        """
+        if self.pretokenized or len(token) > LONGEST_TOKEN:
+            return [token]
+        if not self.is_word(token):
+            return self._cut_run(token)
+        parts = _APOSTROPHE.split(token)
+        return parts if all(part in self._ids for part in parts) else [token]
+
+    def _cut_run(self, run: str) -> list[str]:
+        """The cut with the fewest unknown characters, and then the likeliest tokens by Zipf's law."""
+        best = [_Cut(0, 0.0, ())]  # for each start of the run
+        for end in range(1, len(run) + 1):
+            before = best[-1]
+            cuts = [_Cut(before.unknown + 1, before.cost, (*before.parts, run[end - 1]))]
+            for length in self._run_lengths:
+                if length <= end and (index := self._ids.get(part := run[end - length : end])):
+                    before = best[end - length]
+                    cuts.append(_Cut(before.unknown, before.cost + math.log(10 * index), (*before.parts, part)))
+            best.append(min(cuts))
+        stretches = groupby(best[-1].parts, self._ids.__contains__)
+        return [part for is_known, parts in stretches for part in (parts if is_known else ["".join(parts)])]
+
+    @cached_property
+    def _run_lengths(self) -> set[int]:
+        return {len(token) for token in self._ids if not self.is_word(token)}
 
     def _pieces(self) -> list[bytes]:
         return [token.encode() for token in self._ids]
