@@ -10,7 +10,6 @@ from charlm.cli.flags import ModelPath, with_flags
 from charlm.cli.inputs import note_input
 from charlm.cli.models import open_model
 from charlm.jobs.filtering import FilterOptions, Sieve
-from charlm.kinds import load
 from charlm.text import files
 
 
@@ -29,7 +28,7 @@ def command(
 
     Example: charlm filter crawl.txt -m wanted.safetensors --against general.safetensors --keep 10%
     """
-    sieve = Sieve(open_model(model), None if against is None else load(against), options)
+    sieve = Sieve(open_model(model), None if against is None else open_model(against), options)
     note_input(file, options)
     unit = options.unit if options.column is None else "record"
     for lines in sieve.select(file):

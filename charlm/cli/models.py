@@ -3,12 +3,16 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 from charlm.cli import console
 from charlm.errors import CharlmError
-from charlm.kinds import load
+from charlm.kinds import load, of_kind
 from charlm.kinds.language.model import LanguageModel
+from charlm.kinds.model import Model
 from charlm.training.options import MODEL_FOLDER, MODEL_SUFFIX
+
+_Model = TypeVar("_Model", bound=Model[Any])
 
 
 def find_model(given: Path | None) -> Path:
@@ -27,7 +31,13 @@ def find_model(given: Path | None) -> Path:
 
 
 def open_model(given: Path | None) -> LanguageModel:
-    return load(find_model(given))
+    return open_as(given, LanguageModel)
+
+
+def open_as(given: Path | None, wanted: type[_Model]) -> _Model:
+    """The model, or a refusal that names the command for its kind."""
+    path = find_model(given)
+    return of_kind(load(path), wanted, path)
 
 
 def note_unknown(
