@@ -9,6 +9,8 @@ _PackedLinear = NewType("_PackedLinear", object)
 _Tape = NewType("_Tape", object)
 # The input weight, hidden weight, bias and extra weight. Without an input weight, a layer looks its products up by id.
 _Weights: TypeAlias = tuple[Floats | None, ...]
+# A table, the rows of all the bags end to end, the bags' sizes, and a weight for each of those rows.
+_Bags: TypeAlias = tuple[Floats, Ids, Ids, Floats | None]
 
 def paths() -> list[str]:
     """The paths that this CPU can run, the fastest first."""
@@ -84,3 +86,17 @@ def adamw(
     /,
 ) -> None:
     """The arrays are flat, and steps count from 1."""
+
+def sum_bags(path: str, bags: _Bags, sums: Floats, threads: int, /) -> None: ...
+def adagrad(
+    path: str,
+    bags: _Bags,
+    gradients: Floats,
+    squares: Floats,
+    rate: float,
+    epsilon: float,
+    padding: bool,
+    threads: int,
+    /,
+) -> None:
+    """Update the table from the gradients of the bags' sums. With `padding`, row 0 stays as it is."""

@@ -80,6 +80,20 @@ def linear(weight: Floats, bias: Floats, normalize: bool, inputs: Floats) -> Flo
     return outputs
 
 
+def sum_bags(table: Floats, rows: Ids, sizes: Ids, weights: Floats | None) -> Floats:
+    check("table", table, np.float32, None, None)
+    check("sizes", sizes, np.int64, None)
+    vectors = look_up(table, rows[None])[0]
+    if (sizes < 0).any() or sizes.sum() != len(rows):
+        raise ValueError("the sizes must add up to the number of rows")
+    if weights is not None:
+        check("weights", weights, np.float32, len(rows))
+        vectors *= weights[:, None]
+    sums, filled = np.zeros((len(sizes), table.shape[1]), np.float32), sizes > 0
+    sums[filled] = np.add.reduceat(vectors, (sizes.cumsum() - sizes)[filled])
+    return sums
+
+
 def log_softmax(logits: Floats) -> None:
     check("logits", logits, np.float32, None, None)
     if not logits.flags.c_contiguous:

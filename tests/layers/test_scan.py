@@ -10,6 +10,7 @@ import pytest
 
 from charlm.arrays import Floats
 from charlm.layers import CELLS, Linear, Stack, Stepper, compiled, draw, log_softmax, reference, scan_path
+from charlm.layers.bags import sum_bags
 
 # Steps, rows, inputs, hidden: around the edges of vectors, tiles, blocks of rows and chunks of steps.
 SIZES = [(1, 1, 1, 1), (5, 3, 7, 9), (131, 1, 5, 113), (3, 2, 16, 64), (17, 23, 33, 70), (2, 135, 17, 31)]
@@ -123,6 +124,16 @@ def test_normalising_survives_offsets_and_huge_rows(rng: np.random.Generator) ->
     weight, bias, row = normal(rng, 7, 21), normal(rng, 7), normal(rng, 21)
     x = np.stack([row + 1000, row * 1e30, row * 0, row * 0 + 3])
     assert_close((Linear(weight, bias, True)(x),), (reference.linear(weight, bias, True, x),))
+
+
+def test_bags_are_summed_and_checked(rng: np.random.Generator) -> None:
+    table, rows, weights = normal(rng, 9, 21), np.array([3, 3, 8, 0, 5]), normal(rng, 5)
+    expected = [np.zeros(21), weights[:3] @ table[rows[:3]], np.zeros(21), weights[3:] @ table[rows[3:]], np.zeros(21)]
+    np.testing.assert_allclose(sum_bags(table, rows, np.array([0, 3, 0, 2, 0]), weights), expected, atol=1e-6)
+    assert not sum_bags(table, rows[:0], np.array([0, 0])).any()
+    for bad_rows, sizes in [([9], [1]), ([-1], [1]), ([1, 2], [1]), ([1, 2], [3]), ([1, 2], [3, -1])]:
+        with pytest.raises(ValueError):
+            sum_bags(table, np.array(bad_rows), np.array(sizes))
 
 
 def test_log_softmax_in_place(rng: np.random.Generator) -> None:

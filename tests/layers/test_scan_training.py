@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import pytest
@@ -14,6 +15,7 @@ from charlm.layers.cells import Activations, split
 from charlm.training.nn.compiled_scan import linear
 from charlm.training.nn.optimizer import AdamW
 from charlm.training.nn.recurrent import RecurrentStack
+from charlm.training.nn.tables import SparseTable
 from charlm.training.threads import computing
 
 # Steps, rows, inputs and hidden units.
@@ -198,6 +200,32 @@ def test_adamw_matches_torch_on_any_threads(path: str) -> None:
                 ours.update(0.02, ours.gradient_norm())
         assert_close(weights, exact, tolerance=1e-6)
         results.append(weights)
+    assert_close(*results, tolerance=0)
+
+
+@pytest.mark.usefixtures("every_thread")
+@pytest.mark.parametrize(("width", "weighted", "padding"), [(2, False, True), (37, True, True), (16, True, False)])
+def test_a_sparse_table_learns_by_adagrad_on_any_threads(path: str, width: int, weighted: bool, padding: bool) -> None:
+    first, sizes = torch.randn(300, width), torch.randint(12, (500,))
+    rows, slopes = torch.randint(280, (int(sizes.sum()),)), torch.randn(500, width)
+    weights = torch.randn(len(rows)) if weighted else torch.ones(len(rows))
+    # A dense matrix [entries, bags], and one [entries, table rows], say the same as the bags.
+    in_bag = functional.one_hot(torch.repeat_interleave(sizes), 500) * weights[:, None]
+    of_row = functional.one_hot(rows, 300).float()
+    learnt, gradients = of_row * (torch.arange(300) >= padding), in_bag @ slopes
+    squares = learnt.T @ gradients.square().mean(dim=1)
+    expected = in_bag.T @ of_row @ first, squares, first - 0.05 * learnt.T @ gradients / (squares[:, None] + 3).sqrt()
+
+    results = []
+    for threads in (1, 1 if path == "numpy" else 3):
+        table = SparseTable(300, width, rate=0.1, padding=padding, epsilon=3)
+        table.vectors.copy_(first)
+        with computing(threads):
+            sums = table(rows, sizes, weights if weighted else None)
+            sums.backward(slopes)
+            table.update(1, 0.5, SimpleNamespace(size=1))
+        results.append([sums.detach(), table.squares, table.vectors])
+    assert_close(results[0], expected)
     assert_close(*results, tolerance=0)
 
 

@@ -68,3 +68,14 @@ def test_adamw_and_the_sum_of_squares(path, count):
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
     total = np.square(gradient, dtype=np.float64).sum()
     assert compiled.extension.sum_of_squares(path, gradient, 3) == pytest.approx(total, rel=1e-6)
+
+
+def test_adagrad_moves_each_row_by_its_entries(path):
+    table, gradients, rows = normal(40, 19), normal(700, 19), np.arange(2100) % 37
+    steps, squares, moved = gradients.repeat(3, axis=0), np.zeros(40), np.zeros((40, 19))
+    np.add.at(squares, rows, (steps**2).mean(axis=1))
+    np.add.at(moved, rows, steps)
+    expected, found = table - 0.1 * moved / np.sqrt(squares + 1e-6)[:, None], np.zeros(40, np.float32)
+    compiled.extension.adagrad(path, (table, rows, np.full(700, 3), None), gradients, found, 0.1, 1e-6, False, 3)
+    np.testing.assert_allclose(table, expected, atol=1e-5)
+    np.testing.assert_allclose(found, squares, rtol=1e-5)

@@ -16,7 +16,8 @@ static bool has_all(unsigned flags, unsigned wanted) { return (flags & wanted) =
 static int find_x86_paths(void) {
     enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6 }; /* the system must keep these registers when it switches threads */
     unsigned basic, extended, saved, unused;
-    if (!__get_cpuid(1, &unused, &unused, &basic, &unused) || !has_all(basic, bit_OSXSAVE | bit_FMA | bit_F16C)) return 0;
+    if (!__get_cpuid(1, &unused, &unused, &basic, &unused)) return 0;
+    if (!has_all(basic, bit_OSXSAVE | bit_FMA | bit_F16C)) return 0;
     if (!__get_cpuid_count(7, 0, &unused, &extended, &unused, &unused)) return 0;
     __asm__("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
     if (!has_all(saved, SAVES_YMM) || !has_all(extended, bit_AVX2)) return 0;

@@ -64,6 +64,15 @@ typedef struct {
     double number, rate, decay, scale, beta1, beta2, epsilon;
 } AdamStep;
 
+/* `count` runs of entries, each of which names a row of a table and may have a weight. */
+typedef struct {
+    Size count, entries, table_rows, width;
+    float *table;
+    const int64_t *rows, *sizes;
+    const float *weights;
+    Size first_learnt; /* the rows before it never change */
+} Bags;
+
 /* The kernels for one instruction set. They give NULL or false when out of memory; `release` frees what they give. */
 typedef struct {
     const char *name;
@@ -80,6 +89,8 @@ typedef struct {
     Size (*draw)(const float *logits, Size count, double temperature, double uniform); /* -1 for bad logits */
     bool (*sum_of_squares)(const float *values, Size count, double *total, int threads);
     void (*adamw)(AdamStep, int threads);
+    void (*sum_bags)(Bags, float *sums, int threads);
+    bool (*adagrad)(Bags, const float *gradients, float *squares, float rate, float epsilon, int threads);
 } Path;
 
 extern const Path avx512_path, avx2_path, portable_path;

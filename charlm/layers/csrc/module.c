@@ -326,6 +326,60 @@ static PyObject *adamw(PyObject *module, PyObject *arguments) {
     return finish_with_none(&arrays);
 }
 
+/* Check a table, and the rows, sizes and weights of some bags. */
+static Bags bags_of(Arrays *arrays, PyObject *const objects[4], Kind table_kind) {
+    Bags bags = {ANY, ANY, ANY, ANY};
+    bags.table = ARRAY(arrays, objects[0], "table", table_kind, &bags.table_rows, &bags.width);
+    bags.rows = ARRAY(arrays, objects[1], "rows", IDS, &bags.entries);
+    bags.sizes = ARRAY(arrays, objects[2], "sizes", IDS, &bags.count);
+    if (objects[3] != Py_None) bags.weights = ARRAY(arrays, objects[3], "weights", FLOATS, &bags.entries);
+    if (arrays->failed) return bags;
+
+    bool inside = true;
+    for (Size at = 0; at < bags.entries; at++) inside &= (uint64_t)bags.rows[at] < (uint64_t)bags.table_rows;
+    require(arrays, inside, "an id is outside the table");
+    Size left = bags.entries, bag = 0;
+    while (bag < bags.count && (uint64_t)bags.sizes[bag] <= (uint64_t)left) left -= bags.sizes[bag++];
+    require(arrays, bag == bags.count && !left, "the sizes must add up to the number of rows");
+    return bags;
+}
+
+static PyObject *sum_bags(PyObject *module, PyObject *arguments) {
+    const Path *path;
+    PyObject *objects[4], *sums_object;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "O&(OOOO)OO&", to_path, &path, &objects[0], &objects[1], &objects[2], &objects[3],
+                          &sums_object, to_threads, &threads))
+        return NULL;
+
+    Arrays arrays = {0};
+    Bags bags = bags_of(&arrays, objects, FLOATS);
+    float *sums = ARRAY(&arrays, sums_object, "sums", FLOATS_OUT, &bags.count, &bags.width);
+    if (!arrays.failed) WITHOUT_GIL(path->sum_bags(bags, sums, threads));
+    return finish_with_none(&arrays);
+}
+
+static PyObject *adagrad(PyObject *module, PyObject *arguments) {
+    const Path *path;
+    PyObject *objects[4], *gradients_object, *squares_object;
+    float rate, epsilon;
+    int padding, threads;
+    if (!PyArg_ParseTuple(arguments, "O&(OOOO)OOffpO&", to_path, &path, &objects[0], &objects[1], &objects[2],
+                          &objects[3], &gradients_object, &squares_object, &rate, &epsilon, &padding, to_threads,
+                          &threads))
+        return NULL;
+
+    Arrays arrays = {0};
+    Bags bags = bags_of(&arrays, objects, FLOATS_OUT);
+    bags.first_learnt = padding;
+    const float *gradients = ARRAY(&arrays, gradients_object, "gradients", FLOATS, &bags.count, &bags.width);
+    float *squares = ARRAY(&arrays, squares_object, "squares", FLOATS_OUT, &bags.table_rows);
+    bool done = false;
+    if (!arrays.failed) WITHOUT_GIL(done = path->adagrad(bags, gradients, squares, rate, epsilon, threads));
+    require_memory(&arrays, done);
+    return finish_with_none(&arrays);
+}
+
 #define METHOD(name, flags) {#name, name, flags, NULL}
 
 static PyMethodDef methods[] = {
@@ -342,6 +396,8 @@ static PyMethodDef methods[] = {
     METHOD(draw, METH_VARARGS),
     METHOD(sum_of_squares, METH_VARARGS),
     METHOD(adamw, METH_VARARGS),
+    METHOD(sum_bags, METH_VARARGS),
+    METHOD(adagrad, METH_VARARGS),
     {0},
 };
 

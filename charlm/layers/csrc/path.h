@@ -23,6 +23,7 @@ PRAGMA(clang attribute push(__attribute__((target(TARGET))), apply_to = function
 PRAGMA(GCC target(TARGET))
 #endif
 
+#include "bags.h"
 #include "cells.h"
 #include "linear.h"
 #include "scan_backward.h"
@@ -36,5 +37,5 @@ PRAGMA(GCC target(TARGET))
 
 const Path PATH = {
     PATH_NAME, cells, pack_layer, scan_forward, scan_backward, pack_linear, linear_forward, linear_backward,
-    log_softmax, draw, sum_of_squares, adamw,
+    log_softmax, draw, sum_of_squares, adamw, sum_bags, adagrad,
 };

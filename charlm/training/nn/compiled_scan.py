@@ -38,7 +38,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return outputs if x.ndim == 2 else outputs.unflatten(0, x.shape[:-1])
 
 
-def _arrays(*tensors: Tensor | None) -> tuple[Any, ...]:
+def as_arrays(*tensors: Tensor | None) -> tuple[Any, ...]:
     """NumPy arrays that share the memory of those tensors that are contiguous."""
     return tuple(None if tensor is None else tensor.detach().contiguous().numpy() for tensor in tensors)
 
@@ -56,10 +56,10 @@ def _scan_forward(
     *weights: Tensor | None,
 ) -> tuple[Tensor, Tensor, Any]:
     threads = kernel_threads()
-    layer = compiled.extension.pack_layer(compiled.scan_path(), cell.name, _arrays(*weights), threads)
+    layer = compiled.extension.pack_layer(compiled.scan_path(), cell.name, as_arrays(*weights), threads)
     outputs = state.new_empty(*inputs.shape[:2], state.shape[-1] // cell.state_parts)
     last_state = state.new_empty(state.shape)
-    arguments: Any = (layer, *_arrays(inputs, None, resets, state, outputs, last_state), threads, keep_tape)
+    arguments: Any = (layer, *as_arrays(inputs, None, resets, state, outputs, last_state), threads, keep_tape)
     return outputs, last_state, compiled.extension.scan_forward(*arguments)
 
 
@@ -78,8 +78,8 @@ class _Scan(torch.autograd.Function):
         # The backward scan overwrites its tape, so a second pass through a retained graph has to record another.
         tape, ctx.tape = ctx.tape or _scan_forward(ctx.cell, True, *arguments)[2], None
         gradients, d_weights = _like(inputs, state), _like(*weights)
-        arrays: tuple[Any, Any, Any, Any] = _arrays(d_outputs, d_last_state, *gradients)
-        compiled.extension.scan_backward(tape, _arrays(*weights), *arrays, _arrays(*d_weights), kernel_threads())
+        arrays: tuple[Any, Any, Any, Any] = as_arrays(d_outputs, d_last_state, *gradients)
+        compiled.extension.scan_backward(tape, as_arrays(*weights), *arrays, as_arrays(*d_weights), kernel_threads())
         return None, None, *gradients, *d_weights
 
 
@@ -88,7 +88,7 @@ class _Linear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
         outputs, threads = x.new_empty(len(x), len(weight)), kernel_threads()
-        x_array, weight_array, bias_array = _arrays(x, weight, bias)
+        x_array, weight_array, bias_array = as_arrays(x, weight, bias)
         layer = compiled.extension.pack_linear(compiled.scan_path(), weight_array, bias_array, False, threads)
         compiled.extension.linear_forward(layer, x_array, outputs.numpy(), threads)
         return outputs
@@ -98,6 +98,6 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         gradients = (*_like(x, weight), weight.new_empty(len(weight)))
-        arguments: Any = (compiled.scan_path(), *_arrays(weight, x, d_outputs, *gradients), kernel_threads())
+        arguments: Any = (compiled.scan_path(), *as_arrays(weight, x, d_outputs, *gradients), kernel_threads())
         compiled.extension.linear_backward(*arguments)
         return tuple(value if needed else None for value, needed in zip(gradients, ctx.needs_input_grad, strict=True))
