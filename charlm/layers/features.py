@@ -35,16 +35,27 @@ def _most_frequent(keys: Keys, counts: Ids, most: int) -> tuple[Keys, Ids]:
     return keys[kept], counts[kept]
 
 
-def feature_ids(known: Keys, keys: Keys) -> NDArray[np.int32]:
-    """Each key's place among the sorted `known` keys, counted from 1. It is 0 for a key that is absent or unknown."""
-    ids = np.zeros(keys.size, np.int32)
-    if len(known):
-        # A search for sorted keys stays in the cache, which more than pays for the sort.
-        order = np.argsort(keys, axis=None)
-        sought = keys.ravel()[order]
-        places = np.searchsorted(known, sought).clip(max=len(known) - 1)
-        ids[order] = np.where(known[places] == sought, places + 1, 0)
-    return ids.reshape(keys.shape)
+class FeatureIndex:
+    """Finds keys among the sorted `known` ones. Keys are spread evenly, so their first bits tell where to look."""
+
+    def __init__(self, known: Keys) -> None:
+        bits = (2 * len(known) + 1).bit_length()
+        self._shift = np.uint64(64 - bits)
+        self._known = np.append(known, np.uint64(2**64 - 1))  # so that every search ends
+        sizes = np.bincount((known >> self._shift).view(np.int64), minlength=2**bits)
+        self._firsts = (sizes.cumsum() - sizes).astype(np.int32)
+
+    def ids(self, keys: Keys) -> NDArray[np.int32]:
+        """Each key's place, counted from 1. It is 0 for a key that is absent or unknown."""
+        sought = keys.ravel()
+        places = self._firsts.take((sought >> self._shift).view(np.int64))
+        behind = np.flatnonzero(self._known.take(places) < sought)
+        places[behind] += 1
+        behind = behind[self._known.take(places[behind]) < sought[behind]]
+        places[behind] = np.searchsorted(self._known, sought[behind])
+        found = (self._known.take(places) == sought) & (places < len(self._known) - 1)
+        ids: NDArray[np.int32] = (places + 1) * found
+        return ids.reshape(keys.shape)
 
 
 def summed(table: NDArray[np.floating], ids: NDArray[np.integer]) -> Floats:

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from charlm.layers.features import feature_ids, frequent_keys, summed
+from charlm.layers.features import FeatureIndex, frequent_keys, summed
 from charlm.text.features import character_keys, distinct, joined, shapes, shifted, word_keys
 
 WORDS = ["".join(letters) for size in range(7) for letters in product("aB😀", repeat=size)]
@@ -80,13 +80,14 @@ def test_nothing_has_no_keys():
 def test_frequent_keys_are_counted_found_and_summed():
     random = np.random.default_rng(0)
     keys = (random.zipf(1.5, (3000, 5)) - 1).astype(np.uint64)
+    keys[:, 1:] = joined(keys[:, 1:], keys[:, 1:])  # the first column's keys stay crowded together
     truth = Counter(keys[keys > 0].tolist())
     known, counts = frequent_keys(np.split(keys, 3), least=3, most=10**6)
     assert dict(zip(known.tolist(), counts.tolist(), strict=True)) == {key: n for key, n in truth.items() if n >= 3}
-    assert frequent_keys([keys], least=1, most=4)[0].tolist() == sorted(key for key, _ in truth.most_common(4))
+    assert frequent_keys([keys], least=1, most=2)[0].tolist() == sorted(key for key, _ in truth.most_common(2))
 
     table = random.normal(size=(len(known) + 1, 40)).astype(np.float32)
     table[0] = 0
     vectors = dict(zip(known.tolist(), table[1:], strict=True))
     expected = [sum(vectors.get(key, table[0]) for key in row) for row in keys.tolist()]
-    np.testing.assert_allclose(summed(table, feature_ids(known, keys)), expected, atol=1e-5)
+    np.testing.assert_allclose(summed(table, FeatureIndex(known).ids(keys)), expected, atol=1e-5)
