@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from charlm.arrays import Floats, Ids
+from charlm.layers.bags import sum_bags
 from charlm.text.features import ABSENT, Keys
 
 _COUNTED_KEYS = 2**22
-_SUMMED_FLOATS = 2**17  # what stays in a core's cache
 
 
 def frequent_keys(batches: Iterable[Keys], least: int, most: int) -> tuple[Keys, Ids]:
@@ -58,11 +58,7 @@ class FeatureIndex:
         return ids.reshape(keys.shape)
 
 
-def summed(table: NDArray[np.floating], ids: NDArray[np.integer]) -> Floats:
-    """For each row of `ids`, the sum of those rows of `table`. The table's row 0 must be zero."""
-    ids = ids[:, ids.any(axis=0)]
-    sums = np.empty((len(ids), table.shape[1]), np.float32)
-    rows = max(1, _SUMMED_FLOATS // max(1, ids.shape[1] * table.shape[1]))
-    for start in range(0, len(ids), rows):
-        table.take(ids[start : start + rows].T, axis=0).sum(axis=0, dtype=np.float32, out=sums[start : start + rows])
-    return sums
+def summed(table: Floats, ids: NDArray[np.integer], threads: int = 1) -> Floats:
+    """For each row of `ids`, the sum of those rows of `table`. An id of 0 adds nothing."""
+    present = ids > 0
+    return sum_bags(table, ids[present].astype(np.int64), present.sum(axis=1), threads=threads)

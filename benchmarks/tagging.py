@@ -1,0 +1,133 @@
+"""The tagger beside CRFsuite, with no tuning flag but --time, and its speed and memory through the CLI.
+
+python -m benchmarks.tagging DATA [--only pos-korean] [--stock-epoch SECONDS] [--split dev]
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pycrfsuite
+from seqeval.metrics import accuracy_score, f1_score
+
+from benchmarks.harness import charlm, print_table, stock_epoch
+from benchmarks.quality import peak_mebibytes
+from charlm.text.features import shapes
+from charlm.text.files import Reading
+from charlm.text.tagged import TaggedSentence, read_tagged
+
+_TIMED_TOKENS = 500_000
+
+
+@dataclass(frozen=True)
+class Case:
+    corpus: str
+    stock_epochs: int
+    figure: str = "accuracy"
+    column: str | None = None
+    label_column: str | None = None
+
+    @property
+    def flags(self) -> list[str]:
+        return (
+            ["--column", self.column, "--label-column", self.label_column] if self.column and self.label_column else []
+        )
+
+    def read(self, file: Path) -> list[TaggedSentence]:
+        return list(read_tagged(file, Reading(column=self.column), self.label_column))
+
+
+CASES = [Case("pos-english", 4), Case("pos-korean", 2), Case("ner-danish", 2, "f1", "2", "3")]
+
+
+def window_features(tokens: list[str]) -> list[list[str]]:
+    """The usual ones for a CRF: a word's affixes and shape, and the words and shapes around it."""
+    words = ["<s>", "<s>", *map(str.lower, tokens), "</s>", "</s>"]
+    forms = ["<s>", "<s>", *shapes(tokens), "</s>", "</s>"]
+    return [
+        [
+            "bias",
+            *(f"word{by}={words[place + by]}" for by in range(-2, 3)),
+            *(f"shape{by}={forms[place + by]}" for by in range(-1, 2)),
+            *(f"ending{by}={words[place + by][-3:]}" for by in (-1, 1)),
+            *(f"prefix{size}={words[place][:size]}" for size in range(1, 5)),
+            *(f"suffix{size}={words[place][-size:]}" for size in range(1, 5)),
+        ]
+        for place in range(2, len(tokens) + 2)
+    ]
+
+
+def crfsuite(case: Case, train: Path, test: Path, model: Path) -> tuple[float, float]:
+    """Its figure, and its seconds of training on one core."""
+    began = time.perf_counter()
+    trainer = pycrfsuite.Trainer(params={"c1": 0.05, "c2": 0.05, "max_iterations": 100}, verbose=False)
+    for tokens, tags in case.read(train):
+        trainer.append(window_features(tokens), tags)
+    trainer.train(str(model))
+    seconds = time.perf_counter() - began
+    tagger = pycrfsuite.Tagger()
+    with tagger.open(str(model)):
+        answers, given = zip(
+            *((tags, tagger.tag(window_features(tokens))) for tokens, tags in case.read(test)), strict=True
+        )
+    return 100 * (f1_score if case.figure == "f1" else accuracy_score)(list(answers), list(given)), seconds
+
+
+def speed_and_memory(sentences: list[TaggedSentence], model: Path) -> tuple[float, int]:
+    """Tokens a second, start-up included, and the peak MiB of `tag` on these sentences, over and over, as raw text."""
+    tokens = sum(len(each.tokens) for each in sentences)
+    copies = -(-_TIMED_TOKENS // tokens)
+    lines = model.with_suffix(".txt")
+    lines.write_text("".join(" ".join(each.tokens) + "\n" for each in sentences) * copies, "utf-8")
+    began = time.perf_counter()
+    memory = peak_mebibytes("tag", "-f", lines, "-m", model)
+    return tokens * copies / (time.perf_counter() - began), memory
+
+
+def measure(case: Case, data: Path, split: str, epoch: float, folder: Path) -> list[object]:
+    train, dev, test = (next((data / case.corpus).glob(f"{name}.*")) for name in ("train", "dev", split))
+    model = folder / f"{case.corpus}.safetensors"
+    flags = ["--task", "tagger", "--valid", dev, "--time", f"{case.stock_epochs * epoch:.1f}", "--seed", 1, *case.flags]
+    seconds = json.loads(charlm("train", train, *flags, "-o", model, "--json"))["seconds"]
+    figure = json.loads(charlm("evaluate", test, *case.flags, "-m", model, "--json"))[case.figure]
+    speed, memory = speed_and_memory(case.read(train), model)
+    peer, peer_seconds = crfsuite(case, train, test, folder / "crfsuite")
+    return [
+        *(case.corpus, "span F1" if case.figure == "f1" else "accuracy", case.stock_epochs, f"{seconds:.0f}"),
+        *(f"{figure:.2f}", f"{peer:.2f}", f"{peer_seconds:.0f}", f"{speed:,.0f}", memory),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    corpora = [case.corpus for case in CASES]
+    parser.add_argument("data", type=Path, help=f"a folder of corpora: {', '.join(corpora)}")
+    parser.add_argument("--only", nargs="+", choices=corpora, default=corpora)
+    parser.add_argument("--stock-epoch", type=float, metavar="SECONDS", help="default: measured first")
+    parser.add_argument("--split", choices=("test", "dev"), default="test", help="the files to measure on")
+    given = parser.parse_args()
+    if missing := [name for name in given.only if not (given.data / name).is_dir()]:
+        sys.exit(f"{given.data} lacks {', '.join(missing)}. Choose among the others with --only.")
+    epoch = stock_epoch(given.stock_epoch)
+    header = [
+        "Corpus",
+        "Figure",
+        "Stock epochs",
+        "Seconds",
+        "charlm",
+        "CRFsuite",
+        "Its seconds",
+        "Tokens/s",
+        "MiB in use",
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        cases = (case for case in CASES if case.corpus in given.only)
+        print_table(header, (measure(case, given.data, given.split, epoch, Path(folder)) for case in cases))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""What the tagger sees of each token."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from charlm.arrays import Ids
+from charlm.text.cleaning import normalize
+from charlm.text.features import Keys, distinct, joined, shifted, word_keys
+
+_SHAPE = 2  # its column in `word_keys`
+
+
+class Features(NamedTuple):
+    """Of sentences laid end to end. What depends on spelling alone is worked out once for each distinct word."""
+
+    of_words: Keys
+    words: Ids  # each token's row of `of_words`
+    of_tokens: Keys
+    lengths: Ids
+
+
+def features_of(sentences: Sequence[Sequence[str]]) -> Features:
+    lengths = np.array([len(sentence) for sentence in sentences], np.int64)
+    spellings, words = distinct(chain.from_iterable(sentences))
+    of_words = word_keys([normalize(spelling) for spelling in spellings])
+    shapes = of_words[words, _SHAPE]
+    return Features(of_words, words, joined(shifted(shapes, lengths, -1), shapes)[:, None], lengths)

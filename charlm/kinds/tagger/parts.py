@@ -1,0 +1,44 @@
+"""What a tagger's file holds."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from charlm.arrays import Tensors
+from charlm.kinds.supervised.parts import Architecture, SupervisedParts
+from charlm.kinds.tagger.cutting import Cutter
+from charlm.kinds.tagger.schemes import Tagset
+from charlm.storage.parts import checked_tensors
+
+
+def weight_shapes(architecture: Architecture, features: int, states: int) -> dict[str, tuple[int, ...]]:
+    """Row 0 of `features` stands for no feature."""
+    return {
+        "features": (features + 1, architecture.embedding),
+        **architecture.encoder_shapes(),
+        "output.weight": (states, architecture.width),
+        "output.bias": (states,),
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaggerParts(SupervisedParts):
+    kind = "tagger"
+
+    tagset: Tagset
+    cutter: Cutter
+
+    def sections(self) -> dict[str, Any]:
+        return super().sections() | {"tagset": asdict(self.tagset), "cutter": asdict(self.cutter)}
+
+    @classmethod
+    def own_fields(cls, sections: Mapping[str, Any], tensors: Tensors) -> dict[str, Any]:
+        fields = super().own_fields(sections, tensors)
+        tagset, keys = Tagset.from_json(sections["tagset"]), tensors["feature_keys"]
+        shapes = weight_shapes(fields["architecture"], len(keys), len(tagset.states)) | {"feature_keys": (len(keys),)}
+        tensors = checked_tensors(tensors, shapes, integers=["feature_keys"])
+        if keys.dtype != np.uint64 or (keys[1:] <= keys[:-1]).any():
+            raise ValueError("its features are out of order")
+        return fields | {"tagset": tagset, "cutter": Cutter.from_json(sections["cutter"]), "tensors": tensors}

@@ -1,0 +1,102 @@
+"""The tagger's network on torch, and how it learns."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from charlm.arrays import Ids
+from charlm.kinds.supervised.examples import SupervisedPlan
+from charlm.kinds.supervised.task import SupervisedTask
+from charlm.kinds.tagger.examples import TaggerExamples
+from charlm.kinds.tagger.model import Tagger
+from charlm.kinds.tagger.parts import TaggerParts
+from charlm.layers.features import FeatureIndex
+from charlm.training.events import counted
+from charlm.training.nn.compiled_scan import linear
+from charlm.training.nn.encoder import TrainableEncoder
+from charlm.training.nn.tables import SparseTable
+from charlm.training.processes import Ranks
+from charlm.training.task import Cursor, Validation
+
+_FEATURE_RATE = 0.08
+_FEATURE_DROPOUT = 0.15
+_RARITY = 1.0
+_PREVIEWED_TOKENS = 12
+
+
+class TrainableTagger(nn.Module):
+    def __init__(self, parts: TaggerParts) -> None:
+        super().__init__()
+        shape = parts.architecture
+        self.features = SparseTable(len(parts.tensors["features"]), shape.embedding, _FEATURE_RATE)
+        self.encoder = TrainableEncoder(shape.cell, shape.embedding, shape.hidden, shape.layers, shape.bidirectional)
+        self.output = nn.Linear(shape.width, len(parts.tagset.states))
+
+
+class TaggerTask(SupervisedTask):
+    network: TrainableTagger
+
+    def __init__(
+        self,
+        examples: TaggerExamples,
+        plan: SupervisedPlan,
+        parts: TaggerParts,
+        cursor: Cursor,
+        ranks: Ranks,
+        threads: int,
+    ) -> None:
+        of_words, self._words, of_tokens, lengths = examples.features
+        super().__init__(examples, plan, parts, cursor, ranks, threads, lengths)
+        self.network, self._tagset = TrainableTagger(parts), parts.tagset
+        self.blind_loss = math.log(len(parts.tagset.states) + 1)
+        index = FeatureIndex(parts.tensors["feature_keys"])
+        self._word_ids, self._token_ids = index.ids(of_words), index.ids(of_tokens)
+        self._starts, self._mean_length = lengths.cumsum() - lengths, lengths.mean()
+        self._answers = parts.tagset.ids(tags for _, tags in examples.train)
+        rows = len(parts.tensors["features"])
+        counts = np.bincount(self._word_ids.ravel(), np.bincount(self._words).repeat(of_words.shape[1]), rows)
+        counts += np.bincount(self._token_ids.ravel(), minlength=rows)
+        self._chance_unseen = (_RARITY / (_RARITY + counts)).astype(np.float32)
+        self._chance_unseen[0] = 1
+
+    def batch_loss(self, places: Ids, progress: float) -> Tensor:
+        lengths, network, device = self.lengths[places], self.network, self.ranks.device
+        tokens = np.repeat(self._starts[places] - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
+        ids = np.hstack([self._word_ids[self._words[tokens]], self._token_ids[tokens]])
+        # One draw for each token hides all its rarest features together, which is how a new word looks.
+        kept = self.random.random((len(ids), 1), np.float32) >= self._chance_unseen[ids]
+        kept &= self.random.random(ids.shape, np.float32) >= _FEATURE_DROPOUT
+        rows, sizes, answers = (
+            torch.from_numpy(each).to(device, torch.int64)
+            for each in (ids[kept], kept.sum(axis=1), self._answers[tokens])
+        )
+        encoded = network.encoder(self.drop(network.features(rows, sizes)), lengths, self.drop)
+        loss = functional.cross_entropy(linear(self.drop(encoded), network.output.weight, network.output.bias), answers)
+        # A batch of long sentences holds more tokens, and each token should teach as much as any other.
+        weight = lengths.mean() / self._mean_length
+        loss.register_hook(lambda gradient: gradient * weight)
+        return loss
+
+    def validate(self, parts: Any) -> Validation | None:
+        if not self.examples.valid:
+            return None
+        evaluation = self.evaluation(parts)
+        return Validation(1 - (evaluation.accuracy if evaluation.f1 is None else evaluation.f1) / 100)
+
+    def describe_kind(self) -> dict[str, str]:
+        labels, scheme = self._tagset.labels, self._tagset.scheme
+        listed = ", ".join(label[:20] for label in labels[:8]) + ", ..." * (len(labels) > 8)
+        what = f"{scheme} spans with {counted(len(labels), 'label')}" if scheme else counted(len(labels), "tag")
+        return {"Tags": f"{what}: {listed}" if listed else what}
+
+    def preview(self, parts: Any, count: int) -> list[str]:
+        sentences = [tokens for tokens, _ in (self.examples.valid or self.examples.train)[:count]]
+        return [
+            " ".join(map("{}/{}".format, result.tokens[:_PREVIEWED_TOKENS], result.tags))
+            + " ..." * (len(result.tokens) > _PREVIEWED_TOKENS)
+            for result in Tagger(parts).tag(sentences, threads=self.threads)
+        ]
