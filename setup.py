@@ -24,7 +24,7 @@ def zig_command(target: str, headers: Path, output: Path) -> list[str]:
     command = [sys.executable, "-m", "ziglang", "cc", "-target", target, *FLAGS, "-shared", "-s", f"-I{headers}"]
     if "windows" in target:
         library = f"python3{sys.version_info.minor}t" if FREE_THREADED else "python3"
-        command += ["-DMS_WIN64", str(headers.parent / "libs" / f"{library}.lib")]
+        command += ["-DMS_WIN64=", str(headers.parent / "libs" / f"{library}.lib")]
     if "macos" in target:
         command += ["-undefined", "dynamic_lookup"]
     return [*command, *SOURCES, "-o", str(output)]
