@@ -64,12 +64,23 @@ def step(
     inputs: Floats,
     index: int,
     state: Floats,
-    log_probs: Floats,
+    outputs: Floats,
+    log_softmax: bool,
     /,
 ) -> None:
-    """Take `inputs[index]` through the stack, the head and the softmax. The state is updated in place."""
+    """Take `inputs[index]` through the stack and the head. The state is updated in place."""
 
 def draw(path: str, logits: Floats, temperature: float, uniform: float, /) -> int: ...
+def layer_norm(
+    path: str, inputs: Floats, mask: Floats | None, d_outputs: Floats | None, out: Floats, threads: int, /
+) -> None:
+    """Write the normalised rows times the mask, or, given `d_outputs`, the gradient of the inputs."""
+
+def cross_entropy(
+    path: str, logits: Floats, targets: Ids, gradient: Floats, smoothing: float, threads: int, /
+) -> float:
+    """The mean over the rows whose target is not negative."""
+
 def sum_of_squares(path: str, values: Floats, threads: int, /) -> float: ...
 def adamw(
     path: str,

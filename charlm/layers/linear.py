@@ -16,19 +16,19 @@ class Linear:
     def __init__(self, weight: Floats, bias: Floats, normalize: bool = False) -> None:
         check("weight", weight, np.float32, None, None)
         check("bias", bias, np.float32, len(weight))
-        self._outputs, self._normalize = len(weight), normalize
-        self._packed = None
+        self.outputs, self._normalize = len(weight), normalize
+        self.packed = None
         if (path := compiled.scan_path()) == "numpy":
             self._weight, self._bias = weight.copy(), bias.copy()
         else:
             weight, bias = (np.require(array, requirements=["C", "ALIGNED"]) for array in (weight, bias))
-            self._packed = compiled.extension.pack_linear(path, weight, bias, normalize, 1)
+            self.packed = compiled.extension.pack_linear(path, weight, bias, normalize, 1)
 
     def __call__(self, x: Floats, threads: int = 1) -> Floats:
         """Map [rows, inputs] to a new array [rows, outputs]."""
-        if self._packed is None:
+        if self.packed is None:
             return reference.linear(self._weight, self._bias, self._normalize, x)
         x = np.ascontiguousarray(x)
-        outputs = np.empty((len(x), self._outputs), np.float32)
-        compiled.extension.linear_forward(self._packed, x, outputs, threads)
+        outputs = np.empty((len(x), self.outputs), np.float32)
+        compiled.extension.linear_forward(self.packed, x, outputs, threads)
         return outputs

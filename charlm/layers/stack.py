@@ -39,13 +39,18 @@ class Stack:
         elif table is not None:
             self._table = table.copy()
 
-        self._layers, self._packed = [], []
+        self._layers, self.packed = [], []
         for weights in layers:
             copies = {name: weight.copy() for name, weight in weights.items()}
             if path == "numpy":
                 self._layers.append(copies)
             else:
-                self._packed.append(compiled.extension.pack_layer(path, cell, self._cell.in_kernel_order(copies), 1))
+                self.packed.append(compiled.extension.pack_layer(path, cell, self._cell.in_kernel_order(copies), 1))
+
+    @property
+    def first_inputs(self) -> Floats | None:
+        """For each id, what the first layer takes: its vector or its input product. None for a stack of vectors."""
+        return self._table if self._products is None else self._products
 
     def start(self, rows: int) -> Floats:
         """The zero state, [layers, rows, parts * hidden]."""
@@ -58,7 +63,7 @@ class Stack:
 
         Where `resets` [T, B] is true the state is zeroed before that step.
         """
-        if not self._packed:
+        if not self.packed:
             return reference.run_stack(self._cell, self._layers, self._table, inputs, state, resets)
         if state.ndim != 3 or len(state) != self._depth:
             raise ValueError("state has the wrong shape")
@@ -72,7 +77,7 @@ class Stack:
             resets = np.ascontiguousarray(resets)
 
         state, last_state = np.ascontiguousarray(state), np.empty(state.shape, np.float32)
-        for index, layer in enumerate(self._packed):
+        for index, layer in enumerate(self.packed):
             outputs = np.empty((*inputs.shape[:2], self._hidden), np.float32)
             compiled.extension.scan_forward(
                 layer, vectors, ids, resets, state[index], outputs, last_state[index], threads, False

@@ -19,25 +19,28 @@ class Stepper:
 
     def __init__(self, stack: Stack, head: Sequence[Linear], state: Floats) -> None:
         self._stack, self._head, self._state = stack, head, state.copy()
-        self._packed_stack = tuple(stack._packed)
-        self._packed_head = tuple(layer._packed for layer in head if layer._packed is not None)
-        self._table = stack._table if stack._products is None else stack._products
-        self._tokens = head[-1]._outputs
+        self._packed_stack = tuple(stack.packed)
+        self._packed_head = tuple(layer.packed for layer in head if layer.packed is not None)
+        self._table = stack.first_inputs
+        self._tokens = head[-1].outputs
 
     @property
     def state(self) -> Floats:
         """A copy of the state after the last step."""
         return self._state.copy()
 
-    def step(self, token: int | Floats) -> Floats:
-        """Read an id, or a vector [I] if the stack has no table, and give a new array of log-probabilities [V]."""
+    def step(self, token: int | Floats, softmax: bool = True) -> Floats:
+        """Read an id, or a vector [I] if the stack has no table, and give a new array of log-probabilities [V].
+
+        Without `softmax` it gives the head's outputs as they are.
+        """
         if not self._packed_stack:
             outputs, self._state = self._stack.run(np.asarray(token)[None, None], self._state)
             logits = outputs[0]
             for layer in self._head:
                 logits = layer(logits)
-            return log_softmax(logits).ravel()
+            return (log_softmax(logits) if softmax else logits).ravel()
         inputs, index = (np.ascontiguousarray(token)[None], 0) if self._table is None else (self._table, int(token))
         log_probs = np.empty(self._tokens, np.float32)
-        compiled.extension.step(self._packed_stack, self._packed_head, inputs, index, self._state, log_probs)
+        compiled.extension.step(self._packed_stack, self._packed_head, inputs, index, self._state, log_probs, softmax)
         return log_probs

@@ -174,6 +174,24 @@ def test_stepper_matches_the_separate_kernels(rng: np.random.Generator, cell: st
     assert_close((stepped, stepper.state), (log_softmax(head[1](head[0](outputs[:, 0]))), last_state))
 
 
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize("all_fit", [True, False])
+def test_one_row_of_half_precision_weights_gives_the_same_bits(
+    rng: np.random.Generator, cell: str, all_fit: bool
+) -> None:
+    if scan_path() == "numpy":
+        pytest.skip("NumPy's sums depend on the number of rows")
+    layers, weight = new_layers(rng, cell, 11, 61), normal(rng, 29, 61)
+    for each in [weight, *(each for layer in layers for each in layer.values())]:
+        each.flat[0] = 1e-6  # denormal as a half
+        rounded = each.ravel()[: None if all_fit else -1]
+        rounded[:] = rounded.astype(np.float16)
+    stack, head, inputs = Stack(cell, layers), Linear(weight, normal(rng, 29)), normal(rng, 1, 4, 11)
+    state = normal(rng, *stack.start(4).shape)
+    together = head(stack.run(inputs, state)[0][0])
+    assert np.array_equal(Stepper(stack, [head], state[:, :1]).step(inputs[0, 0], softmax=False), together[0])
+
+
 def test_bad_arguments_are_refused(rng: np.random.Generator) -> None:
     layers = new_layers(rng, "lstm", 3, 4)
     by_vector, by_id = Stack("lstm", layers), Stack("lstm", layers, normal(rng, 5, 3))

@@ -127,7 +127,7 @@ def test_linear_and_step_boundaries() -> None:
     assert_checks_each_array(kernels.linear_backward, backward, {4, 5, 6})
 
     layer = kernels.pack_layer("portable", "rnn", (zeros(3, 2), zeros(3, 3), zeros(3), None), 1)
-    arrays = [zeros(5, 2), 4, zeros(1, 1, 3), zeros(4)]
+    arrays = [zeros(5, 2), 4, zeros(1, 1, 3), zeros(4), True]
     assert_checks_each_array(kernels.step, [(layer,), (head,), *arrays], {4, 5})
     for chain in [
         ((), (head,)),

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from charlm.layers import CELLS, compiled, scan_path
 from charlm.layers.cells import Activations, split
-from charlm.training.nn.compiled_scan import linear
+from charlm.training.nn.compiled_scan import IGNORED, cross_entropy, layer_norm, linear
 from charlm.training.nn.optimizer import AdamW
 from charlm.training.nn.recurrent import RecurrentStack
 from charlm.training.nn.tables import SparseTable
@@ -175,6 +175,31 @@ def test_linear_matches_torch_on_any_threads(path: str) -> None:
             exact, alone, together = results
             assert_close(alone, exact)
             assert_close(together, alone, tolerance=0)
+
+
+@pytest.mark.usefixtures("every_thread")
+@pytest.mark.parametrize(("columns", "smoothing", "factor"), [(5, 0, 1), (67, 0.1, 1), (700, 0, 0.5)])
+def test_norm_and_loss_match_torch_on_any_threads(path: str, columns: int, smoothing: float, factor: float) -> None:
+    first, targets = torch.randn(30, 9, columns) * 3 + 1, torch.randint(columns, (270,))
+    targets[::7] = IGNORED
+    for mask in (None, 4.0 * (torch.rand(9, columns) < 0.7)):
+        x = first.double().requires_grad_()
+        normal = functional.layer_norm(x, (columns,)) * (1 if mask is None else mask)
+        loss = factor * functional.cross_entropy(normal.flatten(0, 1), targets, label_smoothing=smoothing)
+        exact, results = [normal, loss, 270 * torch.autograd.grad(loss, x)[0]], []
+        for threads in (1, 1 if path == "numpy" else 3):
+            with computing(threads):
+                normal = layer_norm(x := first.clone().requires_grad_(), mask)
+                loss = factor * cross_entropy(normal.flatten(0, 1), targets, smoothing)
+                results.append([normal, loss, 270 * torch.autograd.grad(loss, x)[0]])
+        assert_close(results[0], exact, tolerance=1e-4)
+        assert_close(*results, tolerance=0)
+
+
+def test_a_loss_that_has_overflowed_is_not_finite(path: str) -> None:
+    for bad in (torch.nan, torch.inf):
+        assert not cross_entropy(torch.tensor([[0, bad, 1]]), torch.tensor([0])).isfinite()
+    assert cross_entropy(torch.tensor([[0, -torch.inf, 0]]), torch.tensor([0])).exp().item() == pytest.approx(2)
 
 
 @pytest.mark.usefixtures("every_thread")

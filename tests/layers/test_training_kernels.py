@@ -79,3 +79,22 @@ def test_adagrad_moves_each_row_by_its_entries(path):
     compiled.extension.adagrad(path, (table, rows, np.full(700, 3), None), gradients, found, 0.1, 1e-6, False, 3)
     np.testing.assert_allclose(table, expected, atol=1e-5)
     np.testing.assert_allclose(found, squares, rtol=1e-5)
+
+
+def test_the_gradient_of_a_loss_on_normalised_rows(path):
+    inputs, mask, targets = normal(50, 21), normal(2, 50, 21)[0], np.arange(50) % 21
+
+    def loss_of(x):
+        centred = x - x.mean(axis=1, keepdims=True)
+        logits = mask * centred / np.sqrt((centred**2).mean(axis=1, keepdims=True) + 1e-5)
+        return (np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(50), targets]).mean()
+
+    logits, d_logits, d_inputs = np.empty((3, 50, 21), np.float32)
+    compiled.extension.layer_norm(path, inputs, mask, None, logits, 1)
+    loss = compiled.extension.cross_entropy(path, logits, targets, d_logits, 0, 1)
+    compiled.extension.layer_norm(path, inputs, mask, d_logits, d_inputs, 1)
+    direction = np.random.default_rng(0).normal(size=inputs.shape)
+    exact = loss_of(inputs + 1e-20j * direction)
+    assert (loss, (d_inputs * direction).sum()) == pytest.approx((exact.real, exact.imag * 1e20), abs=1e-5)
+    with pytest.raises(ValueError, match="outside"):
+        compiled.extension.cross_entropy(path, logits, targets + 1, d_logits, 0, 1)

@@ -73,6 +73,21 @@ typedef struct {
     Size first_learnt; /* the rows before it never change */
 } Bags;
 
+/* `out` gets the normalised inputs times any mask. Given `d_outputs`, it gets the inputs' gradient instead. */
+typedef struct {
+    Size rows, columns;
+    const float *inputs, *mask, *d_outputs;
+    float *out;
+} Norm;
+
+/* The mean loss of the rows whose target is not negative, and its gradient. */
+typedef struct {
+    Size rows, columns;
+    const float *logits;
+    const int64_t *targets;
+    float smoothing, *gradient;
+} CrossEntropy;
+
 /* The kernels for one instruction set. They give NULL or false when out of memory; `release` frees what they give. */
 typedef struct {
     const char *name;
@@ -91,6 +106,8 @@ typedef struct {
     void (*adamw)(AdamStep, int threads);
     void (*sum_bags)(Bags, float *sums, int threads);
     bool (*adagrad)(Bags, const float *gradients, float *squares, float rate, float epsilon, int threads);
+    bool (*layer_norm)(Norm, int threads);
+    bool (*cross_entropy)(CrossEntropy, double *mean, int threads);
 } Path;
 
 extern const Path avx512_path, avx2_path, portable_path;

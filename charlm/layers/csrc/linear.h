@@ -2,8 +2,7 @@
 #pragma once
 
 #include "matmul.h"
-
-static const float LAYER_NORM_EPSILON = 1e-5f;
+#include "norm.h"
 
 typedef struct {
     LinearShape shape;
@@ -24,9 +23,12 @@ static void pack_linear_share(const void *argument, Size share, int worker) {
     pack_transposed(some_columns(job->packed, units.first, units.count), job->weight + units.first * job->shape.inputs);
 }
 
-/* The weight's panels, then the bias. */
+/* The weight's panels, then the bias, then the panels' halves. */
+INLINE float *linear_halves(LinearShape shape, Packed weight) { return packed_end(weight) + staggered(shape.outputs); }
+
 static float *pack_linear(LinearShape shape, const float *weight, const float *bias, int threads) {
-    float *memory = acquire(packed_floats(shape.inputs, shape.outputs) + shape.outputs);
+    Size floats = packed_floats(shape.inputs, shape.outputs);
+    float *memory = acquire(floats + staggered(shape.outputs) + halves_floats(floats));
     if (!memory) return NULL;
     threads = threads_worth_using(linear_work(shape, PACKING_WORK), threads);
     LinearJob job = {.shape = shape, .packed = packed_at(memory, shape.inputs, shape.outputs), .weight = weight,
@@ -34,27 +36,8 @@ static float *pack_linear(LinearShape shape, const float *weight, const float *b
     run_tasks(pack_linear_share, &job, job.column_shares, threads);
     if (bias) memcpy(packed_end(job.packed), bias, shape.outputs * sizeof(float));
     else memset(packed_end(job.packed), 0, shape.outputs * sizeof(float));
+    store_halves(job.packed, linear_halves(shape, job.packed));
     return memory;
-}
-
-/* Write a padded row with zero mean and unit variance. */
-static void normalize_row(float *to, const float *from, Size count) {
-    /* Measuring from the first value keeps the precision when all of them share a large offset. */
-    Vector sum = splat(0), squares = splat(0);
-    for (Size at = 0; at < count; at += LANES) sum += load_up_to(from + at, count - at, from[0]) - from[0];
-    float offset = sum_lanes(sum) / count;
-    for (Size at = 0; at < count; at += LANES) store(to + at, load_up_to(from + at, count - at, 0) - from[0] - offset);
-    for (Size at = 0; at < count; at += LANES) {
-        Vector centred = load_up_to(to + at, count - at, 0);
-        squares += centred * centred;
-    }
-    double total = sum_lanes(squares);
-    if (isinf(total)) {
-        total = 0;
-        for (Size at = 0; at < count; at++) total += (double)to[at] * to[at];
-    }
-    float scale = (float)(1 / sqrt(total / count + LAYER_NORM_EPSILON));
-    for (Size at = 0; at < count; at += LANES) store(to + at, load(to + at) * scale);
 }
 
 static void linear_forward_share(const void *argument, Size share, int worker) {
@@ -84,6 +67,7 @@ static bool linear_forward(LinearShape shape, const float *packed, bool normaliz
     LinearJob job = {.shape = shape, .packed = packed_at(packed, shape.inputs, shape.outputs), .inputs = inputs,
                      .outputs = outputs, .normalize = normalize, .row_shares = divide_up(shape.rows, BLOCK_ROWS),
                      .column_shares = 1, .scratch_floats = smaller(BLOCK_ROWS, shape.rows) * staggered(shape.inputs)};
+    if (shape.rows == 1) job.packed = with_halves(job.packed, linear_halves(shape, job.packed));
     if (shape.outputs > shape.rows) job.column_shares = threads;
     else job.row_shares = round_up(job.row_shares, threads);
     if (normalize && !(job.scratch = acquire(threads * job.scratch_floats))) return false;

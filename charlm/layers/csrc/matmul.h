@@ -39,11 +39,12 @@ static __attribute__((noinline)) void finish_edge(const Product *p, Tile tile, c
 }
 
 INLINE void multiply_tile(const Product *p, const Tile *tile, const int rows, const int vectors,
-                          const bool transposed) {
+                          const bool transposed, const bool halved) {
     const Size row_step = transposed ? 1 : p->left_stride, depth_step = transposed ? p->left_stride : 1;
     const Size panel_stride = p->right.stride, out_stride = p->out_stride, base_stride = p->base_stride;
     const float *left = p->left + tile->row * row_step;
     const float *right = some_columns(p->right, tile->column, 0).panels, *end = right + p->right.depth * LANES;
+    const uint16_t *halves = some_columns(p->right, tile->column, 0).halves;
     float *out = p->out + tile->row * out_stride + tile->column;
     uintptr_t prefetch = tile->prefetch, prefetch_step = tile->prefetch_step;
 
@@ -55,7 +56,9 @@ INLINE void multiply_tile(const Product *p, const Tile *tile, const int rows, co
         }
     for (; right < end; right += LANES, left += depth_step, prefetch += prefetch_step) {
         Vector weights[WIDE_VECTORS];
-        UNROLLED for (int v = 0; v < vectors; v++) weights[v] = load(right + v * panel_stride);
+        UNROLLED for (int v = 0; v < vectors; v++)
+            weights[v] = halved ? widen(*(const Halves *)(halves + v * panel_stride)) : load(right + v * panel_stride);
+        if (halved) halves += LANES;
         if (rows == TILE_ROWS) __builtin_prefetch((const void *)prefetch, 0, 2);
         UNROLLED for (int row = 0; row < rows; row++) {
             Vector factor = splat(left[row * row_step]);
@@ -80,10 +83,11 @@ INLINE void multiply_tile(const Product *p, const Tile *tile, const int rows, co
 }
 
 /* Each size of tile is compiled by itself, so that its sums stay in registers. */
-#define TILE(ROWS, VECTORS)                                                 \
-    case ROWS * 8 + VECTORS:                                                \
-        if (p->left_transposed) multiply_tile(p, tile, ROWS, VECTORS, true); \
-        else multiply_tile(p, tile, ROWS, VECTORS, false);                  \
+#define TILE(ROWS, VECTORS)                                                                        \
+    case ROWS * 8 + VECTORS:                                                                       \
+        if (p->left_transposed) multiply_tile(p, tile, ROWS, VECTORS, true, false);                \
+        else if (ROWS == 1 && p->right.halves) multiply_tile(p, tile, ROWS, VECTORS, false, true); \
+        else multiply_tile(p, tile, ROWS, VECTORS, false, false);                                  \
         break;
 #define TILES(ROWS) TILE(ROWS, 1) TILE(ROWS, 2) TILE(ROWS, 3)
 #define WIDE_TILES(ROWS) TILES(ROWS) TILE(ROWS, 4) TILE(ROWS, 5) TILE(ROWS, 6)
@@ -101,11 +105,11 @@ static __attribute__((noinline)) void multiply_any_tile(const Product *p, const 
 static void multiply_block(const Product *p, Size first_row, Size rows) {
     Size vectors = divide_up(p->right.columns, LANES), tiles = divide_up(rows, TILE_ROWS);
     Size strips = divide_up(vectors, rows <= 2 ? WIDE_VECTORS : TILE_VECTORS);
-    Size narrow = vectors / strips, wider_strips = vectors % strips;
+    Size least = vectors / strips, wider_strips = vectors % strips;
     Size prefetch_step = smaller(64, divide_up(TILE_VECTORS * sizeof(Vector), tiles));
     for (Size turn = 0; turn < strips; turn++) {
         Size strip = p->last_column_first ? strips - 1 - turn : turn;
-        Size first = strip * narrow + smaller(strip, wider_strips), width = narrow + (strip < wider_strips);
+        Size first = strip * least + smaller(strip, wider_strips), width = least + (strip < wider_strips);
         Size next = p->last_column_first ? larger(0, first - TILE_VECTORS) : turn + 1 < strips ? first + width : 0;
         Tile tile = {first_row, first * LANES, (uintptr_t)(p->right.panels + next * p->right.stride), prefetch_step};
         if (p->left_transposed) {

@@ -205,7 +205,8 @@ static PyObject *log_softmax(PyObject *module, PyObject *arguments) {
 }
 
 /* Take one row through recurrent layers, then linear ones. A state is updated in place, and is the output. */
-static bool step_through(Handle *const chain[], Size layers, Size length, Scan scan, Size widest, float *log_probs) {
+static bool step_through(Handle *const chain[], Size layers, Size length, Scan scan, Size widest, float *log_probs,
+                         bool softmax) {
     float *scratch = acquire(2 * widest), *state = scan.last_state;
     bool done = scratch;
     for (Size at = 0; done && at < layers; at++) {
@@ -221,7 +222,7 @@ static bool step_through(Handle *const chain[], Size layers, Size length, Scan s
         LinearShape shape = {1, layer->linear.inputs, layer->linear.outputs};
         float *outputs = at + 1 < length ? scratch + at % 2 * widest : log_probs;
         done = layer->path->linear_forward(shape, layer->packed, layer->normalize, scan.inputs, outputs, 1);
-        if (done && at + 1 == length) layer->path->log_softmax(outputs, 1, shape.outputs, 1);
+        if (done && softmax && at + 1 == length) layer->path->log_softmax(outputs, 1, shape.outputs, 1);
         scan.inputs = outputs;
     }
     release(scratch);
@@ -231,8 +232,9 @@ static bool step_through(Handle *const chain[], Size layers, Size length, Scan s
 static PyObject *step(PyObject *module, PyObject *arguments) {
     PyObject *stack, *head, *inputs, *state, *log_probs_object;
     Size index;
-    if (!PyArg_ParseTuple(arguments, "O!O!OnOO", &PyTuple_Type, &stack, &PyTuple_Type, &head, &inputs, &index, &state,
-                          &log_probs_object))
+    int softmax;
+    if (!PyArg_ParseTuple(arguments, "O!O!OnOOp", &PyTuple_Type, &stack, &PyTuple_Type, &head, &inputs, &index,
+                          &state, &log_probs_object, &softmax))
         return NULL;
     Size layers = PyTuple_Size(stack), length = layers + PyTuple_Size(head);
     if (!layers || layers == length) return PyErr_Format(PyExc_ValueError, "a step needs a stack and a head");
@@ -267,7 +269,7 @@ static PyObject *step(PyObject *module, PyObject *arguments) {
         float *log_probs = ARRAY(&arrays, log_probs_object, "log_probs", FLOATS_OUT, &width);
         if (!arrays.failed) {
             scan.inputs = table + index * columns;
-            WITHOUT_GIL(done = step_through(chain, layers, length, scan, widest, log_probs));
+            WITHOUT_GIL(done = step_through(chain, layers, length, scan, widest, log_probs, softmax));
         }
     }
     PyMem_Free(chain);
@@ -289,6 +291,49 @@ static PyObject *draw(PyObject *module, PyObject *arguments) {
     if (!arrays.failed) WITHOUT_GIL(drawn = path->draw(logits, count, temperature, uniform));
     require(&arrays, drawn >= 0, "logits must have a finite maximum and no NaN");
     return finish(&arrays) ? PyLong_FromSsize_t(drawn) : NULL;
+}
+
+static PyObject *layer_norm(PyObject *module, PyObject *arguments) {
+    const Path *path;
+    PyObject *inputs, *mask, *d_outputs, *out;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "O&OOOOO&", to_path, &path, &inputs, &mask, &d_outputs, &out, to_threads,
+                          &threads))
+        return NULL;
+
+    Arrays arrays = {0};
+    Norm norm = {ANY, ANY};
+    norm.inputs = ARRAY(&arrays, inputs, "inputs", FLOATS, &norm.rows, &norm.columns);
+    if (mask != Py_None) norm.mask = ARRAY(&arrays, mask, "mask", FLOATS, &norm.rows, &norm.columns);
+    if (d_outputs != Py_None)
+        norm.d_outputs = ARRAY(&arrays, d_outputs, "d_outputs", FLOATS, &norm.rows, &norm.columns);
+    norm.out = ARRAY(&arrays, out, "out", FLOATS_OUT, &norm.rows, &norm.columns);
+    bool done = false;
+    if (!arrays.failed) WITHOUT_GIL(done = path->layer_norm(norm, threads));
+    require_memory(&arrays, done);
+    return finish_with_none(&arrays);
+}
+
+static PyObject *cross_entropy(PyObject *module, PyObject *arguments) {
+    const Path *path;
+    PyObject *logits, *targets, *gradient;
+    CrossEntropy loss = {ANY, ANY};
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "O&OOOfO&", to_path, &path, &logits, &targets, &gradient, &loss.smoothing,
+                          to_threads, &threads))
+        return NULL;
+
+    Arrays arrays = {0};
+    loss.logits = ARRAY(&arrays, logits, "logits", FLOATS, &loss.rows, &loss.columns);
+    loss.targets = ARRAY(&arrays, targets, "targets", IDS, &loss.rows);
+    loss.gradient = ARRAY(&arrays, gradient, "gradient", FLOATS_OUT, &loss.rows, &loss.columns);
+    for (Size row = 0; !arrays.failed && row < loss.rows; row++)
+        require(&arrays, loss.targets[row] < loss.columns, "a target is outside the logits");
+    double mean = 0;
+    bool done = false;
+    if (!arrays.failed) WITHOUT_GIL(done = path->cross_entropy(loss, &mean, threads));
+    require_memory(&arrays, done);
+    return finish(&arrays) ? PyFloat_FromDouble(mean) : NULL;
 }
 
 static PyObject *sum_of_squares(PyObject *module, PyObject *arguments) {
@@ -394,6 +439,8 @@ static PyMethodDef methods[] = {
     METHOD(log_softmax, METH_VARARGS),
     METHOD(step, METH_VARARGS),
     METHOD(draw, METH_VARARGS),
+    METHOD(layer_norm, METH_VARARGS),
+    METHOD(cross_entropy, METH_VARARGS),
     METHOD(sum_of_squares, METH_VARARGS),
     METHOD(adamw, METH_VARARGS),
     METHOD(sum_bags, METH_VARARGS),

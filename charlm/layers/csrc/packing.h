@@ -7,6 +7,7 @@ typedef struct {
     float *panels;
     Size depth, columns;
     Size stride; /* from one panel to the next */
+    const uint16_t *halves; /* the same numbers in the same places, or NULL */
 } Packed;
 
 enum { PACKING_WORK = 16 }; /* packing a float takes about as long as this many multiply-adds */
@@ -21,13 +22,42 @@ INLINE Packed packed_at(const float *memory, Size depth, Size columns) {
 INLINE Size packed_floats(Size depth, Size columns) { return divide_up(columns, LANES) * staggered(depth * LANES); }
 INLINE float *packed_end(Packed matrix) { return matrix.panels + packed_floats(matrix.depth, matrix.columns); }
 
+INLINE Packed part_of(Packed matrix, Size offset, Size depth, Size columns) {
+    const uint16_t *halves = matrix.halves ? matrix.halves + offset : NULL;
+    return (Packed){matrix.panels + offset, depth, columns, matrix.stride, halves};
+}
+
 /* `first` must be a multiple of LANES. */
 INLINE Packed some_columns(Packed matrix, Size first, Size count) {
-    return (Packed){matrix.panels + first / LANES * matrix.stride, matrix.depth, count, matrix.stride};
+    return part_of(matrix, first / LANES * matrix.stride, matrix.depth, count);
 }
 
 INLINE Packed some_rows(Packed matrix, Size first, Size count) {
-    return (Packed){matrix.panels + first * LANES, count, matrix.columns, matrix.stride};
+    return part_of(matrix, first * LANES, count, matrix.columns);
+}
+
+/* With one row, a product waits for its weights to arrive. A model file's weights fit in half precision, so a copy in
+halves gives the same bits sooner. The copy's first line tells whether it is exact. */
+INLINE Size halves_floats(Size floats) { return LINE_FLOATS + staggered(floats / 2); }
+
+INLINE Packed with_halves(Packed matrix, const float *copy) {
+    if (*copy) matrix.halves = (const uint16_t *)(copy + LINE_FLOATS);
+    return matrix;
+}
+
+static void store_halves(Packed matrix, float *copy) {
+    uint16_t *halves = (uint16_t *)(copy + LINE_FLOATS);
+    *copy = false;
+    for (Size panel = 0; matrix.panels + panel < packed_end(matrix); panel += matrix.stride) {
+        Vector errors = splat(0);
+        for (Size at = panel; at < panel + matrix.depth * LANES; at += LANES) {
+            Vector weights = load(matrix.panels + at);
+            *(Halves *)(halves + at) = narrow(weights);
+            errors = choose(widen(*(Halves *)(halves + at)) == weights, errors, splat(1));
+        }
+        if (sum_lanes(errors)) return;
+    }
+    *copy = true;
 }
 
 /* Fill from [rows, columns], with zeros below it and to its right. */

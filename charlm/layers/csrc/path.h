@@ -37,5 +37,5 @@ PRAGMA(GCC target(TARGET))
 
 const Path PATH = {
     PATH_NAME, cells, pack_layer, scan_forward, scan_backward, pack_linear, linear_forward, linear_backward,
-    log_softmax, draw, sum_of_squares, adamw, sum_bags, adagrad,
+    log_softmax, draw, sum_of_squares, adamw, sum_bags, adagrad, layer_norm, cross_entropy,
 };

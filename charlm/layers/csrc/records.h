@@ -47,7 +47,7 @@ INLINE Size block_count(Size rows, int threads) {
 /* A layer's weights, with each gate padded to a slot. Forward the gates run across, and backward they run down. */
 typedef struct {
     Packed input_weight, hidden_weight;
-    float *bias, *extra;
+    float *bias, *extra, *input_halves, *hidden_halves;
 } PackedLayer;
 
 /* What a cell's functions get: one step of one block. */

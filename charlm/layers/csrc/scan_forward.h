@@ -4,10 +4,14 @@
 #include "records.h"
 
 INLINE PackedLayer forward_weights(LayerShape shape, const float *memory) {
-    Size gates = layout_of(shape).gates;
+    Layout layout = layout_of(shape);
+    Size gates = layout.gates;
     Packed input_weight = packed_at(memory, shape.inputs, gates);
     Packed hidden_weight = packed_at(packed_end(input_weight), shape.hidden, gates);
-    return (PackedLayer){input_weight, hidden_weight, packed_end(hidden_weight), packed_end(hidden_weight) + gates};
+    float *bias = packed_end(hidden_weight), *extra = bias + gates;
+    float *input_halves = extra + shape.cell->extra_rows * layout.slot;
+    float *hidden_halves = input_halves + halves_floats(packed_floats(shape.inputs, gates));
+    return (PackedLayer){input_weight, hidden_weight, bias, extra, input_halves, hidden_halves};
 }
 
 typedef struct {
@@ -32,14 +36,18 @@ static void pack_layer_share(const void *argument, Size share, int worker) {
 
 static float *pack_layer(LayerShape shape, Weights weights, int threads) {
     Layout layout = layout_of(shape);
-    float *memory = acquire(packed_floats(shape.inputs, layout.gates) + packed_floats(shape.hidden, layout.gates) +
-                            layout.gates + shape.cell->extra_rows * layout.slot);
+    Size input_floats = packed_floats(shape.inputs, layout.gates);
+    Size hidden_floats = packed_floats(shape.hidden, layout.gates);
+    float *memory = acquire(input_floats + hidden_floats + layout.gates + shape.cell->extra_rows * layout.slot +
+                            halves_floats(input_floats) + halves_floats(hidden_floats));
     if (!memory) return NULL;
     threads = threads_worth_using(scan_work(shape, 1, PACKING_WORK), threads);
     PackLayerJob job = {shape, weights, forward_weights(shape, memory), threads};
     run_tasks(pack_layer_share, &job, job.shares, threads);
     if (shape.inputs) copy_padding(job.to.bias, weights.bias, shape.cell->gates, shape.hidden);
     copy_padding(job.to.extra, weights.extra, shape.cell->extra_rows, shape.hidden);
+    store_halves(job.to.input_weight, job.to.input_halves);
+    store_halves(job.to.hidden_weight, job.to.hidden_halves);
     return memory;
 }
 
@@ -134,6 +142,10 @@ static bool scan_forward(LayerShape shape, const float *packed, Scan scan, Tape 
     Size chunk_records = tape ? 0 : smaller(CHUNK_RECORDS, scan.steps * block_rows);
     ForwardJob job = {.shape = shape, .weights = forward_weights(shape, packed), .scan = scan, .blocks = blocks,
                       .scratch_floats = staggered(block_rows * layout.state + chunk_records * layout.stride)};
+    if (scan.rows == 1) {
+        job.weights.input_weight = with_halves(job.weights.input_weight, job.weights.input_halves);
+        job.weights.hidden_weight = with_halves(job.weights.hidden_weight, job.weights.hidden_halves);
+    }
     if (tape) {
         tape->records = job.tape = acquire(scan.steps * scan.rows * layout.stride);
         if (!job.tape) return false;

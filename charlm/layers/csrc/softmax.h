@@ -1,4 +1,4 @@
-/* From logits to log-probabilities, or to a drawn index. */
+/* From logits to log-probabilities, to a loss, or to a drawn index. */
 #pragma once
 
 #include "packing.h"
@@ -58,6 +58,61 @@ static void log_softmax(float *logits, Size rows, Size columns, int threads) {
     threads = threads_worth_using((double)rows * columns * SOFTMAX_WORK, threads);
     SoftmaxJob job = {logits, rows, columns, smaller(rows, threads)};
     run_tasks(log_softmax_share, &job, job.shares, threads);
+}
+
+typedef struct {
+    CrossEntropy loss;
+    Size shares;
+    float scale, *losses;
+} CrossEntropyJob;
+
+/* Write one row's gradient, and give its loss. */
+static float row_cross_entropy(const CrossEntropyJob *job, const float *logits, Size target, float *gradient) {
+    Size count = job->loss.columns;
+    float peak = peak_of(logits, count), smoothing = job->loss.smoothing;
+    double total = 0;
+    for (Size first = 0; first < count; first += SUM_RUN) {
+        Vector sum = splat(0);
+        for (Size at = first; at < smaller(count, first + SUM_RUN); at += LANES) {
+            Vector weights = weights_of(logits + at, count - at, peak, 1);
+            store_up_to(gradient + at, count - at, weights);
+            sum += weights;
+        }
+        total += sum_lanes(sum);
+    }
+    float factor = (float)(job->scale / total), spread = job->scale * smoothing / count;
+    for (Size at = 0; at < count; at += LANES)
+        store_up_to(gradient + at, count - at, load_up_to(gradient + at, count - at, 0) * factor - spread);
+    gradient[target] -= job->scale * (1 - smoothing);
+
+    Vector gaps = splat(0);
+    for (Size at = 0; smoothing && at < count; at += LANES) gaps += peak - load_up_to(logits + at, count - at, peak);
+    return logf((float)total) + (1 - smoothing) * (peak - logits[target]) + smoothing * sum_lanes(gaps) / count;
+}
+
+static void cross_entropy_share(const void *argument, Size share, int worker) {
+    const CrossEntropyJob *job = argument;
+    CrossEntropy loss = job->loss;
+    Range rows = share_of(loss.rows, 1, share, job->shares);
+    for (Size row = rows.first; row < rows.first + rows.count; row++) {
+        float *gradient = loss.gradient + row * loss.columns;
+        if (loss.targets[row] < 0) memset(gradient, 0, loss.columns * sizeof(float));
+        else job->losses[row] = row_cross_entropy(job, loss.logits + row * loss.columns, loss.targets[row], gradient);
+    }
+}
+
+static bool cross_entropy(CrossEntropy loss, double *mean, int threads) {
+    Size counted = 0;
+    for (Size row = 0; row < loss.rows; row++) counted += loss.targets[row] >= 0;
+    threads = threads_worth_using((double)loss.rows * loss.columns * SOFTMAX_WORK, threads);
+    CrossEntropyJob job = {loss, threads, 1.0f / counted, acquire(loss.rows)};
+    if (!job.losses) return false;
+    run_tasks(cross_entropy_share, &job, job.shares, threads);
+    double total = 0;
+    for (Size row = 0; row < loss.rows; row++) total += loss.targets[row] < 0 ? 0 : job.losses[row];
+    *mean = total / counted;
+    release(job.losses);
+    return true;
 }
 
 typedef struct {

@@ -97,6 +97,22 @@ INLINE Vector vector_sqrt(Vector x) {
 #endif
 }
 
+/* Half precision, where the processor converts it in one instruction. Elsewhere no number seems to fit in it. */
+typedef uint16_t Halves __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+#if LANES == 16
+INLINE Vector widen(Halves x) { return (Vector)_mm512_cvtph_ps((__m256i)x); }
+INLINE Halves narrow(Vector x) { return (Halves)_mm512_cvtps_ph((__m512)x, 0); }
+#elif LANES == 8
+INLINE Vector widen(Halves x) { return (Vector)_mm256_cvtph_ps((__m128i)x); }
+INLINE Halves narrow(Vector x) { return (Halves)_mm256_cvtps_ph((__m256)x, 0); }
+#elif defined(__aarch64__)
+INLINE Vector widen(Halves x) { return (Vector)vcvt_f32_f16((float16x4_t)x); }
+INLINE Halves narrow(Vector x) { return (Halves)vcvt_f16_f32((float32x4_t)x); }
+#else
+INLINE Vector widen(Halves x) { return splat(NAN); }
+INLINE Halves narrow(Vector x) { return (Halves){0}; }
+#endif
+
 INLINE Vector clamp(Vector x, float limit) {
     x = choose(x > limit, splat(limit), x);
     return choose(x < -limit, splat(-limit), x);

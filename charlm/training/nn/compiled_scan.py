@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -10,6 +11,8 @@ from torch.nn import functional
 
 from charlm.layers import Cell, compiled
 from charlm.training.threads import kernel_threads
+
+IGNORED = -100
 
 
 def can_compile(*tensors: Tensor) -> bool:
@@ -38,13 +41,30 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return outputs if x.ndim == 2 else outputs.unflatten(0, x.shape[:-1])
 
 
+def layer_norm(x: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Zero mean and unit variance along the last axis, then times a dropout `mask`, which gets no gradient."""
+    if can_compile(x) and (mask is None or can_compile(mask)):
+        outputs: Tensor = _LayerNorm.apply(x, None if mask is None else mask.expand_as(x))  # type: ignore[no-untyped-call]
+        return outputs
+    outputs = functional.layer_norm(x, x.shape[-1:])
+    return outputs if mask is None else outputs * mask
+
+
+def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+    """The mean loss of `logits` [N, V] on `targets` [N]. Rows whose target is `IGNORED` do not count."""
+    if not can_compile(logits):
+        return functional.cross_entropy(logits, targets, ignore_index=IGNORED, label_smoothing=smoothing)
+    loss: Tensor = _CrossEntropy.apply(logits, targets, smoothing)  # type: ignore[no-untyped-call]
+    return loss
+
+
 def as_arrays(*tensors: Tensor | None) -> tuple[Any, ...]:
-    """NumPy arrays that share the memory of those tensors that are contiguous."""
-    return tuple(None if tensor is None else tensor.detach().contiguous().numpy() for tensor in tensors)
+    """NumPy arrays that share the memory of those tensors that are contiguous. None may be recording gradients."""
+    return tuple([None if tensor is None else tensor.contiguous().numpy() for tensor in tensors])
 
 
 def _like(*tensors: Tensor | None) -> tuple[Tensor | None, ...]:
-    return tuple(None if tensor is None else tensor.new_empty(tensor.shape) for tensor in tensors)
+    return tuple([None if tensor is None else tensor.new_empty(tensor.shape) for tensor in tensors])
 
 
 def _scan_forward(
@@ -101,3 +121,37 @@ class _Linear(torch.autograd.Function):
         arguments: Any = (compiled.scan_path(), *as_arrays(weight, x, d_outputs, *gradients), kernel_threads())
         compiled.extension.linear_backward(*arguments)
         return tuple(value if needed else None for value, needed in zip(gradients, ctx.needs_input_grad, strict=True))
+
+
+def _normalize(x: Tensor, mask: Tensor | None, d_outputs: Tensor | None) -> Tensor:
+    out = x.new_empty(x.shape)
+    rows: Any = [None if each is None else each.reshape(-1, x.shape[-1]) for each in as_arrays(x, mask, d_outputs, out)]
+    arguments: Any = (compiled.scan_path(), *rows, kernel_threads())
+    compiled.extension.layer_norm(*arguments)
+    return out
+
+
+class _LayerNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, mask: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, mask)
+        return _normalize(x, mask, None)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor, None]:
+        x, mask = ctx.saved_tensors
+        return _normalize(x, mask, d_outputs), None
+
+
+class _CrossEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        ctx.gradient = logits.new_empty(logits.shape)
+        arguments: Any = (compiled.scan_path(), *as_arrays(logits, targets, ctx.gradient), smoothing, kernel_threads())
+        return torch.from_numpy(np.array(compiled.extension.cross_entropy(*arguments), np.float32))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.gradient if d_loss.item() == 1 else ctx.gradient * d_loss, None, None
