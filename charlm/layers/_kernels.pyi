@@ -1,6 +1,8 @@
 """The compiled kernels. Arrays must be contiguous, and results are written into arrays that the caller gives."""
 
-from typing import NewType, TypeAlias
+from typing import Any, NewType, TypeAlias
+
+from numpy.typing import NDArray
 
 from charlm.arrays import Flags, Floats, Ids
 
@@ -111,3 +113,30 @@ def adagrad(
     /,
 ) -> None:
     """Update the table from the gradients of the bags' sums. With `padding`, row 0 stays as it is."""
+
+# The suffix index. A text is [tokens, bytes of each id].
+def deal_places(text: NDArray[Any], order: NDArray[Any], edges: Ids, /) -> None: ...
+def sort_buckets(text: NDArray[Any], order: NDArray[Any], edges: Ids, threads: int, /) -> None: ...
+def tally(
+    index_and_settings: tuple[Any, ...],
+    embedding: Floats,
+    text: NDArray[Any],
+    ends: Ids,
+    reach: Ids,
+    hidden: Ids | None,
+    spans_tokens_features_mixed: tuple[Any, ...],
+    threads: int,
+    /,
+) -> None: ...
+def boost(
+    logits: Floats,
+    gains: Floats,
+    spans: Ids,
+    tokens: NDArray[Any],
+    features: Floats,
+    column_of_each_token: Ids | None,
+    backward: bool,
+    threads: int,
+    /,
+) -> None:
+    """Backward, `logits` holds their gradient, and `gains` is given its own."""

@@ -1,1 +1,1 @@
-"""What is counted from a corpus, not learnt."""
+"""What is counted, not learnt: what followed each context in the corpus, and in the text just read."""

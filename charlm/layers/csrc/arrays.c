@@ -6,10 +6,15 @@
 static const struct {
     const char *name, *codes;
     Size bytes;
+    bool written;
 } dtypes[] = {
     [FLOATS] = {"float32", "f", 4},
-    [FLOATS_OUT] = {"float32", "f", 4},
+    [FLOATS_OUT] = {"float32", "f", 4, true},
     [IDS] = {"int64", "lq", 8},
+    [IDS_OUT] = {"int64", "lq", 8, true},
+    [INTS] = {"int32", "il", 4},
+    [INTS_OUT] = {"int32", "il", 4, true},
+    [BYTES] = {"uint8", "B", 1},
     [FLAGS] = {"bool", "?", 1},
 };
 
@@ -40,7 +45,7 @@ void *array_data(Arrays *arrays, PyObject *object, const char *name, Kind kind, 
     else if (!has_shape(view, axes, shape)) PyErr_Format(PyExc_ValueError, "%s has the wrong shape", name);
     else if (!PyBuffer_IsContiguous(view, 'C')) PyErr_Format(PyExc_ValueError, "%s must be contiguous", name);
     else if (!aligned) PyErr_Format(PyExc_ValueError, "%s must be aligned", name);
-    else if (kind == FLOATS_OUT && view->readonly) PyErr_Format(PyExc_ValueError, "%s must be writable", name);
+    else if (dtypes[kind].written && view->readonly) PyErr_Format(PyExc_ValueError, "%s must be writable", name);
     else arrays->failed = false;
     return arrays->failed ? NULL : view->buf;
 }

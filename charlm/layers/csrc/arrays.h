@@ -6,7 +6,10 @@
 
 #include "kernels.h"
 
-typedef enum { FLOATS, FLOATS_OUT, IDS, FLAGS } Kind;
+#define WITHOUT_GIL(statement) \
+    do { Py_BEGIN_ALLOW_THREADS statement; Py_END_ALLOW_THREADS } while (0)
+
+typedef enum { FLOATS, FLOATS_OUT, IDS, IDS_OUT, INTS, INTS_OUT, BYTES, FLAGS } Kind;
 
 enum { ANY = -1, MAX_ARRAYS = 16 };
 

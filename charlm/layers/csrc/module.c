@@ -4,9 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#define WITHOUT_GIL(statement) \
-    do { Py_BEGIN_ALLOW_THREADS statement; Py_END_ALLOW_THREADS } while (0)
-
 /* Check a layer's four weights, or their gradients, and fill in any sizes given as ANY. */
 static Weights weights_of(Arrays *arrays, PyObject *const objects[4], Kind kind, LayerShape *shape) {
     Weights weights = {0};
@@ -448,7 +445,12 @@ static PyMethodDef methods[] = {
     {0},
 };
 
+extern PyMethodDef count_methods[];
+
+static int add_count_methods(PyObject *module) { return PyModule_AddFunctions(module, count_methods); }
+
 static PyModuleDef_Slot slots[] = {
+    {Py_mod_exec, add_count_methods},
 #ifdef Py_GIL_DISABLED
     {Py_mod_gil, Py_MOD_GIL_NOT_USED},
 #endif

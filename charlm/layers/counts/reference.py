@@ -1,0 +1,216 @@
+"""The counts in NumPy: their definition, the reference for the C, and the fallback without it.
+
+docs/counts.md explains them. A place is an index into a text, and its context is the tokens before it, latest first.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from charlm.arrays import Flags, Floats, Ids
+
+Text: TypeAlias = NDArray[np.unsignedinteger]
+
+MATCH_LIMIT = 32  # tokens. An index's text starts with this many EOS, so that every place has a whole context.
+MOST_NEIGHBOURS, MOST_RECENT = 128, 448
+PROBES_PER_NEIGHBOUR = 4
+
+# Five tallies are kept for each follower. In the first four, a match counts exp(-rate * sharpness) times less for each
+# token by which it is shorter than the longest. In the last, it counts less with age.
+LONGEST, CLOSE, BROAD, RECENT_LONGEST, RECENT_ALL = range(TALLIES := 5)
+FADING_RATES = (np.inf, 0.7, 0.15, 1.0)
+HALF_AGE = 32
+FEATURES = 2 * TALLIES  # log(1 + 4 tally) for each, then tally / (total + SHARE_PRIOR)
+SHARE_PRIOR = 0.3
+MIXED_TALLIES = [LONGEST, CLOSE, RECENT_LONGEST]
+LENGTH_CLASS = np.searchsorted([0, 1, 2, 3, 4, 5, 6, 7, 10, 13, 17, 23, 31], np.arange(MATCH_LIMIT + 1))
+LENGTH_CLASSES = 14
+SUMMARY = 3 * LENGTH_CLASSES + 7
+
+
+class Settings(NamedTuple):
+    neighbours: int  # rows of the index that one lookup reads
+    recent: int  # how far back in the text just read it looks
+    recent_least: int  # the shortest match that counts there
+    sharpness: float
+    mixed_width: int  # the columns of the embedding that are mixed
+
+
+class Followers(NamedTuple):
+    """The distinct tokens that followed each of some contexts."""
+
+    spans: Ids  # [..., 2]: where each context's entries start and end
+    tokens: NDArray[np.int32]  # [entries]
+    features: Floats  # [entries, FEATURES]
+
+    def entries(self) -> tuple[Ids, Ids]:
+        """The entries in use, and the context that each belongs to. `spans` must be [N, 2]."""
+        sizes = self.spans[:, 1] - self.spans[:, 0]
+        owners = np.repeat(np.arange(len(sizes)), sizes)
+        return np.arange(len(owners)) + (self.spans[:, 1] - sizes.cumsum())[owners], owners
+
+
+class Matches(NamedTuple):
+    """Arrays [contexts, places looked at]."""
+
+    tokens: NDArray[Any]
+    lengths: Ids
+    found: Flags
+
+
+def sorted_places(text: Text) -> NDArray[np.int32]:
+    """Every place after the padding, by its context and then by place. Each round doubles the length compared."""
+    ranks, length = text.astype(np.int64), 1
+    while length < MATCH_LIMIT:
+        earlier = np.append(np.zeros(length, np.int64), ranks[:-length])
+        ranks, length = np.unique(ranks * (ranks.max() + 1) + earlier, return_inverse=True)[1], 2 * length
+    return (MATCH_LIMIT + np.argsort(ranks[MATCH_LIMIT - 1 : -1], kind="stable")).astype(np.int32)
+
+
+def tally(
+    counted: Text,
+    order: NDArray[np.int32],
+    settings: Settings,
+    embedding: Floats,
+    text: Text,
+    ends: Ids,
+    reach: Ids,
+    hidden: Ids | None,
+) -> tuple[Followers, Floats]:
+    """The followers of the contexts of `ends` [N] in `text`, each `reach` tokens long, and their mixed vectors.
+
+    The index answers as if it lacked its places from `hidden[:, 0]` up to `hidden[:, 1]`.
+    """
+    context_lengths = np.minimum(reach, MATCH_LIMIT)
+    contexts = _contexts(text, ends)
+    corpus = _corpus_matches(counted, order, settings.neighbours, contexts, context_lengths, hidden)
+    recent, ages = _recent_matches(text, ends, reach, contexts, settings)
+    longest, recent_longest = (each.lengths.max(axis=1, where=each.found, initial=0) for each in (corpus, recent))
+    shortest = corpus.lengths.min(axis=1, where=corpus.found, initial=MATCH_LIMIT) * corpus.found.any(axis=1)
+
+    factors = np.exp(-np.array(FADING_RATES) * settings.sharpness)
+    corpus_gaps = (longest[:, None] - corpus.lengths)[corpus.found]
+    recent_gaps = (recent_longest[:, None] - recent.lengths)[recent.found]
+    weights = np.zeros((len(corpus_gaps) + len(recent_gaps), TALLIES))
+    weights[: len(corpus_gaps), :RECENT_LONGEST] = factors[:RECENT_LONGEST] ** corpus_gaps[:, None]
+    weights[len(corpus_gaps) :, RECENT_LONGEST] = factors[RECENT_LONGEST] ** recent_gaps
+    weights[len(corpus_gaps) :, RECENT_ALL] = HALF_AGE / (HALF_AGE + ages[recent.found.nonzero()[1]])
+
+    vocabulary, queries = len(embedding), np.arange(len(ends))[:, None]
+    keys = [
+        (queries * vocabulary + each.tokens.astype(np.int64).clip(max=vocabulary - 1))[each.found]
+        for each in (corpus, recent)
+    ]
+    distinct, entry_of = np.unique(np.concatenate(keys), return_inverse=True)
+    owners, tokens = np.divmod(distinct, vocabulary)
+    tallies = _summed(weights, entry_of, len(distinct))
+    totals = _summed(tallies, owners, len(ends))
+    shares = tallies / (totals + SHARE_PRIOR)[owners]
+    peaks = np.zeros_like(totals)
+    np.maximum.at(peaks, owners, shares)
+
+    vectors = embedding[tokens, : settings.mixed_width]
+    mixed = [
+        *(_summed(shares[:, kind, None] * vectors, owners, len(ends)) for kind in MIXED_TALLIES),
+        *(np.eye(LENGTH_CLASSES)[LENGTH_CLASS[length]] for length in (longest, shortest, recent_longest)),
+        np.log1p(totals[:, LONGEST]) / 2,
+        np.log1p(np.bincount(np.unique(keys[0]) // vocabulary, minlength=len(ends))) / 2,
+        np.log1p(totals[:, RECENT_LONGEST]) / 2,
+        peaks[:, MIXED_TALLIES],
+        longest == context_lengths,
+    ]
+    spans = owners.searchsorted(queries + np.arange(2))
+    features = np.hstack([np.log1p(4 * tallies), shares], dtype=np.float32)
+    return Followers(spans, tokens.astype(np.int32), features), np.column_stack(mixed).astype(np.float32)
+
+
+def boost(logits: Floats, gains: Floats, followers: Followers) -> None:
+    """Add to each follower's logit its features times its context's `gains` [N, FEATURES]."""
+    entries, owners = followers.entries()
+    logits[owners, followers.tokens[entries]] += (followers.features[entries] * gains[owners]).sum(axis=1)
+
+
+def _contexts(text: Text, places: NDArray[Any]) -> Text:
+    """[..., MATCH_LIMIT]"""
+    return text.take(places[..., None] - 1 - np.arange(MATCH_LIMIT), mode="clip")
+
+
+def _shared_lengths(theirs: Text, ours: Text, most: Ids) -> Ids:
+    differs = theirs != ours
+    lengths: Ids = np.minimum(np.where(differs.any(axis=-1), differs.argmax(axis=-1), MATCH_LIMIT), most)
+    return lengths
+
+
+def _corpus_matches(
+    counted: Text, order: NDArray[np.int32], wanted: int, contexts: Text, lengths: Ids, hidden: Ids | None
+) -> Matches:
+    if not len(order) or not wanted:
+        return Matches(*(np.zeros((len(contexts), 0), kind) for kind in (np.int64, np.int64, bool)))  # type: ignore[arg-type]
+
+    def places_at(rows: Ids) -> NDArray[np.int32]:
+        return order.take(rows, mode="clip").clip(MATCH_LIMIT, len(counted) - 1)
+
+    def rows_before(full_matches_too: bool) -> Ids:
+        """How many rows sort before each context, by binary search."""
+        rows, span, each = np.zeros(len(contexts), np.int64), len(order) + 1, np.arange(len(contexts))
+        while half := span // 2:
+            theirs = _contexts(counted, places_at(rows + half - 1))
+            shared = _shared_lengths(theirs, contexts, lengths)
+            differing = each, shared.clip(max=MATCH_LIMIT - 1)
+            rows += half * np.where(shared == lengths, full_matches_too, theirs[differing] < contexts[differing])
+            span -= half
+        return rows
+
+    first, end = rows_before(False)[:, None], rows_before(True)[:, None]
+    if hidden is None:
+        # The rows around those that match in full or, if there are more of those, rows spread evenly over them.
+        span = np.maximum(end - first, wanted)
+        rows = first + (end - first - span) // 2 + np.arange(wanted) * span // wanted
+        found = (rows >= 0) & (rows < len(order))
+    else:
+        probes = np.arange(PROBES_PER_NEIGHBOUR * wanted)
+        spread = first + probes * np.maximum(end - first, len(probes)) // len(probes)
+        probed = np.stack([spread, first - 1 - probes, end + probes])
+        places = places_at(probed)
+        visible = (probed >= 0) & (probed < len(order)) & ((places < hidden[:, :1]) | (places >= hidden[:, 1:]))
+        visible[0] &= spread < end
+        rows, found = _chosen_rows(probed, visible, wanted)
+    places = places_at(rows)
+    return Matches(
+        counted[places], _shared_lengths(_contexts(counted, places), contexts[:, None], lengths[:, None]), found
+    )
+
+
+def _chosen_rows(probed: Ids, visible: Flags, wanted: int) -> tuple[Ids, Flags]:
+    """The same choice among the visible rows. The arrays hold the full matches, the rows before and the rows after."""
+    counts, picks = visible.sum(axis=2, keepdims=True), np.arange(wanted)
+    spare = np.maximum(wanted - counts[0], 0)
+    full = picks * np.maximum(counts[0], wanted) // wanted
+    ranks = np.stack([full, *np.broadcast_to(picks, (2, *full.shape))])
+    found = ranks < np.minimum(counts, np.stack([counts[0], (spare + 1) // 2, spare // 2]))
+    in_order = np.take_along_axis(probed, np.argsort(~visible, axis=2, kind="stable"), axis=2)
+    return np.hstack(list(np.take_along_axis(in_order, ranks, axis=2))), np.hstack(list(found))
+
+
+def _recent_matches(text: Text, ends: Ids, reach: Ids, contexts: Text, settings: Settings) -> tuple[Matches, Ids]:
+    """The matches at each age, the latest first, and those ages."""
+    window = np.minimum(reach, settings.recent)[:, None]
+    ages = np.arange(window.max(initial=0))
+    earlier = text.take(ends[:, None] - 1 - np.arange(len(ages) + MATCH_LIMIT), mode="clip")
+    room = window - 1 - ages
+    lengths, matching = np.zeros(room.shape, np.int64), room > 0
+    for back in range(MATCH_LIMIT):
+        matching &= (earlier[:, back + 1 : back + 1 + len(ages)] == contexts[:, back, None]) & (back < room)
+        if not matching.any():
+            break
+        lengths += matching
+    found = (room > 0) & (lengths >= settings.recent_least)
+    return Matches(earlier[:, : len(ages)], lengths, found & (found.cumsum(axis=1) <= MOST_RECENT)), ages
+
+
+def _summed(values: NDArray[np.float64], groups: Ids, count: int) -> NDArray[np.float64]:
+    """The sum of the rows of `values` in each of `count` groups."""
+    width = values.shape[1]
+    cells = groups[:, None] * width + np.arange(width)
+    return np.bincount(cells.ravel(), values.ravel(), count * width).astype(np.float64).reshape(count, width)

@@ -1,0 +1,51 @@
+/* The suffix index. counts/reference.py defines what these compute. Texts are little-endian ids of `width` bytes. */
+#pragma once
+
+#include <string.h>
+
+#include "kernels.h"
+
+enum {
+    MATCH_LIMIT = 32, /* tokens */
+    MOST_NEIGHBOURS = 128,
+    MOST_RECENT = 448,
+    BUCKETS = 1 << 16,
+    TALLIES = 5,
+    FEATURES = 2 * TALLIES,
+    MIXTURES = 3,
+    LENGTH_CLASSES = 14,
+    SUMMARY = 3 * LENGTH_CLASSES + 7,
+};
+
+typedef struct {
+    const uint8_t *text; /* MATCH_LIMIT + places tokens */
+    int32_t *order;
+    Size places;
+    int width;
+} Index;
+
+typedef struct {
+    Index index;
+    Size neighbours, recent, recent_least;
+    double sharpness;
+    const float *embedding;
+    Size vocabulary, embedding_width, mixed_width;
+    const uint8_t *text;
+    const int64_t *ends, *reach, *hidden; /* for each query; `hidden` is pairs, or NULL */
+    Size queries, capacity;
+    int64_t *spans;
+    int32_t *tokens;
+    float *features, *mixed;
+} Lookup;
+
+/* The eight bytes that end `word` words before `place`. The latest token is the most significant. */
+static inline uint64_t word_before(const uint8_t *text, int width, Size place, Size word) {
+    uint64_t bytes;
+    memcpy(&bytes, text + place * width - 8 * (word + 1), 8);
+    return bytes;
+}
+
+/* Put each place in the bucket of its context's first bits. Bucket b is order[edges[b]] up to order[edges[b + 1]]. */
+void deal_places(Index index, int64_t edges[BUCKETS + 1]);
+bool sort_buckets(Index index, const int64_t *edges, Size buckets, int threads); /* false when out of memory */
+void look_up(const Lookup *lookup, int threads);
