@@ -41,7 +41,12 @@ SYSTEMS = {
 
 
 def run(*command: object, **options: object) -> None:
-    if subprocess.run(list(map(str, command)), **options).returncode:
+    # Under Wine, Python can open its standard streams only if they are pipes.
+    done = subprocess.run(
+        list(map(str, command)), input=b"", stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options
+    )
+    print(done.stdout.decode(errors="replace"), end="", flush=True)
+    if done.returncode:
         sys.exit(f"Failed: {' '.join(map(str, command))}")
 
 
@@ -61,13 +66,13 @@ def test(system: System, interpreter: list[object], copy: Path, environment: dic
     dependencies = tomllib.loads(Path("pyproject.toml").read_text())["project"]["dependencies"]
     wanted = [each for each in dependencies if not re.match("torch|outlines|jiwer|sacrebleu", each)]
     platforms = [f"--platform={platform}" for platform in system.wheel_platforms]
-    install = (sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:")
+    install = (sys.executable, "-m", "pip", "install", "-qq", "--no-compile", "--only-binary=:all:")
     run(*install, f"--python-version={PYTHON_VERSION}", *platforms, "--target", copy, "pytest", "colorama", *wanted)
 
     unfit = re.compile(r"import torch|charlm\.training|charlm\.train\b|\btrained\b|subprocess")
     files = [path for path in sorted(Path("tests/layers").rglob("test_*.py")) if not unfit.search(path.read_text())]
     print(*files, flush=True)
-    options = {"cwd": copy, "env": os.environ | environment, "input": b""}
+    options = {"cwd": copy, "env": os.environ | environment}
     run(*interpreter, "-c", "import charlm.layers._kernels as kernels; print(kernels.paths())", **options)
     run(*interpreter, "-m", "pytest", "-q", "-k", "not numpy", *files, **options)
 
