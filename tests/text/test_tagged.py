@@ -85,7 +85,8 @@ def test_faults_are_refused_with_their_place(content, flags, message):
 
 
 def test_skip_bad_drops_the_whole_sentence():
-    assert read(columns("{1}\t{2}", between="\na\tX\nragged\n\n"), skip_bad=True) == SENTENCES
+    with pytest.warns(UserWarning, match="Skipped 1 record"):
+        assert read(columns("{1}\t{2}", between="\na\tX\nragged\n\n"), skip_bad=True) == SENTENCES
 
 
 def test_lists_from_python():

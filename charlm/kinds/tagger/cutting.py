@@ -14,7 +14,7 @@ Bounds: TypeAlias = list[tuple[int, int]]
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
 _LETTER = rf"[\w--{_UNSPACED}]"
 _FIELD = regex.compile(r"[^\s\ufeff]+")
-_CHARACTER = regex.compile(r"(?![\s\ufeff])\X")
+_CHARACTER = regex.compile(r"\X")
 _CLITIC = regex.compile(r"\p{L}?'\p{L}{1,3}")
 _ADDRESS = r"(?:https?://|www\.)[!-~]{0,2000}[a-zA-Z0-9/]|[\w--\P{ASCII}][\w.+\-]{0,63}@(?:[\w\-]{1,63}\.){1,8}[a-z]+"
 _JOINERS = "-'.,:/&"
@@ -73,13 +73,11 @@ class Cutter:
 
     def cut(self, text: str) -> Bounds:
         """Where each token starts and ends."""
-        if self.mode != "words":
-            return [match.span() for match in (_FIELD if self.mode == "fields" else _CHARACTER).finditer(text)]
         bounds = []
-        is_ascii = text.isascii()
+        letters_stay = self.mode == "words" and text.isascii()
         for match in _FIELD.finditer(text):
             field = match[0]
-            if (is_ascii and field.isalpha()) or len(field) == 1:
+            if (letters_stay and field.isalpha()) or len(field) == 1 or self.mode == "fields":
                 bounds.append(match.span())
             else:
                 offset = match.start()
@@ -87,6 +85,7 @@ class Cutter:
         return bounds
 
     def _cut_field(self, field: str) -> Iterator[tuple[int, int]]:
+        """Its atoms, of which the longest run that spells a kept token is one."""
         atoms = [match.span() for match in self._atom.finditer(field)]
         place = 0
         while place < len(atoms):
@@ -97,16 +96,19 @@ class Cutter:
                     break
                 last = later if joined in self._kept else last
             end, place = atoms[last][1], last + 1
-            if clitic := self._clitic_length(field[start:end]):
-                yield start, end - clitic
-                start = end - clitic
-            yield start, end
+            if head := self._head_length(field[start:end]):
+                yield start, start + head
+            yield start + head, end
 
-    def _clitic_length(self, token: str) -> int:
-        if ("'" not in token and "’" not in token) or _folded(token) in self._kept:
+    def _head_length(self, token: str) -> int:
+        """Where a word with an apostrophe parts, as do|n't and l'|eau may, or 0."""
+        elided = token.replace("’", "'").find("'") + 1
+        if not elided or _folded(token) in self._kept:
             return 0
-        sizes = range(min(5, len(token) - 1), 1, -1)
-        return next((size for size in sizes if _folded(token[-size:]) in self._clitics), 0)
+        if elided + 1 < len(token) and _folded(token[:elided]) in self._kept:
+            return elided
+        heads = range(max(1, len(token) - 5), len(token) - 1)
+        return next((head for head in heads if _folded(token[head:]) in self._clitics), 0)
 
     @cached_property
     def _kept(self) -> frozenset[str]:
@@ -123,6 +125,8 @@ class Cutter:
     @cached_property
     def _atom(self) -> regex.Pattern[str]:
         """What stays whole whatever the kept tokens are."""
+        if self.mode == "characters":
+            return _CHARACTER
         alone = r"\p{Lo}" * ("a" in self.single) + r"\d" * ("0" in self.single)
         letter = f"[{_LETTER}--[{alone}]]" if alone else _LETTER
         marks = (self.in_words.replace("'", "'’"), self.in_numbers)

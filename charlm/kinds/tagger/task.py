@@ -1,6 +1,7 @@
 """The tagger's network on torch, and how it learns."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,10 @@ class TrainableTagger(nn.Module):
         self.features = SparseTable(len(parts.tensors["features"]), shape.embedding, _FEATURE_RATE)
         self.encoder = TrainableEncoder(shape.cell, shape.embedding, shape.hidden, shape.layers, shape.bidirectional)
         self.output = nn.Linear(shape.width, len(parts.tagset.states))
+
+    def forward(self, inputs: Tensor, lengths: Ids, drop: Callable[[Tensor], Tensor]) -> Tensor:
+        """The logits, from the sums of `features`."""
+        return linear(drop(self.encoder(drop(inputs), lengths, drop)), self.output.weight, self.output.bias)
 
 
 class TaggerTask(SupervisedTask):
@@ -74,8 +79,7 @@ class TaggerTask(SupervisedTask):
             torch.from_numpy(each).to(device, torch.int64)
             for each in (ids[kept], kept.sum(axis=1), self._answers[tokens])
         )
-        encoded = network.encoder(self.drop(network.features(rows, sizes)), lengths, self.drop)
-        loss = functional.cross_entropy(linear(self.drop(encoded), network.output.weight, network.output.bias), answers)
+        loss = functional.cross_entropy(network(network.features(rows, sizes), lengths, self.drop), answers)
         # A batch of long sentences holds more tokens, and each token should teach as much as any other.
         weight = lengths.mean() / self._mean_length
         loss.register_hook(lambda gradient: gradient * weight)
