@@ -32,7 +32,7 @@ class Position:
     watchdog: Watchdog = field(default_factory=Watchdog)
     spent: Spent = field(default_factory=Spent)
     validations: int = 0  # of the plan's, done so far
-    best_loss: float | None = None
+    best_loss: float | None = None  # or error: see `Validation`
     loss_sum: float = 0.0  # of the steps since the last validation
     loss_steps: int = 0
 

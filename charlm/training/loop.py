@@ -118,16 +118,17 @@ class Loop:
         if not self._ranks.leader or (self._best.curve and self._best.curve[-1].step == position.step):
             return
         began, present = time.monotonic(), self._present()
-        loss = bits = None
+        loss = bits = error = None
         with np.errstate(all="ignore"), torch.no_grad():
             measured = present and self._task.validate(present)
         if measured:
             self._clock.reserve((time.monotonic() - began) * (1 + self._task.final_cost))
-            loss, bits = measured if math.isfinite(measured.loss) else (None, None)
-        improved = loss is not None and (position.best_loss is None or loss < position.best_loss)
+            loss, bits, error = measured if math.isfinite(measured.loss) else (None, None, None)
+        figure = loss if error is None else error
+        improved = figure is not None and (position.best_loss is None or figure <= position.best_loss)
         if present and (improved or not measured):
             self._best = replace(present, training={**present.training, "best_step": position.step})
-            position.best_loss = loss
+            position.best_loss = figure
         point = CurvePoint(
             step=position.step,
             seconds=round(self._clock.seconds, 3),

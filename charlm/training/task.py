@@ -125,8 +125,11 @@ class Loss(NamedTuple):
 
 
 class Validation(NamedTuple):
-    loss: float  # the weights with the lowest are kept
+    """The weights that are kept have the lowest `error`, or without one the lowest `loss`, and are the latest such."""
+
+    loss: float
     bits_per_char: float | None = None
+    error: float | None = None  # for a network that goes on getting more answers right while its loss rises
 
 
 class Task(ABC):
