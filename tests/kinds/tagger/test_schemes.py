@@ -37,7 +37,15 @@ def test_a_scheme_is_recognised_and_written_back(scheme, joint):
 
 @pytest.mark.parametrize(
     ("tags", "scheme"),
-    [("NOUN B-X", None), ("0 1 2", None), ("O", None), ("S M L", None), ("M S B", None), ("B M E S", "BMES"), ("I-A O", "IO")],
+    [
+        ("NOUN B-X", None),
+        ("0 1 2", None),
+        ("O", None),
+        ("S M L", None),
+        ("M S B", None),
+        ("B M E S", "BMES"),
+        ("I-A O", "IO"),
+    ],
 )
 def test_which_tags_mark_spans(tags, scheme):
     assert Tagset.learn([tags.split()]).scheme == scheme

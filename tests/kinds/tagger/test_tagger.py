@@ -88,7 +88,9 @@ def test_a_poor_model_gives_possible_tags_and_the_figures_of_seqeval(scheme):
     texts, answers = map(list, zip(*sentences, strict=True))
     poor = train(sentences, valid=CORPUS, **TINY | {"steps": 0}).parts
     noise = np.random.default_rng(0)
-    noisy = {name: noise.normal(size=poor.tensors[name].shape).astype(np.float32) for name in ("features", "output.weight")}
+    noisy = {
+        name: noise.normal(size=poor.tensors[name].shape).astype(np.float32) for name in ("features", "output.weight")
+    }
     model = Tagger(replace(poor, tensors={**poor.tensors, **noisy}))
     given = [result.tags for result in model.tag(texts)]
     assert all(rewritten(tags, scheme) == tags for tags in given) and model.info()["scheme"] == scheme
@@ -133,7 +135,9 @@ def test_a_very_long_sentence_is_learnt_and_tagged_in_pieces():
 
 
 def test_init_keeps_what_it_knew_and_learns_a_new_label(path, model):
-    days = [(f"{name} left on {day} .", "B-PER O O B-DAY O") for name in ("Ada", "Omar") for day in ("Monday", "Friday")]
+    days = [
+        (f"{name} left on {day} .", "B-PER O O B-DAY O") for name in ("Ada", "Omar") for day in ("Monday", "Friday")
+    ]
     unchanged = train(days, "unchanged.safetensors", init=path, steps=0)
     assert unchanged.tag("Vera Olsen flew to Peru.") == model.tag("Vera Olsen flew to Peru.")
     tuned = train(days * 5 + SENTENCES[:40], init=path, steps=150)
@@ -143,7 +147,7 @@ def test_init_keeps_what_it_knew_and_learns_a_new_label(path, model):
 
 
 def test_a_corpus_with_nothing_to_learn_is_refused():
-    with pytest.raises(CharlmError, match="Every token has the tag 'O'.*--label-column"):
+    with pytest.raises(CharlmError, match=r"Every token has the tag 'O'.*--label-column"):
         train([("a b", "O O")])
     with pytest.raises(CharlmError, match="limit of 4,096 tags"):
         train([(["a"], [str(number)]) for number in range(5000)])
@@ -151,7 +155,12 @@ def test_a_corpus_with_nothing_to_learn_is_refused():
 
 @pytest.mark.parametrize(
     ("section", "damage"),
-    [("tagset", {"states": ("O",)}), ("tagset", {"scheme": "XYZ"}), ("cutter", {"kept": (1,)}), ("cutter", {"mode": ""})],
+    [
+        ("tagset", {"states": ("O",)}),
+        ("tagset", {"scheme": "XYZ"}),
+        ("cutter", {"kept": (1,)}),
+        ("cutter", {"mode": ""}),
+    ],
 )
 def test_a_damaged_file_is_refused(model, section, damage):
     broken = pickle.loads(pickle.dumps(model))
