@@ -9,6 +9,7 @@ import numpy as np
 from charlm.arrays import Flags, Floats, Ids
 from charlm.layers.cells import CELLS
 from charlm.layers.stack import Stack
+from charlm.layers.tracing import LayerTrace, trace_layer
 
 _ENOUGH_ROWS = 64
 
@@ -78,12 +79,13 @@ class Encoder:
     def __init__(
         self, cell: str, layers: int, bidirectional: bool, weights: Mapping[str, Floats], prefix: str = "encoder."
     ) -> None:
-        def stack(path: str) -> Stack:
-            return Stack(cell, [{name: weights[path + name] for name in CELLS[cell].weight_shapes(1, 1)}])
+        def own(path: str) -> dict[str, Floats]:
+            return {name: weights[path + name] for name in CELLS[cell].weight_shapes(1, 1)}
 
         names = directions(bidirectional)
-        self._bidirectional = bidirectional
-        self._layers = [[stack(f"{prefix}layers.{index}.{name}.") for name in names] for index in range(layers)]
+        self._cell, self._bidirectional = cell, bidirectional
+        self._weights = [{name: own(f"{prefix}layers.{index}.{name}.") for name in names} for index in range(layers)]
+        self._layers = [[Stack(cell, [each]) for each in layer.values()] for layer in self._weights]
         self.width: int = len(names) * weights[f"{prefix}layers.0.rightward.hidden_weight"].shape[1]
 
     def __call__(self, inputs: Floats, lengths: Ids, threads: int = 1) -> Floats:
@@ -98,3 +100,14 @@ class Encoder:
                 outputs.append(grid.reshape(positions.size, -1)[places])
             inputs = np.concatenate(outputs, axis=1)
         return inputs
+
+    def trace(self, inputs: Floats) -> list[LayerTrace]:
+        """What each layer did in each direction, on one sequence [T, I]."""
+        traces: list[LayerTrace] = []
+        for number, layer in enumerate(self._weights, 1):
+            traces += [
+                trace_layer(self._cell, weights, inputs, backward=name == "leftward", name=f"layer {number}, {name}")
+                for name, weights in layer.items()
+            ]
+            inputs = np.concatenate([trace.state for trace in traces[-len(layer) :]], axis=1)
+        return traces

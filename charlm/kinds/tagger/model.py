@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-from charlm.errors import CharlmError
 from charlm.kinds.inspection import Inspection, check_length
 from charlm.kinds.supervised.evaluation import Evaluation, Example, LabelFigures
 from charlm.kinds.supervised.labelling import evaluation_of
@@ -82,7 +81,7 @@ class Tagger(SupervisedModel[TaggerParts]):
         return list(self.parts.tagset.labels)
 
     @overload
-    def tag(self, text: str, **options: Any) -> Tagged: ...  # type: ignore[overload-overlap]
+    def tag(self, text: str, **options: Any) -> Tagged: ...
     @overload
     def tag(self, text: Iterable[str | Sequence[str]], **options: Any) -> list[Tagged]: ...
     def tag(self, text: str | Iterable[str | Sequence[str]], **options: Any) -> Tagged | list[Tagged]:
@@ -104,8 +103,6 @@ class Tagger(SupervisedModel[TaggerParts]):
     def inspect(self, text: str) -> Inspection:
         """What each layer did at each token of a sentence."""
         tokens = _cut(clean_prompt(text), self.parts.cutter).tokens
-        if not tokens:
-            raise CharlmError("The text is empty, so there is nothing to inspect. Give a sentence.")
         check_length(len(tokens))
         layers = self._network.encoder.trace(self._network.inputs([tokens])[0])
         return Inspection(tokens=tokens, layers=layers, tags=self._tags([tokens], 1)[0])
