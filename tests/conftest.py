@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import charlm
+from charlm.layers import compiled
 
 # Tiny models gain nothing from threads, and idle ones would spin.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -52,3 +53,12 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture
+def every_thread():
+    """The kernels use as many threads as they are given, however busy the machine is."""
+    share_cores = compiled.extension.share_cores if compiled.PATHS != ["numpy"] else lambda share: None
+    share_cores(False)
+    yield
+    share_cores(True)

@@ -60,11 +60,11 @@ class Recipe(Options):
     embedding: int | None = option(None, "Width of a token's vector.", least=1, most=limits.HIDDEN)
     ngrams: bool | None = option(
         None,
-        "Add vectors for frequent n-grams to the input. Default: where they help, unless both sizes are given.",
+        "Count what followed each n-gram earlier in the text being read. Default: yes, unless both sizes are given.",
     )
     recall: bool | None = option(
         None,
-        "Keep a table of what follows each phrase of the corpus. "
+        "Keep an index of the corpus, which tells what followed each phrase. "
         "Default: yes, unless the corpus is tiny, both sizes are given, or n-grams or fingerprints are turned off.",
     )
     batch_size: int | None = option(None, "Rows in a step, over all processes.", least=1, most=65536)

@@ -38,7 +38,7 @@ def test_each_run_is_that_of_train_whether_or_not_it_is_kept():
     results = compare(NAMES, keep="kept", **contest)
     assert [each.bits_per_char for each in compare(NAMES, **contest)] == [each.bits_per_char for each in results]
     usual = charlm.train(NAMES, **terms).parts.architecture
-    counts = {"ngrams": bool(usual.ngram_orders), "recall": bool(usual.recall_orders)}
+    counts = {"ngrams": usual.matches_recent, "recall": usual.holds_phrases}
     assert counts["recall"]
     for result in results:
         kept = charlm.load(f"kept/{result.cell}.safetensors")

@@ -95,14 +95,14 @@ def test_every_step_after_a_resume_has_the_same_loss(options):
 
 
 def test_validating_and_saving_more_often_changes_no_step(monkeypatch):
-    make_plan, runs = planner.make_plan, []
+    choose, runs = planner.Planner.choose, []
     for validations, checkpoint_every in [(1, "1h"), (15, 0.001)]:
 
         def with_validations(*arguments, validations=validations):
-            plan, *rest = make_plan(*arguments)
+            plan, *rest = choose(*arguments)
             return replace(plan, validations=validations), *rest
 
-        monkeypatch.setattr(planner, "make_plan", with_validations)
+        monkeypatch.setattr(planner.Planner, "choose", with_validations)
         runs.append(Run(**FIXED, steps=30, output=MODEL, overwrite=True, checkpoint_every=checkpoint_every))
     assert [len(each.model.info()["curve"]) for each in runs] == [1, 15]
     assert runs[0].losses == runs[1].losses

@@ -114,7 +114,7 @@ def _prepare(paths: Sequence[PathLike], texts: Iterable[str] | None, options: Tr
 
 
 def _terms(shape: Architecture, corpus: Corpus, options: TrainOptions) -> str:
-    held_out = sum(len(text) + 1 for text in corpus.valid)
+    held_out = sum(len(text) + 1 for text in corpus.valid_texts)
     if options.time:
         budget = f"{options.time:g} s"
     else:

@@ -31,7 +31,7 @@ class Contest:
         parameters = parameters or usual.recurrent_parameters
         self.shapes = sizing.matched(usual, cells, parameters, fixed_embedding=options.embedding is not None)
         # Given both sizes, the planner would leave out the counts that `train` has by default.
-        counts: dict[str, Any] = {"ngrams": bool(usual.ngram_orders), "recall": bool(usual.recall_orders)}
+        counts: dict[str, Any] = {"ngrams": usual.matches_recent, "recall": usual.holds_phrases}
         self._entrants = [
             replace(options, cell=each.cell, layers=each.layers, hidden=each.hidden, embedding=each.embedding, **counts)
             for each in self.shapes
@@ -52,7 +52,7 @@ class Contest:
         """Pay for lazy imports, threads and memory before any clock runs, and refuse a size that does not fit."""
         start = self._start(options)
         start = replace(start, plan=replace(start.plan, steps=_WARM_UP_STEPS, seconds=None, validations=1))
-        self._fit(start, replace(self._corpus, valid=[self._corpus.valid[0][:100]]), options, ignore)
+        self._fit(start, replace(self._corpus, valid=[]), options, ignore)
 
     def _start(self, options: TrainOptions) -> Checkpoint:
         with hardware.computing(options):

@@ -6,8 +6,7 @@ from onnx import TensorProto
 from charlm.arrays import Tensors
 from charlm.jobs.exporting.onnx_builder import Builder
 from charlm.kinds.language.architecture import Architecture
-from charlm.layers.counts.ngrams import HASH_MODULUS, HASH_MULTIPLIER
-from charlm.layers.counts.recall import GRADES, HITS, KEYS_PER_TAG, clue_rows
+from charlm.layers.counts.version1 import GRADES, HASH_MODULUS, HASH_MULTIPLIER, HITS, KEYS_PER_TAG, clue_rows
 
 
 def looked_up(op: Builder, architecture: Architecture, tensors: Tensors, window: str) -> tuple[list[str], list[str]]:

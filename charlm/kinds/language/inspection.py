@@ -25,13 +25,13 @@ def inspect_text(model: LanguageModel, text: str) -> Inspection:
         for index in range(architecture.layers)
     ]
     _, opened = network.read(np.array([[EOS]]), network.start())
-    vectors = network.embed(ids[:, None], opened.history)[0]
+    vectors = network.inputs.read(ids[:, None], opened.history)[0]
     outputs, _ = network.read(np.append(EOS, ids[:-1])[:, None], network.start())
     return Inspection(
         tokens=[step.token for step in steps],
         layers=trace_stack(architecture.cell, layers, vectors[:, 0], opened.recurrent[:, 0]),
         surprise=np.array([-step.log_prob / math.log(2) for step in steps], np.float32),
-        alternatives=[_likeliest(tokenizer, network.log_probs(output)[0]) for output in outputs],
+        alternatives=[_likeliest(tokenizer, network.log_probs(outputs[step])[0]) for step in range(len(ids))],
     )
 
 

@@ -16,7 +16,13 @@ _BLOCK_LOGITS, _FEWEST_LOGIT_ROWS = 2**18, 48
 
 
 def separate_log_probs(
-    network: Network, ids: Tokens, ends: Ids, order: Sequence[int], threads: int, ending: int | None = None
+    network: Network,
+    ids: Tokens,
+    ends: Ids,
+    order: Sequence[int],
+    threads: int,
+    ending: int | None = None,
+    start: State | None = None,
 ) -> Floats:
     """Score sequences, which lie end to end in `ids`, each from the start state.
 
@@ -27,7 +33,9 @@ def separate_log_probs(
     groups = [np.array(order[first : first + _GROUP_ROWS]) for first in range(0, len(order), _GROUP_ROWS)]
 
     def score(group: Ids, kernel_threads: int) -> None:
-        _score_group(network, ids, starts[group], ends[group], log_probs, kernel_threads, ending)
+        _score_group(
+            network, ids, starts[group], ends[group], log_probs, kernel_threads, ending, start or network.start()
+        )
 
     if threads == 1 or len(groups) < 2 * _WORKERS:
         for group in groups:
@@ -54,10 +62,16 @@ def carried_log_probs(network: Network, ids: Tokens, state: State, threads: int)
 
 
 def _score_group(
-    network: Network, ids: Tokens, places: Ids, ends: Ids, log_probs: Floats, threads: int, ending: int | None
+    network: Network,
+    ids: Tokens,
+    places: Ids,
+    ends: Ids,
+    log_probs: Floats,
+    threads: int,
+    ending: int | None,
+    state: State,
 ) -> None:
     """Advance all sequences together, a block of steps at a time. Those that have been alike so far share a row."""
-    state = network.start()
     rows = np.zeros(len(places), np.int64)
     previous = np.full(len(places), EOS, np.int64)
     while len(places):

@@ -83,6 +83,7 @@ class LanguageModel(Model[ModelParts]):
             "architecture": {name: list(size) if isinstance(size, tuple) else size for name, size in sizes.items()},
             "tokenizer": {"kind": tokenizer.kind, "size": tokenizer.size, "pretokenized": tokenizer.pretokenized},
             "corpus": asdict(parts.corpus),
+            "labels": dict(parts.labels),
             "fingerprints": parts.fingerprints is not None,
         }
 

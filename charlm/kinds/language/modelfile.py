@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from charlm.arrays import Tensors
-from charlm.kinds.language.architecture import INDEXES, Architecture
-from charlm.layers.counts import recall
+from charlm.kinds.language.architecture import Architecture
+from charlm.layers.inputs import COUNTED
 from charlm.options import UNITS
 from charlm.storage.container import Contents
 from charlm.storage.parts import Parts, checked_tensors, is_count
@@ -50,6 +50,7 @@ class ModelParts(Parts):
             "architecture": asdict(self.architecture),
             "tokenizer": tokenizers.to_json(self.tokenizer),
             "corpus": asdict(self.corpus),
+            "labels": dict(self.labels),
         }
 
     def pack(self) -> Contents:
@@ -68,12 +69,16 @@ class ModelParts(Parts):
         bits = tensors.pop("fingerprints", None)
         if bits is not None and (bits.dtype != np.uint8 or bits.ndim != 1 or bits.size.bit_count() != 1):
             raise ValueError("the fingerprints have the wrong shape")
-        tensors = checked_tensors(tensors, architecture.shapes(), INDEXES)
-        if architecture.recall_orders:
-            recall.check_entries(tensors["recall_entries"], architecture.vocabulary)
+        tensors = checked_tensors(tensors, architecture.shapes(), COUNTED)
+        architecture.check_counted(tensors)
+        labels = dict(sections.get("labels", {}))
+        json.dumps(labels, ensure_ascii=False).encode()
+        if len(labels) != architecture.labels or not all(is_count(count) and count for count in labels.values()):
+            raise ValueError("the labels do not fit the weights")
         return {
             "architecture": architecture,
             "tensors": tensors,
+            "labels": labels,
             "tokenizer": tokenizer,
             "corpus": CorpusFacts(**sections["corpus"]),
             "fingerprints": None if bits is None else Fingerprints(bits),
@@ -82,8 +87,13 @@ class ModelParts(Parts):
     def flags(self, resuming: bool) -> dict[str, Any]:
         architecture, tokenizer = self.architecture, self.tokenizer
         flags = {name: getattr(architecture, name) for name in ("cell", "layers", "hidden", "embedding")}
-        flags |= {"ngrams": bool(architecture.ngram_orders), "recall": bool(architecture.recall_orders)}
-        flags |= {"tokenizer": tokenizer.kind, "pretokenized": tokenizer.pretokenized, "unwrap": self.corpus.unwrap}
+        flags |= {
+            "tokenizer": tokenizer.kind,
+            "pretokenized": tokenizer.pretokenized,
+            "ngrams": architecture.matches_recent,
+        }
+        if resuming or self.corpus.unwrap:
+            flags["unwrap"] = self.corpus.unwrap
         if resuming:
             return flags | {"unit": self.corpus.unit, "carry": self.corpus.carry}
         return flags if tokenizer.can_grow else flags | {"vocab_size": tokenizer.size}

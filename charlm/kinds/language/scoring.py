@@ -7,7 +7,7 @@ import numpy as np
 
 from charlm.arrays import Floats
 from charlm.kinds.language.likelihood import carried_log_probs, separate_log_probs
-from charlm.kinds.language.network import Network
+from charlm.kinds.language.network import Network, State
 from charlm.kinds.language.options import ScoreOptions
 from charlm.kinds.language.results import Perplexity, Score, Step
 from charlm.text.tokenizers import UNK, Encoded, Tokenizer
@@ -50,15 +50,18 @@ def total_score(
     carry: bool,
     threads: int,
     ending: int | None = None,
+    start: State | None = None,
 ) -> Perplexity:
     """The sum over a stream of clean sequences. Without carry, `ending` is as in `score_texts`."""
-    total, state = Perplexity(), network.start()
+    total, state = Perplexity(), start or network.start()
     for texts in batches:
         encoded = tokenizer.encode(texts)
         if carry:
             log_probs, state = carried_log_probs(network, encoded.ids, state, threads)
         else:
-            log_probs = separate_log_probs(network, encoded.ids, encoded.ends, _sorted_order(texts), threads, ending)
+            log_probs = separate_log_probs(
+                network, encoded.ids, encoded.ends, _sorted_order(texts), threads, ending, start
+            )
         total.log_prob += float(log_probs.sum(dtype=np.float64))
         total.sequences += len(texts)
         total.tokens += len(log_probs)

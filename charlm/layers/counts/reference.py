@@ -133,7 +133,8 @@ def boost(logits: Floats, gains: Floats, followers: Followers) -> None:
 
 def _contexts(text: Text, places: NDArray[Any]) -> Text:
     """[..., MATCH_LIMIT]"""
-    return text.take(places[..., None] - 1 - np.arange(MATCH_LIMIT), mode="clip")
+    contexts: Text = text.take(places[..., None] - 1 - np.arange(MATCH_LIMIT), mode="clip")
+    return contexts
 
 
 def _shared_lengths(theirs: Text, ours: Text, most: Ids) -> Ids:
@@ -146,7 +147,7 @@ def _corpus_matches(
     counted: Text, order: NDArray[np.int32], wanted: int, contexts: Text, lengths: Ids, hidden: Ids | None
 ) -> Matches:
     if not len(order) or not wanted:
-        return Matches(*(np.zeros((len(contexts), 0), kind) for kind in (np.int64, np.int64, bool)))  # type: ignore[arg-type]
+        return Matches(*(np.zeros((len(contexts), 0), kind) for kind in (np.int64, np.int64, bool)))
 
     def places_at(rows: Ids) -> NDArray[np.int32]:
         return order.take(rows, mode="clip").clip(MATCH_LIMIT, len(counted) - 1)

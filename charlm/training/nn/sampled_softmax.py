@@ -1,6 +1,6 @@
 """The sampled softmax, which trains a large vocabulary at the cost of a small one. Scores never use it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ class Candidates(NamedTuple):
 
     ids: Tensor  # [C]
     corrections: Tensor  # [C]: minus the log of each one's chance to be included
-    columns: Tensor  # [V]: each included token's place in `ids`
+    columns: Tensor  # [V]: each token's place in `ids`, or -1
 
 
 class CandidateSampler:
@@ -33,13 +33,17 @@ class CandidateSampler:
         self._chances, self._edges, self._size = chances, chances.cumsum(), size
         self._frequencies = counts / counts.sum()
 
-    def draw(self, needed: Ids, random: np.random.Generator, device: torch.device) -> Candidates:
-        """`needed` holds the step's targets, and those guesses of the recall table that differ from them."""
+    def draw(
+        self, needed: Ids, random: np.random.Generator, device: torch.device, wanted: NDArray[Any] | None = None
+    ) -> Candidates:
+        """`needed` holds the step's targets. `wanted` [V] is a further chance, for tokens likely in this step."""
         # Evenly spaced points include each token with exactly its chance.
         drawn = self._edges[:-1].searchsorted(random.random() + np.arange(self._size), side="right")
-        included = np.zeros(len(self._edges), bool)
+        included = np.zeros(len(self._edges), bool) if wanted is None else random.random(len(wanted)) < wanted
         included[drawn] = included[needed] = True
         ids = np.flatnonzero(included)
         missed = (1 - self._chances[ids]) * (1 - self._frequencies[ids]) ** len(needed)
-        arrays = ids, -np.log1p(-missed).astype(np.float32), included.cumsum() - 1
+        if wanted is not None:
+            missed *= np.maximum(1 - wanted[ids], 0)
+        arrays = ids, -np.log1p(-missed).astype(np.float32), included.cumsum() * included - 1
         return Candidates(*(torch.from_numpy(array).to(device) for array in arrays))

@@ -3,79 +3,105 @@
 import numpy as np
 import pytest
 import torch
-from torch.nn import functional
+from random_models import random_model
 
-from charlm.kinds.language.architecture import Architecture
-from charlm.kinds.language.learning.ngram_table import frequent_ngrams
-from charlm.kinds.language.learning.trainable import Masks, TrainableNetwork
-from charlm.kinds.language.network import Network, Stream
+from charlm.kinds.language.learning.batches import Batch
+from charlm.kinds.language.learning.plan import LanguagePlan
+from charlm.kinds.language.learning.trainable import Step, TrainableNetwork
+from charlm.kinds.language.learning.version1 import OldTables
+from charlm.kinds.language.network import Stream
 from charlm.layers import CELLS
+from charlm.layers.inputs import reach_since
 from charlm.text.tokenizers import EOS
+from charlm.training.nn.inputs import Contexts
+from charlm.training.nn.sampled_softmax import CandidateSampler
 from charlm.training.weights import copy_into
 
-VOCABULARY, ROWS, STEPS = 5, 3, 24
-
-
-def random_network(cell, layers, tied, orders, ids):
-    keys, slots = frequent_ngrams(ids.T.ravel(), orders, 2, 100) if orders else ([], 0)
-    shape = {"cell": cell, "layers": layers, "hidden": 12, "embedding": 7, "vocabulary": VOCABULARY, "tied": tied}
-    architecture = Architecture(**shape, ngram_orders=orders, ngram_rows=len(keys), ngram_slots=slots)
-    random = np.random.default_rng(2)
-    tensors = {name: random.normal(0, 0.4, size).astype(np.float32) for name, size in architecture.shapes().items()}
-    if orders:
-        tensors["ngram_keys"] = keys
-        tensors["ngram_vectors"][0] = 0
-    return Network(architecture, tensors)
-
-
-def torch_losses(network, ids, resets, bptt):
-    """The loss of each stretch of `bptt` steps, with the state carried as in training."""
-    trainable = TrainableNetwork(network.architecture)
-    copy_into(trainable.weights(), network.tensors)
-    sums = None
-    if network.ngrams:
-        rows = network.ngrams.rows(np.concatenate([network.start(ROWS).history, ids[:-1]]))
-        assert all(of_one_order.any() for of_one_order in rows)
-        sums = functional.embedding(torch.from_numpy(rows), torch.from_numpy(network.tensors["ngram_vectors"])).sum(0)
-    ids, resets, state = torch.from_numpy(ids), torch.from_numpy(resets), trainable.stack.start(ROWS)
-    no_dropout = Masks(*[None] * len(Masks._fields))
-    for part in (slice(start, start + bptt) for start in range(0, STEPS, bptt)):
-        added = None if sums is None else sums[part].flatten(0, 1)
-        loss, state = trainable(ids[:-1][part], ids[1:][part], resets[part], state, added, no_dropout, None)
-        yield loss.item()
+ROWS, STEPS, LEAD = 3, 48, 8
+LABELS = np.array([1, 0, 1])
+INPUTS = {
+    "plain": {},
+    "counts": {"index": 500, "recent": 20},
+    "recent and labels": {"recent": 40, "labels": ("x", "y")},
+    "version 1": {"orders": (2, 3), "recall": (1, 3, 5)},
+    "version 1 with an index": {"recall": (1, 3), "index": 300},
+}
+NO_DROPOUT = dict.fromkeys(LanguagePlan.__dataclass_fields__, 0) | {"batch_size": ROWS, "bptt": 1}
 
 
 def random_ids():
-    ids = np.random.default_rng(1).integers(VOCABULARY, size=(STEPS + 1, ROWS))
+    ids = np.random.default_rng(1).choice(6, (STEPS + 1, ROWS), p=[0.08, 0.02, 0.5, 0.2, 0.1, 0.1])
     ids[0] = EOS
     return ids
 
 
-@pytest.mark.parametrize("orders", [(), (2, 3)])
-@pytest.mark.parametrize(("layers", "tied"), [(1, True), (3, False), (2, True)])
+def torch_losses(model, ids, resets, bptt, sampled=False):
+    """The loss of each stretch of `bptt` steps, with the state carried as in training."""
+    shape, random = model.parts.architecture, np.random.default_rng(0)
+    network, tables = (
+        TrainableNetwork(shape, model.parts.tensors),
+        OldTables(model.parts, LanguagePlan(**NO_DROPOUT), None),
+    )
+    network.old_tables = tables
+    weights = dict(network.named_parameters()) | {f".{name}": each.vectors for name, each in tables.named_children()}
+    copy_into({network.file_name(name): weight for name, weight in weights.items()}, model.parts.tensors)
+    text = np.pad(ids.T, [(0, 0), (LEAD, 0)]).astype(np.uint8)
+    ends = LEAD + 1 + np.arange(STEPS)[:, None] + text.shape[1] * np.arange(ROWS)
+    reach, state = reach_since(resets, np.arange(1, STEPS + 1)[:, None]), network.stack.start(ROWS)
+    for part in (slice(start, start + bptt) for start in range(0, STEPS, bptt)):
+        batch = Batch(ids[:-1][part], ids[1:][part], resets[part], None, text.ravel(), ends[part], reach[part])
+        followers, mixed = network.inputs.tally(Contexts(batch.text, batch.ends.ravel(), batch.reach.ravel()))
+        step = Step(*map(torch.from_numpy, batch[:3]), followers=followers, mixed=mixed)
+        if shape.labels:
+            step = step._replace(labels=torch.from_numpy(np.tile(LABELS, (bptt, 1))))
+        if shape.has_old_tables:
+            added, guesses, _ = tables(batch, random, slice(None), "cpu")
+            step = step._replace(added=added, guesses=guesses)
+        if sampled:
+            sampler = CandidateSampler(np.ones(shape.vocabulary), shape.vocabulary - 1)
+            step = step._replace(candidates=sampler.draw(np.tile(np.arange(shape.vocabulary), 20), random, "cpu"))
+        loss, state = network(step, state)
+        yield loss.item()
+
+
+def start(model, rows=slice(None)):
+    labels = LABELS[rows] * bool(model.parts.labels)
+    return model.network.start(len(labels), labels)
+
+
+@pytest.mark.parametrize("inputs", INPUTS)
+@pytest.mark.parametrize(("layers", "tied"), [(1, True), (3, False)])
 @pytest.mark.parametrize("cell", CELLS)
-def test_numpy_equals_torch_with_a_carried_state(cell, layers, tied, orders):
-    ids = random_ids()
-    network = random_network(cell, layers, tied, orders, ids)
-    state, picked = network.start(ROWS), []
-    for inputs, targets in zip(np.split(ids[:-1], 4), np.split(ids[1:], 4), strict=True):
-        outputs, state = network.read(inputs, state)
-        picked += network.log_probs(outputs.flat())[range(targets.size), targets.ravel()].tolist()
-    picked = np.reshape(picked, (STEPS, ROWS))
-    losses = list(torch_losses(network, ids, np.zeros((STEPS, ROWS), bool), bptt=2))
-    assert losses == pytest.approx(-picked.reshape(len(losses), -1).mean(axis=1), abs=1e-4)
+def test_numpy_equals_torch_with_a_carried_state(cell, layers, tied, inputs):
+    ids, model = random_ids(), random_model(cell, layers=layers, tied=tied, carry=True, **INPUTS[inputs])
+    state, picked = start(model), []
+    for read, targets in zip(np.split(ids[:-1], 4), np.split(ids[1:], 4), strict=True):
+        outputs, state = model.network.read(read, state)
+        picked += model.network.log_probs(outputs.flat())[range(targets.size), targets.ravel()].tolist()
+    losses = list(torch_losses(model, ids, np.zeros((STEPS, ROWS), bool), bptt=4))
+    assert losses == pytest.approx(-np.reshape(picked, (len(losses), -1)).mean(axis=1), abs=1e-4)
 
 
-@pytest.mark.parametrize("orders", [(), (2, 3)])
-@pytest.mark.parametrize("tied", [False, True])
-def test_packed_rows_equal_sequences_read_one_by_one(tied, orders):
-    ids = random_ids()
-    network = random_network("lstm", 2, tied, orders, ids)
+@pytest.mark.parametrize("inputs", INPUTS)
+@pytest.mark.parametrize(("tied", "sampled"), [(False, False), (False, True), (True, True)])
+def test_packed_rows_equal_sequences_read_one_by_one(tied, sampled, inputs):
+    ids, model = random_ids(), random_model("lstm", tied=tied, **INPUTS[inputs])
     picked = np.empty((STEPS, ROWS))
     for row in range(ROWS):
         for step, token in enumerate(ids[:-1, row].tolist()):
             if token == EOS:
-                stream = Stream(network, network.start())
+                stream = Stream(model.network, start(model, [row]))
             picked[step, row] = stream.step(token)[ids[step + 1, row]]
-    losses = list(torch_losses(network, ids, ids[:-1] == EOS, bptt=3))
+    losses = list(torch_losses(model, ids, ids[:-1] == EOS, 3, sampled))
     assert losses == pytest.approx(-picked.reshape(len(losses), -1).mean(axis=1), abs=1e-4)
+
+
+def test_a_stream_equals_a_batch_far_past_the_window_of_recent_text():
+    network = random_model("gru", index=500, recent=20, carry=True).network
+    ids = np.tile(random_ids().ravel(), 2)
+    outputs, state = network.read(ids[:, None], network.start())
+    stream = Stream(network, network.start())
+    np.testing.assert_allclose(
+        [stream.step(token) for token in ids.tolist()], network.log_probs(outputs.flat()), atol=1e-4
+    )
+    np.testing.assert_array_equal(stream.state.history.ids, state.history.ids)

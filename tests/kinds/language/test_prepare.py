@@ -11,9 +11,10 @@ import pytest
 from conftest import CORPORA, TINY
 
 import charlm
-from charlm.kinds.language.learning.corpus import prepare
+from charlm.kinds.language.learning.corpus import Corpus
 from charlm.training.events import Note
 from charlm.training.options import TrainOptions
+from charlm.training.task import Sources
 
 KINDS = ["char", "word", "sentencepiece"]
 NAMES = sorted((CORPORA / "names.txt").read_text(encoding="utf-8").split())
@@ -23,8 +24,8 @@ KOREAN = (CORPORA / "korean.txt").read_text(encoding="utf-8").splitlines()
 def prepared(lines, **options):
     """What preparation gives, and its notes as one text."""
     events = []
-    batches = [lines[start : start + 97] for start in range(0, len(lines), 97)]
-    result = prepare(batches, TrainOptions(**options), events.append)
+    Path("corpus.txt").write_text("\n".join(lines) + "\n", "utf-8")
+    result = Corpus.read(Sources(["corpus.txt"]), TrainOptions(**options), None, events.append)
     return result, " ".join(event.text for event in events if isinstance(event, Note))
 
 
@@ -67,9 +68,11 @@ def test_a_sorted_list_with_copies_is_split_fairly(kind):
     lines = sorted(NAMES + NAMES[::3])
     result, _ = prepared(lines, tokenizer=kind)
     kept = training_side(result)
-    assert sorted(kept + result.valid) == lines
-    assert not set(kept) & set(result.valid)
-    quarters = np.bincount([4 * NAMES.index(name) // len(NAMES) for name in result.valid]) / len(result.valid)
+    assert sorted(kept + result.valid_texts) == lines
+    assert not set(kept) & set(result.valid_texts)
+    quarters = np.bincount([4 * NAMES.index(name) // len(NAMES) for name in result.valid_texts]) / len(
+        result.valid_texts
+    )
     assert quarters == pytest.approx([0.25] * 4, abs=0.08)
     assert all(name in result.fingerprints for name in NAMES[::20])
 
@@ -77,30 +80,30 @@ def test_a_sorted_list_with_copies_is_split_fairly(kind):
 def test_copies_that_differ_only_in_spacing_stay_together_when_pretokenized():
     lines = [f"{name}{space}x" for name in NAMES[:300] for space in (" ", "  ")]
     result, _ = prepared(lines, tokenizer="word", pretokenized=True)
-    assert result.valid
-    assert not set(training_side(result)) & {" ".join(line.split()) for line in result.valid}
+    assert result.valid_texts
+    assert not set(training_side(result)) & {" ".join(line.split()) for line in result.valid_texts}
 
 
 def test_one_much_repeated_line_does_not_spoil_the_split():
     for name in NAMES[:30]:
         result, _ = prepared([name] * 300 + NAMES[-300:])
-        assert result.valid
-        assert name not in result.valid
+        assert result.valid_texts
+        assert name not in result.valid_texts
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_with_carry_the_held_out_text_is_contiguous_blocks(kind):
     result, _ = prepared(NAMES, tokenizer=kind, carry=True)
-    places = np.array([NAMES.index(name) for name in result.valid])
+    places = np.array([NAMES.index(name) for name in result.valid_texts])
     assert 2 <= (np.diff(places) != 1).sum() < 8
     assert places[0] < len(NAMES) / 4 < 3 * len(NAMES) / 4 < places[-1]
-    assert training_side(result) == sorted(set(NAMES) - set(result.valid))
+    assert training_side(result) == sorted(set(NAMES) - set(result.valid_texts))
 
 
 def test_words_seen_only_in_held_out_text_are_unknown():
     result, notes = prepared(KOREAN, tokenizer="word")
     assert result.counts[2:].all()
-    assert result.tokenizer.encode(result.valid).unknown
+    assert result.tokenizer.encode(result.valid_texts).unknown
     assert "--tokenizer char or --tokenizer sentencepiece" in notes
     assert not prepared([f"the {a} saw a {b}" for a in NAMES[:20] for b in NAMES[:20]], tokenizer="word")[1]
 
@@ -114,7 +117,7 @@ def test_every_character_is_known_even_if_held_out():
 def test_a_validation_file_leaves_the_whole_corpus_to_train_on():
     Path("valid.txt").write_text("one\ntwo\n")
     result, _ = prepared(NAMES, valid="valid.txt")
-    assert (result.valid, training_side(result)) == (["one", "two"], NAMES)
+    assert (result.valid_texts, training_side(result)) == (["one", "two"], NAMES)
     assert NAMES[-1] in result.fingerprints
     Path("valid.txt").write_text(" \n")
     with pytest.raises(charlm.CharlmError, match=r"valid\.txt is empty"):
@@ -124,8 +127,8 @@ def test_a_validation_file_leaves_the_whole_corpus_to_train_on():
 def test_a_large_validation_file_is_sampled_from_end_to_end():
     Path("valid.txt").write_text("".join(f"{number}\n" for number in range(100_000)))
     result, notes = prepared(NAMES, valid="valid.txt", time=10)
-    assert 25_000 < sum(map(len, result.valid)) <= 100_000
-    assert int(result.valid[0]) < 20_000 < 80_000 < int(result.valid[-1])
+    assert 25_000 < sum(map(len, result.valid_texts)) <= 100_000
+    assert int(result.valid_texts[0]) < 20_000 < 80_000 < int(result.valid_texts[-1])
     assert "sample of valid.txt" in notes
 
 

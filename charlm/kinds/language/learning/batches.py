@@ -10,8 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from charlm.arrays import Flags, Ids
+from charlm.kinds.language.architecture import Architecture
 from charlm.kinds.language.learning.corpus import Corpus
 from charlm.kinds.language.learning.plan import LanguagePlan
+from charlm.layers.counts.reference import Text
+from charlm.layers.inputs import reach_since
 from charlm.text.tokenizers import EOS, UNK, Tokens
 from charlm.training.task import Cursor, Draws
 
@@ -22,18 +25,26 @@ _RESETS_UNDER_CARRY = 0.1  # so that the model also meets the start state
 
 
 class Batch(NamedTuple):
-    window: Ids  # [context + T, B]: the inputs, after the ids that their contexts reach back to
-    targets: Ids  # [T, B]
-    resets: Flags  # [T, B]: where the state is zeroed before the step
-    places: Ids  # [T, B]: of the targets, in the corpus
+    """Arrays [T, B], but for `text`."""
+
+    ids: Ids
+    targets: Ids
+    resets: Flags  # where the state is zeroed before the step
+    places: Ids  # of the targets, in the corpus
+    text: Text  # the whole pool, row after row
+    ends: Ids  # in `text`: the place after each input
+    reach: Ids  # how many tokens before that its context has
 
 
 class Batches:
-    def __init__(self, prepared: Corpus, plan: LanguagePlan, cursor: Cursor, context: int) -> None:
+    def __init__(self, corpus: Corpus, plan: LanguagePlan, cursor: Cursor, shape: Architecture) -> None:
         self.cursor = cursor
-        self._tokens, self._carry, self._plan = prepared.tokens, prepared.facts.carry, plan
-        self._context = context
-        self._unknown_rates = unknown_rates(prepared).astype(np.float32)
+        self._tokens, self._carry, self._plan = corpus.tokens, corpus.facts.carry, plan
+        self._withheld = corpus.repeats.withheld_places
+        # Only the tables of format version 1 look back past the start of a row.
+        self._lead = max((1, *shape.ngram_orders, *shape.recall_orders)) - 1
+        self._recent = shape.recent
+        self._unknown_rates = unknown_rates(corpus).astype(np.float32)
         self._deal()
 
     def next(self) -> Batch:
@@ -41,32 +52,44 @@ class Batches:
         if self.cursor.step * bptt >= len(self._resets):
             self.cursor.pool, self.cursor.step = self.cursor.pool + 1, 0
             self._deal()
-        start = self.cursor.step * bptt
+        rows, length = self._pool.shape
+        steps, first = (
+            slice(self.cursor.step * bptt, (self.cursor.step + 1) * bptt),
+            self._lead + self.cursor.step * bptt,
+        )
         self.cursor.step += 1
-        ids, steps = self._pool[start : start + self._context + bptt + 1].astype(np.int64), slice(start, start + bptt)
-        return Batch(ids[:-1], ids[self._context + 1 :], self._resets[steps], self._places[steps])
+        ids = self._pool[:, first : first + bptt + 1].T.astype(np.int64, "C")
+        ends = first + 1 + np.arange(bptt)[:, None] + length * np.arange(rows)
+        return Batch(
+            ids[:-1], ids[1:], self._resets[steps], self._places[steps], self._pool.ravel(), ends, self._reach[steps]
+        )
 
     def _deal(self) -> None:
         rows, bptt = self._plan.batch_size, self._plan.bptt
         random = Draws.POOL.generator(self._plan.seed, self.cursor.pool)
         places = self._blocks(max(1, _FEWEST_STEPS * rows * bptt // len(self._tokens)))
+        if len(self._withheld) and (usable := self._withheld.searchsorted(places, "right") % 2 == 0).any():
+            places = places[usable]
         if not self._carry:
             places = places.take(_shuffled_sequences(self._tokens.take(places), random))
-        stream = self._tokens.take(places).astype(np.int32)
+        stream = self._tokens.take(places)
         stream[(random.random(len(stream), np.float32) < self._unknown_rates.take(stream))] = UNK
 
         # Rows are consecutive stretches of the stream, which wraps round to fill the last.
         length = math.ceil(len(stream) / (rows * bptt)) * bptt
         shift = random.integers(len(stream))
-        size = rows * length + self._context + 1
+        size = rows * length + self._lead + 1
         stream, places = np.resize(np.roll(stream, shift), size), np.resize(np.roll(places, shift), size)
-        self._places = places[self._context + 1 :].reshape(rows, length).T
-        windows = np.lib.stride_tricks.sliding_window_view(stream, length + self._context + 1)
-        self._pool = np.ascontiguousarray(windows[::length].T)
-        self._resets = self._pool[self._context : -1] == EOS
+        self._places = places[self._lead + 1 :].reshape(rows, length).T
+        self._pool = np.lib.stride_tricks.sliding_window_view(stream, length + self._lead + 1)[::length].copy()
+        self._resets = openings = np.ascontiguousarray(self._pool[:, self._lead : -1].T == EOS)
         if self._carry:
-            self._resets[self._resets] = random.random(self._resets.sum()) < _RESETS_UNDER_CARRY
-        self._resets[0] = True
+            draws, openings = random.random(self._resets.sum()), self._resets.copy()
+            # Contexts start afresh less often than the state does, or they would seldom be as long as in use.
+            openings[openings] = draws < min(_RESETS_UNDER_CARRY, len(stream) / max(len(draws) * 4 * self._recent, 1))
+            self._resets[self._resets] = draws < _RESETS_UNDER_CARRY
+        self._resets[0] = openings[0] = True
+        self._reach = reach_since(openings, np.zeros(rows, np.int64))
 
     def _blocks(self, copies: int) -> Ids:
         """The places of this pool's share of one epoch's shuffled blocks. A small corpus goes in several times."""
@@ -85,12 +108,12 @@ class Batches:
         return place + int(ends[0]) + 1 if block and len(ends) else place
 
 
-def unknown_rates(prepared: Corpus) -> np.ndarray:
+def unknown_rates(corpus: Corpus) -> np.ndarray:
     """How often each id stands in for UNK. Tokens seen once show how often new ones come, as in Good-Turing."""
-    if prepared.tokenizer.kind == "sentencepiece":
-        return np.zeros(len(prepared.counts))
-    floor = min(1e-3, max(2e-5, 1 / len(prepared.tokens)))
-    rates = np.where(prepared.counts == 1, 0.5 if prepared.valid else 0.1, floor)
+    if corpus.tokenizer.has_bytes:
+        return np.zeros(len(corpus.counts))
+    floor = min(1e-3, max(2e-5, 1 / len(corpus.tokens)))
+    rates = np.where(corpus.counts == 1, 0.5 if corpus.valid else 0.1, floor)
     rates[EOS] = 0
     return rates
 

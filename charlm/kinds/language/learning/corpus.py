@@ -1,29 +1,41 @@
 """From a stream of text to a memory-mapped file of token ids, in bounded memory."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+import math
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from charlm.errors import CharlmError
+from charlm.errors import CharlmError, OptionError
 from charlm.kinds.language.learning import holdout
 from charlm.kinds.language.learning.plan import LanguagePlan
-from charlm.kinds.language.learning.spool import Spool, lines_of_files, lines_of_texts, scratch_file
+from charlm.kinds.language.learning.repeats import Repeats
+from charlm.kinds.language.learning.spool import Spool, Survey, Texts, lines_of, scratch_file
 from charlm.kinds.language.modelfile import CorpusFacts, ModelParts
+from charlm.layers.counts.index import id_type
+from charlm.layers.counts.reference import MATCH_LIMIT, Text
+from charlm.storage.parts import checking, is_count
 from charlm.text import files, tokenizers
 from charlm.text.fingerprints import Fingerprints, Hashes, hashes_of
+from charlm.text.labelled import LabelCounts
 from charlm.text.tokenizers import EOS, UNK, Tokenizer
 from charlm.text.tokenizers.word import joined_fields
-from charlm.training.events import Note, Report
+from charlm.training.events import Note, Preparing, Report, ignore
 from charlm.training.options import TrainOptions
 from charlm.training.task import Cursor, Earlier, Examples, Sources, Task
 
 if TYPE_CHECKING:
     from charlm.training.processes import Ranks
 
+_DEFAULT_TOKENIZER = "char"
+_FIRST_RELEASE = "0.1.0"
+_FEWEST_TO_HOLD_OUT = 10  # sequences of one label
+_MOST_SEEN_SHARE = 0.05
 _MOST_VALID_CHARACTERS = 1_000_000
 _VALID_CHARACTERS_PER_SECOND = 5000
 
@@ -31,29 +43,60 @@ _VALID_CHARACTERS_PER_SECOND = 5000
 @dataclass(kw_only=True)
 class Corpus(Examples):
     parts_class, plan_class, beside = ModelParts, LanguagePlan, "labels"
-    own_flags = ("tokenizer", "vocab_size", "pretokenized", "unit", "carry", "unwrap", "ngrams", "recall", "bptt")
+    own_flags = (
+        *("tokenizer", "vocab_size", "pretokenized", "unit", "carry", "unwrap", "ngrams", "recall", "bptt"),
+        *("label_column", "label_by_file"),
+    )
 
     facts: CorpusFacts
     digest: str
     tokenizer: Tokenizer
-    tokens: NDArray[np.unsignedinteger]  # the training side, each sequence followed by EOS
+    tokens: Text  # the training side, each sequence followed by EOS
     counts: NDArray[np.int64]  # of each id in `tokens`
-    valid: list[str]
+    repeats: Repeats
+    labels: dict[str, int]  # the sequences of each, those of the model of --init included
+    label_runs: list[tuple[int, str]]  # where each run of one label ends in `tokens`
+    valid: list[Texts]
+    kept_valid: Any
     fingerprints: Fingerprints | None
-    kept_valid: list[str] | None
+    recalled: bool  # a recall table of format version 1 has counted this text
+    seconds_to_read: float = 0.0
 
     @classmethod
     def read(cls, sources: Sources, options: TrainOptions, earlier: Earlier | None, report: Report) -> "Corpus":
-        tokenizers.class_of(options.tokenizer or "char").check_options(options.vocab_size, options.pretokenized)
+        tokenizers.class_of(options.tokenizer or _DEFAULT_TOKENIZER).check_options(
+            options.vocab_size, options.pretokenized
+        )
+        if options.unwrap and options.unit == "line":
+            raise OptionError("--unwrap joins the lines of each paragraph, so it cannot go with --unit line.")
+        options = replace(options, unit="paragraph") if options.unwrap else options
+        known = list(earlier.parts.labels) if earlier else []
+        if known and not (options.names_labels or sources.beside):
+            raise CharlmError(
+                "The model has labels, so its text needs them too. Add --label-by-file or --label-column."
+            )
         for note in filter(None, (files.column_note(path, options) for path in sources.paths)):
             report(Note(note))
-        lines = lines_of_files(sources.paths, options) if sources.texts is None else lines_of_texts(sources.texts)
-        return prepare(lines, options, report, earlier)
+        began = time.monotonic()
+        with scratch_file() as file:
+            labels = LabelCounts()
+            spool = Spool(file, lines_of(sources, options, labels), report, options.unwrap)
+            if not spool.characters:
+                raise CharlmError("The corpus is empty, or only whitespace. Give a file with text in it.")
+            label_notes = labels.finish(known) if labels.counts else []
+            corpus = _prepared(spool, options, earlier, report)
+        for note in [*label_notes, *_notes(corpus, options, earlier)]:
+            report(Note(note))
+        return replace(corpus, seconds_to_read=time.monotonic() - began)
+
+    @property
+    def valid_texts(self) -> list[str]:
+        return [text for batch in self.valid for text in batch.texts]
 
     def start(
         self, options: TrainOptions, seed: int, base: ModelParts | None, ranks: "Ranks", report: Report
     ) -> tuple[LanguagePlan, ModelParts]:
-        from charlm.kinds.language.learning.task import first_model
+        from charlm.kinds.language.learning.start import first_model
 
         return first_model(self, options, seed, base, ranks, report)
 
@@ -63,104 +106,170 @@ class Corpus(Examples):
         return LanguageTask(self, plan, parts, cursor, ranks, threads)
 
 
-def prepare(
-    lines: Iterable[list[str]], options: TrainOptions, report: Report, earlier: Earlier | None = None
-) -> Corpus:
-    resuming = bool(earlier and earlier.resuming)
-    with scratch_file() as text_file:
-        spool = Spool(text_file, lines, report)
-        if not spool.characters:
-            raise CharlmError("The corpus is empty, or only whitespace. Give a file with text in it.")
-        unit = options.unit or spool.likely_unit()
-        sequences, longest, digest = spool.survey(unit)
-        carry = unit == "paragraph" if options.carry is None else options.carry
-        facts = CorpusFacts(unit=unit, carry=carry, sequences=sequences, characters=spool.characters, longest=longest)
-        valid = (earlier and earlier.valid) or _read_valid(options, unit, report)
+def _prepared(spool: Spool, options: TrainOptions, earlier: Earlier | None, report: Report) -> Corpus:
+    before: ModelParts | None = earlier.parts if earlier else None
+    resumed = before if earlier and earlier.resuming else None
+    unit = options.unit or spool.likely_unit()
+    survey = spool.survey(unit)
+    facts = CorpusFacts(
+        unit=unit,
+        carry=unit == "paragraph" if options.carry is None else options.carry,
+        sequences=survey.sequences.total(),
+        characters=survey.characters,
+        longest=survey.longest,
+        unwrap=options.unwrap,
+    )
+    labels = Counter(before.labels if before else {})
+    labels.update({label: count for label, count in survey.sequences.items() if label})
+    given = _kept_valid(earlier.valid) if earlier and earlier.valid else _read_valid(options, facts, labels, report)
+    fingerprints = Fingerprints.sized_for(facts.sequences) if options.fingerprints and not resumed else None
 
-        fingerprints = Fingerprints.sized_for(sequences) if options.fingerprints and not resuming else None
-        split = _hold_out(spool, facts, options.pretokenized, fingerprints, wanted=not valid)
-        tokenizer = earlier.parts.tokenizer if earlier else None
-        if tokenizer is None or not resuming:
-            kind, size = options.tokenizer or "char", options.vocab_size
-            batches = spool.sequences(unit, "learning tokens")
-            # Words or pieces taken from the held-out text would hide how often new text is unknown.
-            batches = batches if kind == "char" else filter(None, split.rest(batches))
-            tokenizer = tokenizers.learn(kind, batches, facts.characters, size, options.pretokenized, tokenizer)
-        tokens, counts = _tokenize(split.rest(spool.sequences(unit, "tokenizing")), tokenizer)
-    prepared = Corpus(
+    # One pass both splits the corpus and fills the fingerprints, because they use the same hashes.
+    hashed = _hashed(spool, facts, survey, options.pretokenized, fingerprints)
+    as_first_release = bool(resumed and resumed.training.get("release") == _FIRST_RELEASE)
+    split = holdout.nothing_held if given else holdout.choose(facts, hashed, as_first_release)
+    if fingerprints:
+        deque(hashed, maxlen=0)
+
+    tokenizer = resumed.tokenizer if resumed else _learn_tokens(spool, facts, split, options, before)
+    tokens, counts, label_runs, held = _tokenize(spool.sequences(unit, "tokenizing"), split(), tokenizer)
+    report(Preparing("finding copies", facts.characters, None))
+    held_tokens = tokenizer.encode([text for batch in held for text in batch.texts if not as_first_release]).ids
+    inherited = _inherited_text(before, bool(resumed)).astype(tokens.dtype, copy=False)
+    return Corpus(
         facts=facts,
-        digest=digest,
+        digest=survey.digest,
         tokenizer=tokenizer,
         tokens=tokens,
         counts=counts,
-        valid=valid or split.held,
+        repeats=Repeats.of(tokens, held_tokens.astype(tokens.dtype), inherited, facts.carry),
+        labels=dict(labels),
+        label_runs=label_runs,
+        valid=given or held,
+        kept_valid=[list(batch) for batch in given] or None,
         fingerprints=fingerprints,
-        kept_valid=valid or None,
+        recalled=as_first_release or _is_recalled(spool, unit, before),
     )
-    for note in _notes(prepared, options):
-        report(Note(note))
-    return prepared
 
 
-def _hold_out(
-    spool: Spool, facts: CorpusFacts, pretokenized: bool, fingerprints: Fingerprints | None, wanted: bool
-) -> holdout.Split:
-    """One pass both splits the corpus and fills `fingerprints`, because they use the same hashes."""
+def _is_recalled(spool: Spool, unit: str, before: ModelParts | None) -> bool:
+    if not (before and before.architecture.recall_orders and before.fingerprints):
+        return False
+    texts = next(spool.sequences(unit, "checking")).texts
+    return bool(before.fingerprints.holds(map(before.tokenizer.canonical, texts)).mean() > 0.5)
 
-    def hashed() -> Iterator[tuple[list[str], Hashes]]:
-        for texts in spool.sequences(facts.unit, "holding out"):
-            hashes = hashes_of(map(joined_fields, texts) if pretokenized else texts)
-            if fingerprints:
-                fingerprints.add(hashes)
-            yield texts, hashes
 
-    batches = hashed()
-    split = holdout.choose(facts, batches) if wanted else holdout.NOTHING_HELD
-    if fingerprints:
-        deque(batches, maxlen=0)
-    return split
+def _hashed(
+    spool: Spool, facts: CorpusFacts, survey: Survey, pretokenized: bool, fingerprints: Fingerprints | None
+) -> Iterator[tuple[list[str], Hashes]]:
+    for texts, label in spool.sequences(facts.unit, "holding out"):
+        hashes = hashes_of(map(joined_fields, texts) if pretokenized else texts)
+        if fingerprints:
+            fingerprints.add(hashes)
+        # The largest hash is never drawn, so a rare label keeps all of its text.
+        yield (
+            texts,
+            hashes | np.uint32(2**32 - 1) if label and survey.sequences[label] < _FEWEST_TO_HOLD_OUT else hashes,
+        )
+
+
+def _learn_tokens(
+    spool: Spool, facts: CorpusFacts, split: holdout.Split, options: TrainOptions, base: ModelParts | None
+) -> Tokenizer:
+    kind = options.tokenizer or _DEFAULT_TOKENIZER
+    # Words or pieces taken from the held-out text would hide how often new text is unknown.
+    divide = holdout.nothing_held() if tokenizers.class_of(kind).by_character else split()
+    batches = filter(None, (divide(texts)[0] for texts, _ in spool.sequences(facts.unit, "learning tokens")))
+    known = base.tokenizer if base else None
+    return tokenizers.learn(kind, batches, facts.characters, options.vocab_size, options.pretokenized, known)
 
 
 def _tokenize(
-    batches: Iterable[list[str]], tokenizer: Tokenizer
-) -> tuple[NDArray[np.unsignedinteger], NDArray[np.int64]]:
-    """The ids, mapped from a file, and the count of each."""
-    id_type, counts = np.min_scalar_type(tokenizer.size - 1), np.zeros(tokenizer.size, np.int64)
+    batches: Iterable[Texts], divide: holdout.Divider, tokenizer: Tokenizer
+) -> tuple[Text, NDArray[np.int64], list[tuple[int, str]], list[Texts]]:
+    """The ids to train on, mapped from a file; the count of each; the labels' runs; and the text that is held out."""
+    counts, label_runs = np.zeros(tokenizer.size, np.int64), []
+    held: dict[str | None, list[str]] = defaultdict(list)
     with scratch_file() as file:
-        for texts in batches:
-            ids = tokenizer.encode(texts).ids
+        for texts, label in batches:
+            kept, aside = divide(texts)
+            held[label] += aside
+            ids = tokenizer.encode(kept).ids
             for start in range(0, len(ids), 2**20):
                 counts += np.bincount(ids[start : start + 2**20], minlength=tokenizer.size)
-            file.write(ids.astype(id_type).data)
+            file.write(ids.astype(id_type(tokenizer.size)).data)
+            if label:
+                label_runs.append((int(counts.sum()), label))
         file.flush()
-        return np.asarray(np.memmap(file, id_type, "r")), counts
+        tokens = np.asarray(np.memmap(file, id_type(tokenizer.size), "r"))
+    return tokens, counts, label_runs, [Texts(texts, label) for label, texts in held.items() if texts]
 
 
-def _read_valid(options: TrainOptions, unit: str, report: Report) -> list[str]:
+def _inherited_text(before: ModelParts | None, resuming: bool) -> Text:
+    """What the model of --init had in its index."""
+    if not (before and before.architecture.counted_tokens):
+        return np.empty(0, np.uint8)
+    text = before.tensors["counted_text"][MATCH_LIMIT:]
+    size = before.training.get("inherited_tokens") if resuming else len(text)
+    return text[: size if is_count(size) else 0]
+
+
+def _read_valid(options: TrainOptions, facts: CorpusFacts, labels: Collection[str], report: Report) -> list[Texts]:
     if options.valid is None:
         return []
+    if labels and not options.names_labels:
+        raise OptionError("valid= needs label_column= or label_by_file=True, to say where its labels are.")
     most = _MOST_VALID_CHARACTERS
     if options.time:
         most = round(min(most, max(options.time, 20) * _VALID_CHARACTERS_PER_SECOND))
-    texts, shortened = holdout.thinned(files.read_sequences(options.valid, options, unit), most)
-    if not texts:
-        raise CharlmError(f"{options.valid} is empty, or only whitespace. Give --valid a file with text in it.")
-    if shortened:
+    with scratch_file() as file:
+        spool = Spool(file, lines_of(Sources([options.valid]), options, LabelCounts()), ignore, facts.unwrap)
+        if not spool.characters:
+            raise CharlmError(f"{options.valid} is empty, or only whitespace. Give --valid a file with text in it.")
+        sizes: Counter[str | None] = Counter()
+        for texts, label in spool.sequences(facts.unit, "reading"):
+            sizes[label] += sum(map(len, texts))
+        if strange := [label for label in sizes if label and label not in labels]:
+            raise CharlmError(
+                f"{options.valid} has the label {strange[0][:40]!r}, which the corpus lacks. Remove its text."
+            )
+        valid = []
+        for label, size in sizes.items():
+            batches = (texts for texts, _ in spool.sequences(facts.unit, "reading", only=[label]))
+            valid.append(Texts(holdout.thinned(batches, math.ceil(most * size / sizes.total())), label))
+    if sizes.total() > most:
         report(Note(f"Validation uses a sample of {options.valid}, at most {most:,} characters, to bound its time."))
-    return texts
+    return valid
 
 
-def _notes(prepared: Corpus, options: TrainOptions) -> Iterable[str]:
-    tokenizer = prepared.tokenizer
-    if not prepared.valid:
+def _kept_valid(kept: Any) -> list[Texts]:
+    """Format version 1 kept a plain list of texts."""
+    with checking(Path("The resume file")):
+        batches = [Texts(kept)] if isinstance(kept[0], str) else [Texts(*batch) for batch in kept]
+        if not all(texts and all(text.encode() for text in texts) for texts, _ in batches):
+            raise ValueError("the validation text is invalid")
+    return batches
+
+
+def _notes(corpus: Corpus, options: TrainOptions, earlier: Earlier | None) -> Iterable[str]:
+    tokenizer = corpus.tokenizer
+    if not corpus.valid:
         yield "Nothing could be held out for validation: the corpus is too small, or its sequences are all alike."
-    size = tokenizer.size - (0 if tokenizer.kind == "sentencepiece" else 2)
-    if options.vocab_size and size < options.vocab_size:
+    elif earlier and not earlier.resuming and not options.valid:
+        seen = earlier.parts.fingerprints
+        if seen is None:
+            yield "The model given to --init may have seen the held-out text, which would flatter validation."
+        elif (share := seen.holds(map(tokenizer.canonical, corpus.valid_texts)).mean()) > _MOST_SEEN_SHARE:
+            yield (
+                f"{share:.0%} of the held-out text was in the corpus of the model given to --init, so validation "
+                "flatters. Give --valid text that neither has seen."
+            )
+    if options.vocab_size and (size := tokenizer.vocab_size) < options.vocab_size:
         yield f"The corpus gives a vocabulary of only {size:,}, below --vocab-size {options.vocab_size:,}."
     # A word seen only once shows how often new text will bring an unknown one.
-    counts = prepared.counts
-    unknown = (counts[UNK] + (counts[2:] == 1).sum()) / (len(prepared.tokens) - counts[EOS])
-    if tokenizer.kind == "word" and unknown > 0.1:
+    counts = corpus.counts
+    unknown = (counts[UNK] + (counts[2:] == 1).sum()) / (len(corpus.tokens) - counts[EOS])
+    if tokenizer.implies_spaces and unknown > 0.1:
         yield (
             f"{unknown:.0%} of this corpus's words are unknown or seen only once. "
             "--tokenizer char or --tokenizer sentencepiece will suit it better."

@@ -1,8 +1,10 @@
 """Choosing the text that is held out for validation. The choice depends on the corpus alone, never on the seed."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,12 +17,13 @@ _FEWEST_DISTINCT = 8
 _DRAWS = 4  # a much repeated line can make one draw far too large, and a small corpus can make it empty
 
 
-class Split(NamedTuple):
-    held: list[str]
-    rest: Callable[[Iterable[list[str]]], Iterator[list[str]]]  # from the corpus's batches to those to train on
+# From the next batch of a pass over the corpus, to its text to train on and its text to hold out.
+Divider: TypeAlias = Callable[[list[str]], tuple[list[str], list[str]]]
+Split: TypeAlias = Callable[[], Divider]  # it starts a pass
 
 
-NOTHING_HELD = Split([], iter)
+def nothing_held() -> Divider:
+    return lambda texts: (texts, [])
 
 
 def target_size(characters: int) -> int:
@@ -28,23 +31,28 @@ def target_size(characters: int) -> int:
     return round(min(characters / 10, 16 * math.sqrt(characters)))
 
 
-def choose(facts: CorpusFacts, batches: Iterable[tuple[list[str], Hashes]]) -> Split:
-    """Split a corpus, given as batches of sequences with their hashes. It may stop reading them early."""
+def choose(facts: CorpusFacts, batches: Iterable[tuple[list[str], Hashes]], as_first_release: bool = False) -> Split:
+    """Split a corpus, given as batches of sequences with their hashes. It may stop reading them early.
+
+    A run that the first release began has to go on with that release's split.
+    """
     if facts.characters < _SMALLEST_CORPUS:
-        return NOTHING_HELD
+        return nothing_held
     target = target_size(facts.characters)
     too_few_to_pick = facts.sequences < 2 * facts.characters / target and facts.longest > target / 2
     if facts.carry or (too_few_to_pick and facts.longest > _SMALLEST_CORPUS):
         return _by_blocks(facts.characters, target, (texts for texts, _ in batches))
-    return _by_hash(facts.characters, target, batches)
+    held = (_any_lines if as_first_release else _rare_lines)(facts.characters, target, batches)
+    return lambda: (
+        lambda texts: ([text for text in texts if text not in held], [text for text in texts if text in held])
+    )
 
 
-def thinned(batches: Iterable[list[str]], characters: int) -> tuple[list[str], bool]:
-    """At most `characters` of text, in runs from all over a stream, and whether any was left out."""
+def thinned(batches: Iterable[list[str]], characters: int) -> list[str]:
+    """At most `characters` of text, in runs from all over a stream."""
     run_length = max(1, characters // 16)
     runs: list[list[str]] = [[]]
     stride, number, length, kept = 1, 0, 0, 0
-    shortened = False
     for texts in batches:
         for text in texts:
             if length >= run_length:
@@ -53,21 +61,37 @@ def thinned(batches: Iterable[list[str]], characters: int) -> tuple[list[str], b
                     runs.append([])
             length += len(text) + 1
             if number % stride == 0:
-                shortened |= len(text) > characters
                 runs[-1].append(text[:characters])
                 kept += len(runs[-1][-1])
             while kept > characters and len(runs) > 1:
                 runs, stride = runs[::2], 2 * stride
                 kept = sum(len(each) for run in runs for each in run)
-    return [text for run in runs for text in run], shortened or stride > 1
+    return [text for run in runs for text in run]
 
 
 def _is_fair(held: int, target: int) -> bool:
     return target / 4 < held <= 3 * target
 
 
-def _by_hash(characters: int, target: int, batches: Iterable[tuple[list[str], Hashes]]) -> Split:
-    """Copies of a sequence have one hash, so they stay on one side."""
+def _rare_lines(characters: int, target: int, batches: Iterable[tuple[list[str], Hashes]]) -> set[str]:
+    """Copies of a sequence have one hash, so they stay on one side. One with more than the usual number is learnt."""
+    copies: dict[int, Counter[str]] = defaultdict(Counter)
+    for texts, hashes in batches:
+        for index in np.flatnonzero(hashes[:, 0] < _DRAWS * target / characters * 2**32).tolist():
+            copies[int(hashes[index, 0])][texts[index]] += 1
+    usual = statistics.median_low(group.total() for group in copies.values()) if copies else 0
+    held: set[str] = set()
+    size = 0
+    for _, group in sorted(copies.items()):
+        length = sum(count * (len(text) + 1) for text, count in group.items())
+        if group.total() <= usual and size < target and size + length <= 3 * target:
+            held.update(group)
+            size += length
+    # A few lines with many copies are a large part of what there is to learn, and say little about new text.
+    return held if _is_fair(size, target) and (usual <= 2 or len(held) >= _FEWEST_DISTINCT) else set()
+
+
+def _any_lines(characters: int, target: int, batches: Iterable[tuple[list[str], Hashes]]) -> set[str]:
     draws: list[list[str]] = [[] for _ in range(_DRAWS)]
     sizes = [0] * _DRAWS
     for texts, hashes in batches:
@@ -76,23 +100,13 @@ def _by_hash(characters: int, target: int, batches: Iterable[tuple[list[str], Ha
             if sizes[draw] <= 3 * target:
                 draws[draw].append(texts[index])
     fair = [held for held, size in zip(draws, sizes, strict=True) if _is_fair(size, target)]
-    # A few lines with many copies are a large part of what there is to learn, and say little about new text.
-    fair = [held for held in fair if len(set(held)) >= min(_FEWEST_DISTINCT, len(held) / 2)]
-    if not fair:
-        return NOTHING_HELD
-    distinct = set(fair[0])
-    return Split(fair[0], lambda corpus: ([text for text in texts if text not in distinct] for texts in corpus))
+    return next((set(held) for held in fair if len(set(held)) >= min(_FEWEST_DISTINCT, len(held) / 2)), set())
 
 
 def _by_blocks(characters: int, target: int, batches: Iterable[list[str]]) -> Split:
-    def side(corpus: Iterable[list[str]], held: bool) -> Iterator[list[str]]:
-        blocks = _Blocks(characters, target)
-        return (blocks.sides(texts)[held] for texts in corpus)
-
-    held = [text for texts in side(batches, held=True) for text in texts]
-    if not _is_fair(sum(map(len, held)) + len(held), target):
-        return NOTHING_HELD
-    return Split(held, lambda corpus: side(corpus, held=False))
+    blocks = _Blocks(characters, target)
+    size = sum(len(text) + 1 for texts in batches for text in blocks.sides(texts)[1])
+    return (lambda: _Blocks(characters, target).sides) if _is_fair(size, target) else nothing_held
 
 
 class _Blocks:

@@ -1,4 +1,4 @@
-"""A language model's settings."""
+"""A language model's settings. planner.py chooses them."""
 
 from dataclasses import dataclass
 
@@ -11,11 +11,15 @@ class LanguagePlan(Plan):
     dropout: float  # on each layer's outputs
     input_dropout: float
     weight_dropout: float  # on the recurrent weights
-    ngram_lr: float
-    ngram_dropout: float
-    recall_lr: float
-    table_decay: float  # of the n-gram and recall vectors, in one step at the peak rate
+    undropped_share: float  # of the run: dropout starts after it
     candidates: int  # drawn for the sampled softmax; 0 for the exact one
+    inherited_tokens: int  # the index starts with these, from the model of --init
+    counted_room: int  # the most tokens of this corpus that the index takes
+    # For the tables of format version 1
+    ngram_lr: float = 0.06
+    ngram_dropout: float = 0.3
+    recall_lr: float = 0.005
+    table_decay: float = 0.0  # in one step at the peak rate
 
     def __post_init__(self) -> None:
         rates = (self.dropout, self.input_dropout, self.weight_dropout, self.ngram_dropout)

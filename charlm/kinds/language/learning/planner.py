@@ -1,157 +1,244 @@
-"""Choosing whatever the user left open, from the corpus's statistics and the budget. docs/training.md gives the rules.
+"""Choosing whatever the user left open, from the corpus's regime and the budget. docs/training.md gives the rules.
 
 Nearly every choice follows from two numbers: the tokens that the budget can read, and the passes that they make.
+Each rule is smooth in them, so a machine whose speed drifts gets much the same plan.
 """
 
 import math
 import zlib
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from charlm.arrays import Ids
+from charlm import limits
 from charlm.kinds.language.architecture import Architecture
 from charlm.kinds.language.learning.corpus import Corpus
-from charlm.kinds.language.learning.design import design, has_alphabet, has_large_script, with_tables
 from charlm.kinds.language.learning.plan import LanguagePlan
+from charlm.kinds.language.learning.regimes import regime_of
 from charlm.kinds.language.modelfile import ModelParts
-from charlm.training import hardware
+from charlm.layers import scan_path
 from charlm.training.options import TrainOptions
-from charlm.training.processes import Ranks
 
 _Value = TypeVar("_Value")
 
-_DEFAULT_SECONDS = 280.0
-_DEFAULT_PASSES, _MOST_PASSES = 16, 40
-_FEWEST_TOKENS, _SMALL_RUN_TOKENS = 50_000, 500_000
-_START_UP_SHARE = 0.1
-_STEP_OVERHEAD = 250_000  # what a token costs besides its products, in weights
-_UPDATE_COST = 150  # of one parameter in one step, in weights
+# The budget
+_DEFAULT_SECONDS = 280.0  # so that a run with no flag ends within five minutes
+_DEFAULT_PASSES, _MOST_PASSES = 16, 60  # with no flag, and with --time: more would only overfit
+_FEWEST_TOKENS, _SMALL_RUN_TOKENS = 50_000, 500_000  # a tiny corpus still needs some hundreds of steps
+_START_UP_SECONDS = 2.0  # importing torch, the last validation, and writing the model
+_VALIDATING_SHARE = 0.05
+
+# What work costs, in the unit of `hardware.weights_per_second`
+_TOKEN_COST = 150_000  # besides its products
+_LOOKUP_COST = 60_000
+_UPDATE_COST = 150  # of one parameter in one step
+_SORTING_COST = 8_000  # of one token of the index
+
+# The index
+_FEWEST_COUNTED = 10_000  # in a smaller corpus it would only make samples copy
+_MOST_COUNTED, _MOST_COUNTED_BY_NUMPY = 200_000_000, 2**24  # about 1 GB of file, and 1 GB of memory
+_SORTING_SHARE = 0.25  # a guess: the most of the budget that it may take
+
+# The network. The widest keeps sampling and scoring under 200 MiB.
+_NARROWEST, _WIDEST, _WIDEST_TIED = 96, 704, 256
 _LARGEST_EXACT_SOFTMAX, _CANDIDATES = 1200, 256
-_MOST_RENEWALS = 8
-_LEAST_BYTES_PER_REAL_TOKEN = 0.3  # once compressed
+
+# Learning
+_FULL_RATE_WIDTH = 256  # a wider network takes a lower rate
 _RATE_SHARES = {"rnn": 0.3}  # with no gate to damp it, its state blows up at the others' rate
-_FINE_TUNING_RATE_SHARE = 0.4
-_PROSE_CHARACTERS = 500_000
+_FINE_TUNING_RATE_SHARE = 0.4  # a guess
+_USUAL_DECAY, _MOST_DECAY = 0.12, 0.7
+_MOST_RENEWALS = 8  # how often decay could replace the weights over the whole run
+_DECAYED_TOKENS = 4000  # a corpus this small gets a decay of 1
+_MOST_DROPOUT, _MOST_INPUT_DROPOUT = 0.4, 0.5
+_UNDROPPED_DOUBLINGS = 0.5  # text that is new cannot be overfitted
+_WEIGHT_DROPOUT, _WEIGHT_DROPPED_DOUBLINGS = 0.15, 2.5  # for each doubling beyond those
+_LEAST_BYTES_PER_REAL_TOKEN = 0.3  # once compressed
 
 
-def make_plan(
-    prepared: Corpus, options: TrainOptions, seed: int, base: ModelParts | None, ranks: Ranks
-) -> tuple[LanguagePlan, Architecture, dict[str, Ids]]:
-    """The plan, and the tables that its network counts from the corpus. `base` is the model of --init."""
-    seconds = None if options.epochs or options.steps is not None else options.time or _DEFAULT_SECONDS
-    most = _most_tokens(len(prepared.tokens), options)
-    reading = _affordable_tokens(prepared, options, base, ranks, seconds, most) if seconds else most
-    rows, bptt = _batch_shape(prepared, options, ranks, reading)
-    steps = _either(options.steps, math.ceil(most / (rows * bptt)))
-    reading = reading if seconds else max(steps, 1) * rows * bptt
-    architecture, indexes = with_tables(design(prepared, options, base, reading), prepared, base)
-
-    passes = reading / len(prepared.tokens)
-    variety, large_script = _variety(prepared), has_large_script(prepared)
-    doublings = math.log2(max(passes, 1)) * variety
-    # In a large script the n-grams are words, so their vectors take over more of the learning, and decay faster.
-    peak_lr, ngram_lr, table_renewals = (0.009, 0.2, 5.3) if large_script else (0.012, 0.06, 3)
-    usual_lr = peak_lr * min(1, math.sqrt(256 / architecture.hidden)) * _RATE_SHARES.get(architecture.cell, 1)
-    lr = options.lr or usual_lr * (_FINE_TUNING_RATE_SHARE if base else 1)
-    expected_steps = reading / (rows * bptt)
-    # Decay is counted in renewals: how often it could replace the weights over the whole run.
-    usual_decay = min(0.12, _MOST_RENEWALS / (expected_steps * usual_lr))
-    weight_decay = _either(options.weight_decay, max(usual_decay, variety * min(0.7, 4000 / len(prepared.tokens))))
-    dropout = _either(options.dropout, min(0.4, 0.016 * doublings**2) if passes > 2 else 0)
-    input_dropout = min(0.5, doublings * (0.095 if large_script else 0.115 if architecture.vocabulary > 300 else 0.035))
-    plan = LanguagePlan(
-        seed=seed,
-        steps=steps,
-        seconds=seconds,
-        batch_size=rows,
-        bptt=bptt,
-        lr=lr,
-        weight_decay=weight_decay,
-        clip=_either(options.clip, 1.0),
-        dropout=dropout,
-        input_dropout=_either(options.dropout, input_dropout),
-        weight_dropout=0.75 * dropout if passes > 10 else 0,
-        ngram_lr=ngram_lr,
-        ngram_dropout=0.3,
-        recall_lr=0.01 if passes < 4 else 0.005 if passes < 12 else 0.003,
-        table_decay=min(0.02, (1 + table_renewals * min(passes, 4.5)) / expected_steps) if weight_decay else 0,
-        candidates=_candidates(architecture),
-        validations=min(40, max(8, round(reading / 2e6))),
-    )
-    return plan, architecture, indexes
+@dataclass(frozen=True)
+class Machine:
+    weights_per_second: float  # of all processes. Only a run against the clock needs it.
+    processes: int = 1
+    has_gpu: bool = False
 
 
-def advice(prepared: Corpus, options: TrainOptions) -> Iterator[str]:
-    """Pieces learn a large corpus of prose faster than its letters do."""
-    facts, tokenizer = prepared.facts, prepared.tokenizer
-    if options.tokenizer or facts.characters < _PROSE_CHARACTERS or b" " not in tokenizer.pieces:
-        return
-    spaces = prepared.counts[tokenizer.pieces.index(b" ")] / len(prepared.tokens)
-    if spaces > 0.1 and facts.characters > 60 * facts.sequences and has_alphabet(prepared):
-        yield "On this much prose, --tokenizer sentencepiece usually gives a better model in the same time."
+def seconds_of(options: TrainOptions) -> float | None:
+    return None if options.epochs or options.steps is not None else options.time or _DEFAULT_SECONDS
 
 
-def _either(given: _Value | None, usual: _Value) -> _Value:
-    return usual if given is None else given
+class Planner:
+    """`base` is the model of --init."""
+
+    def __init__(self, corpus: Corpus, options: TrainOptions, base: ModelParts | None, machine: Machine) -> None:
+        self._corpus, self._options, self._base, self._machine = corpus, options, base, machine
+        self._regime, self._seconds = regime_of(corpus), seconds_of(options)
+        # Copies add nothing to learn. But where nothing is held out, the corpus is there to be learnt by heart.
+        self._size = corpus.repeats.distinct_tokens if corpus.valid else len(corpus.tokens)
+        self._inherited = len(corpus.repeats.inherited.tokens)
+        self._room = self._counted_room()
+
+    def choose(self, seed: int) -> tuple[LanguagePlan, Architecture]:
+        """The architecture's `counted_tokens` is a bound, until the index is made."""
+        options, regime, most = self._options, self._regime, self._most_tokens()
+        reading = self._affordable_tokens(self._seconds, most) if self._seconds else most
+        rows, bptt = self._batch_shape(reading)
+        steps = _either(options.steps, math.ceil(most / (rows * bptt)))
+        reading = reading if self._seconds else max(steps, 1) * rows * bptt
+        architecture = self._architecture(reading)
+
+        usual_lr = regime.lr * min(1, math.sqrt(_FULL_RATE_WIDTH / architecture.hidden))
+        usual_lr *= _RATE_SHARES.get(architecture.cell, 1)
+        lr = options.lr or usual_lr * (_FINE_TUNING_RATE_SHARE if self._base else 1)
+        variety = self._variety()
+        long_run_decay = min(_USUAL_DECAY, _MOST_RENEWALS * rows * bptt / (reading * usual_lr))
+        small_corpus_decay = variety * min(_MOST_DECAY, _DECAYED_TOKENS / self._size)
+        doublings = variety * math.log2(max(reading / self._size, 1))
+        dropout = min(_MOST_DROPOUT, regime.dropout * max(0, doublings - _UNDROPPED_DOUBLINGS))
+        dropout = _either(options.dropout, dropout)
+        input_dropout = _either(options.dropout, min(_MOST_INPUT_DROPOUT, regime.input_dropout * doublings))
+        plan = LanguagePlan(
+            seed=seed,
+            steps=steps,
+            seconds=self._seconds,
+            batch_size=rows,
+            bptt=bptt,
+            lr=lr,
+            weight_decay=_either(options.weight_decay, max(long_run_decay, small_corpus_decay)),
+            clip=_either(options.clip, 1.0),
+            dropout=dropout,
+            input_dropout=input_dropout,
+            weight_dropout=min(dropout, _WEIGHT_DROPOUT * max(0, doublings - _WEIGHT_DROPPED_DOUBLINGS)),
+            undropped_share=0.0,
+            candidates=_candidates(architecture),
+            validations=min(40, max(8, round(reading / 2e6))),
+            inherited_tokens=self._inherited,
+            counted_room=self._room,
+            ngram_lr=5 * lr,
+            ngram_dropout=_either(options.dropout, 0.3),
+            recall_lr=lr / 2,
+        )
+        return plan, architecture
+
+    def _most_tokens(self) -> float:
+        """What the run reads unless time runs out first. For --steps, it is only a guess that settles the batch."""
+        options = self._options
+        if options.steps is not None:
+            return options.steps * 1024
+        if options.epochs:
+            return options.epochs * len(self._corpus.tokens)
+        most = max(_MOST_PASSES * self._size, _FEWEST_TOKENS)
+        return most if options.time else min(most, max(_DEFAULT_PASSES * self._size, _SMALL_RUN_TOKENS))
+
+    def _affordable_tokens(self, seconds: float, most: float) -> float:
+        """More tokens call for a larger network, which can read fewer. This finds where the two meet."""
+        speed = self._machine.weights_per_second
+        sorting = _SORTING_COST * (self._inherited + min(self._room, self._size)) / speed
+        left = max(seconds / 2, seconds - _START_UP_SECONDS - self._corpus.seconds_to_read - sorting)
+        work, reading = left * (1 - _VALIDATING_SHARE) * speed, most
+        for _ in range(12):
+            cost = _token_cost(self._architecture(reading), math.prod(self._batch_shape(reading)))
+            reading = min(most, math.sqrt(reading * work / cost))
+        return reading
+
+    def _counted_room(self) -> int:
+        """The most tokens of this corpus that go into the index."""
+        options, wanted = self._options, self._options.recall
+        if wanted is None and self._base:
+            wanted = self._base.architecture.holds_phrases and options.fingerprints
+        elif wanted is None:
+            wanted = self._size >= _FEWEST_COUNTED and options.fingerprints and options.ngrams is not False
+            wanted = wanted and not _names_both_sizes(options)
+        room: float = _MOST_COUNTED_BY_NUMPY if scan_path() == "numpy" else _MOST_COUNTED
+        if self._seconds:
+            sortable = _SORTING_SHARE * self._seconds * self._machine.weights_per_second / _SORTING_COST
+            room = min(room, max(_SMALL_RUN_TOKENS, sortable))
+        return int(min(room, len(self._corpus.tokens), limits.COUNTED_TOKENS - self._inherited)) if wanted else 0
+
+    def _architecture(self, reading: float) -> Architecture:
+        architecture = self._base.architecture if self._base else self._network(reading)
+        corpus, regime, counted = self._corpus, self._regime, self._inherited + self._room
+        architecture = replace(architecture, vocabulary=corpus.tokenizer.size, labels=len(corpus.labels))
+        if self._base and architecture.has_counts:
+            return replace(architecture, counted_tokens=counted)
+        recent = 0 if self._base else self._recent()
+        if not (counted or recent):
+            return architecture
+        return replace(
+            architecture,
+            counted_tokens=counted,
+            neighbours=regime.neighbours,
+            recent=recent,
+            recent_least=regime.recent_least,
+            sharpness=regime.sharpness,
+            mixed_width=min(regime.mixed_width, architecture.embedding),
+            carried=corpus.facts.carry,
+        )
+
+    def _recent(self) -> int:
+        """How far back the text being read is matched. Without carry, that is within one sequence."""
+        options, facts = self._options, self._corpus.facts
+        usual = self._regime.recent if facts.carry else min(self._regime.recent, facts.longest + 1)
+        if options.ngrams is None:
+            return usual if self._size >= _FEWEST_COUNTED and not _names_both_sizes(options) else 0
+        return max(usual, 32) if options.ngrams else 0
+
+    def _network(self, reading: float) -> Architecture:
+        options, regime, vocabulary = self._options, self._regime, self._corpus.tokenizer.size
+        layers = options.layers or 1
+        width = min(regime.width * math.sqrt(reading), regime.most_width * self._size**0.25) / math.sqrt(layers)
+        hidden = options.hidden or _rounded(min(_WIDEST, max(_NARROWEST, width)))
+        embedding = max(regime.least_embedding, min(_WIDEST_TIED, regime.embedding_share * hidden))
+        return Architecture(
+            cell=options.cell or "lstm",
+            layers=layers,
+            hidden=hidden,
+            embedding=options.embedding or _rounded(embedding),
+            vocabulary=vocabulary,
+            tied=vocabulary > regime.largest_untied,
+        )
+
+    def _batch_shape(self, reading: float) -> tuple[int, int]:
+        """A short run needs many small steps, and a long one can afford quieter gradients."""
+        facts, machine = self._corpus.facts, self._machine
+        far_reaching = facts.carry or len(self._corpus.tokens) > 48 * facts.sequences
+        if reading <= _SMALL_RUN_TOKENS:
+            rows, bptt = 16, 16
+        else:
+            bptt = 64 if far_reaching else 32
+            rows = 8 * round(1024 * min(8, max(1, (reading / 6e6) ** (1 / 3))) / bptt / 8)
+        if machine.has_gpu and reading > 20 * _SMALL_RUN_TOKENS:
+            rows *= 4
+        rows = math.ceil(rows / machine.processes) * machine.processes
+        return self._options.batch_size or rows, self._options.bptt or bptt
+
+    def _variety(self) -> float:
+        """1 for real text, and near 0 for a simple pattern repeated, where there is nothing to overfit."""
+        sample = self._corpus.tokens[:50_000]
+        distinct = len(sample) * self._size / len(self._corpus.tokens)
+        return min(1, len(zlib.compress(sample.tobytes())) / distinct / _LEAST_BYTES_PER_REAL_TOKEN) ** 2
 
 
-def _variety(prepared: Corpus) -> float:
-    """1 for real text, and near 0 for a few lines or a simple pattern repeated, where there is nothing to overfit."""
-    sample = prepared.tokens[:50_000]
-    return min(1, len(zlib.compress(sample.tobytes())) / len(sample) / _LEAST_BYTES_PER_REAL_TOKEN) ** 2
-
-
-def _most_tokens(corpus: int, options: TrainOptions) -> float:
-    """What the run reads unless time runs out first. For --steps, it is only a guess that settles the batch."""
-    if options.steps is not None:
-        return options.steps * 1024
-    if options.epochs:
-        return options.epochs * corpus
-    most = max(_MOST_PASSES * corpus, _FEWEST_TOKENS)
-    return most if options.time else min(most, max(_DEFAULT_PASSES * corpus, _SMALL_RUN_TOKENS))
-
-
-def _affordable_tokens(
-    prepared: Corpus, options: TrainOptions, base: ModelParts | None, ranks: Ranks, seconds: float, most: float
-) -> float:
-    """More tokens call for a larger network, which can read fewer. This finds where the two meet."""
-    work = (
-        seconds
-        * (1 - _START_UP_SHARE)
-        * hardware.weights_per_second(ranks.device, prepared.facts.sequences / len(prepared.tokens))
-        * ranks.size
-    )
-    reading = most
-    for _ in range(12):
-        architecture = design(prepared, options, base, reading)
-        batch = math.prod(_batch_shape(prepared, options, ranks, reading))
-        reading = min(most, math.sqrt(reading * work / _token_cost(architecture, batch)))
-    return reading
+def _names_both_sizes(options: TrainOptions) -> bool:
+    """Whoever does wants just that network, with no counts."""
+    return bool(options.hidden and options.embedding)
 
 
 def _token_cost(architecture: Architecture, batch: int) -> float:
-    """In the unit of `hardware.weights_per_second`."""
     columns = min(architecture.vocabulary, _CANDIDATES + batch / 3 if _candidates(architecture) else math.inf)
     hidden, embedding = architecture.hidden, architecture.embedding
     output = embedding * (hidden + columns) if architecture.tied else hidden * columns
     update = _UPDATE_COST * replace(architecture, recall_orders=(), ngram_orders=()).parameters / batch
-    return architecture.recurrent_parameters + output + update + _STEP_OVERHEAD
+    return architecture.recurrent_parameters + output + update + _TOKEN_COST + _LOOKUP_COST * architecture.has_counts
 
 
 def _candidates(architecture: Architecture) -> int:
     return _CANDIDATES if architecture.vocabulary > _LARGEST_EXACT_SOFTMAX else 0
 
 
-def _batch_shape(prepared: Corpus, options: TrainOptions, ranks: Ranks, reading: float) -> tuple[int, int]:
-    """A short run needs many small steps, and a long one can afford quieter gradients."""
-    facts = prepared.facts
-    if reading <= _SMALL_RUN_TOKENS:
-        rows, bptt = 16, 16
-    else:
-        growth = min(8, 2 ** int(math.log(max(1, reading / 2e6), 8)))
-        far_reaching = facts.carry or len(prepared.tokens) > 48 * facts.sequences
-        rows, bptt = (16 * growth, 64) if far_reaching else (32 * growth, 32)
-    if ranks.device.type == "cuda":
-        rows *= 1 if reading <= 20 * _SMALL_RUN_TOKENS else 4
-    return options.batch_size or math.ceil(rows / ranks.size) * ranks.size, options.bptt or bptt
+def _either(given: _Value | None, usual: _Value) -> _Value:
+    return usual if given is None else given
+
+
+def _rounded(size: float) -> int:
+    """The kernels work on 16 columns at once."""
+    return 16 * round(size / 16)

@@ -1,7 +1,6 @@
 """The language model as the loop sees it."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,104 +8,82 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from charlm.kinds.language.learning import planner
-from charlm.kinds.language.learning.batches import Batches, unknown_rates
+from charlm.kinds.language.learning.batches import Batch, Batches
 from charlm.kinds.language.learning.corpus import Corpus
-from charlm.kinds.language.learning.lookups import Lookups
 from charlm.kinds.language.learning.plan import LanguagePlan
-from charlm.kinds.language.learning.trainable import Guesses, Masks, TrainableNetwork, grown_weights, initial_weights
+from charlm.kinds.language.learning.repeats import Selection
+from charlm.kinds.language.learning.trainable import Masks, Step, TrainableNetwork
 from charlm.kinds.language.learning.validation import Validator
+from charlm.kinds.language.learning.version1 import OldTables
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.modelfile import ModelParts
 from charlm.kinds.language.results import SCORE_KEYS
-from charlm.layers import CELLS
-from charlm.layers.counts.recall import clue_rows
-from charlm.text.tokenizers import UNK
-from charlm.training import hardware
-from charlm.training.events import Note, Report, counted
+from charlm.layers.counts.reference import Followers
+from charlm.training.events import counted
 from charlm.training.nn.dropout import Dropout
+from charlm.training.nn.inputs import Contexts, likely_followers
 from charlm.training.nn.sampled_softmax import CandidateSampler
-from charlm.training.nn.tables import SparseTable
-from charlm.training.options import TrainOptions
 from charlm.training.processes import Ranks
 from charlm.training.task import Cursor, Draws, Loss, Task, Validation
 
 _PREVIEW_CHARACTERS = 70
 
 
-def first_model(
-    prepared: Corpus, options: TrainOptions, seed: int, base: ModelParts | None, ranks: Ranks, report: Report
-) -> tuple[LanguagePlan, ModelParts]:
-    plan, architecture, indexes = planner.make_plan(prepared, options, seed, base, ranks)
-    floats = architecture.layers * architecture.hidden * (2 * len(CELLS[architecture.cell].gates) + 6)
-    floats += 8 * architecture.embedding + 4 * (plan.candidates or architecture.vocabulary)
-    hardware.check_memory(architecture.parameters, floats * plan.bptt * plan.batch_size, ranks)
-    for note in planner.advice(prepared, options):
-        report(Note(note))
-    facts, fingerprints = prepared.facts, prepared.fingerprints
-    if base:
-        weights = grown_weights(base.tensors, prepared.counts, seed)
-        facts = replace(facts, longest=max(facts.longest, base.corpus.longest))
-        if fingerprints and not base.fingerprints:
-            report(Note("The model given to --init has no fingerprints, so this one has none, and --novel is refused."))
-        fingerprints = fingerprints | base.fingerprints if fingerprints and base.fingerprints else None
-    else:
-        counts = prepared.counts.astype(float)
-        counts[UNK] += counts @ unknown_rates(prepared)
-        weights = initial_weights(architecture, counts, seed)
-
-    return plan, ModelParts(
-        architecture=architecture,
-        tensors={**weights, **indexes},
-        tokenizer=prepared.tokenizer,
-        corpus=facts,
-        fingerprints=fingerprints,
-        training={},
-    )
-
-
 class LanguageTask(Task):
+    network: TrainableNetwork
+
     def __init__(
         self, corpus: Corpus, plan: LanguagePlan, parts: ModelParts, cursor: Cursor, ranks: Ranks, threads: int
     ) -> None:
-        self._corpus, self._plan, self._device, self._threads = corpus, plan, ranks.device, threads
+        self._corpus, self._plan, self._ranks = corpus, plan, ranks
         self._shape = shape = parts.architecture
         self._rows = ranks.own_rows(plan.batch_size)
-        self.network = network = TrainableNetwork(shape).to(ranks.device)
-        for table, rate in (("ngram", plan.ngram_lr), ("recall", plan.recall_lr)):
-            if size := shape.shapes().get(f"{table}_vectors"):
-                network.add_module(f"{table}_vectors", vectors := SparseTable(size[0], size[1], rate, plan.table_decay))
-                vectors.decayed_rows = slice(0 if table == "ngram" else clue_rows(shape.recall_orders), None)
+        self.network = network = TrainableNetwork(shape, parts.tensors)
+        self._old_tables = None
+        if shape.has_old_tables:
+            network.old_tables = self._old_tables = OldTables(parts, plan, corpus.tokens if corpus.recalled else None)
         self.blind_loss = math.log(shape.vocabulary)
-        self._state = network.stack.start(plan.batch_size // ranks.size)
-        self._batches = Batches(corpus, plan, cursor, shape.context)
-        self._lookups = Lookups(plan, shape, parts.tensors, corpus)
+        self._state = network.to(ranks.device).stack.start(plan.batch_size // ranks.size)
+        self._batches = Batches(corpus, plan, cursor, shape)
+        self._selection = Selection(corpus.repeats, plan.counted_room) if shape.counted_tokens else None
+        numbers = {label: number for number, label in enumerate(parts.labels)}
+        self._label_runs = np.array([(end, numbers[label]) for end, label in corpus.label_runs]).T
         self._sampler = CandidateSampler(corpus.counts, plan.candidates) if plan.candidates else None
         self._validator = Validator(corpus, threads) if corpus.valid and ranks.leader else None
         self.final_cost = self._validator.exact_cost if self._validator else 0
-        random, widest = (
-            Draws.DROPOUT.generator(plan.seed),
-            plan.bptt * plan.batch_size * max(shape.hidden, shape.embedding),
-        )
+        random = Draws.DROPOUT.generator(plan.seed)
+        widest = plan.bptt * plan.batch_size * max(shape.hidden, shape.embedding)
         self._hidden_shape = shape.layer_shapes(0)["hidden_weight"]
         self._drop_inputs = Dropout(plan.input_dropout, widest, random, ranks.device)
         self._drop_outputs = Dropout(plan.dropout, widest, random, ranks.device)
         self._drop_weights = Dropout(plan.weight_dropout, math.prod(self._hidden_shape), random, ranks.device)
 
     def loss(self, random: np.random.Generator, progress: float) -> Loss:
-        plan, batch = self._plan, self._batches.next()
-        table_rows, clues = self._lookups.find(batch, random)
-        masks, candidates = self._masks(random), None
+        batch, device = self._batches.next(), self._ranks.device
+        step, needed = Step(*map(self._own, (batch.ids, batch.targets, batch.resets))), batch.targets.ravel()
+        if self._shape.labels:
+            ends, labels = self._label_runs
+            step = step._replace(labels=self._own(labels[ends.searchsorted(batch.places, "right")]))
+        if self._old_tables:
+            added, guesses, wrong_guesses = self._old_tables(batch, random, self._rows, device)
+            step, needed = step._replace(added=added, guesses=guesses), np.append(needed, wrong_guesses)
+        followers, mixed = self._tally(batch)
+        step = step._replace(followers=followers, mixed=mixed)
+        if progress >= self._plan.undropped_share:
+            step = step._replace(masks=self._masks(random))
         if self._sampler:
-            needed = np.append(batch.targets, clues.guess[clues.guess != batch.targets]) if clues else batch.targets
-            candidates = self._sampler.draw(needed.ravel(), random, self._device)
-        ids, targets, resets = map(self._own, (batch.window[-plan.bptt :], batch.targets, batch.resets))
-        guesses = Guesses(self._own(clues.rows).flatten(1), self._own(clues.guess).flatten()) if clues else None
-        sums = [getattr(self.network, f"{t}_vectors")(self._own(rows).flatten(1).T) for t, rows in table_rows.items()]
-        added = sum(sums[1:], sums[0]) if sums else None
-        loss, state = self.network(ids, targets, resets, self._state, added, masks, candidates, guesses)
+            wanted = likely_followers(followers, self._shape.vocabulary) if followers else None
+            step = step._replace(candidates=self._sampler.draw(needed, random, device, wanted))
+        loss, state = self.network(step, self._state)
         self._state = state.detach()
         return Loss(loss, batch.targets.size)
+
+    def _tally(self, batch: Batch) -> tuple[Followers | None, Tensor | None]:
+        if not self._shape.has_counts:
+            return None, None
+        ends, reach, places = (array[:, self._rows].ravel() for array in (batch.ends, batch.reach, batch.places))
+        hidden = self._selection.hidden(places) if self._selection else None
+        return self.network.inputs.tally(Contexts(batch.text, ends, reach, hidden))
 
     def _masks(self, random: np.random.Generator) -> Masks:
         """Each is drawn for the whole batch, so that the number of processes does not change it."""
@@ -123,10 +100,10 @@ class LanguageTask(Task):
 
     def _own(self, array: NDArray[Any]) -> Tensor:
         """This process's share of the batch's rows, which are the last axis."""
-        return torch.from_numpy(np.ascontiguousarray(array[..., self._rows])).to(self._device)
+        return torch.from_numpy(np.ascontiguousarray(array[..., self._rows])).to(self._ranks.device)
 
     def file_name(self, name: str) -> str:
-        return name.removeprefix("stack.")
+        return self.network.file_name(name)
 
     def carried(self) -> dict[str, Tensor]:
         return {"state": self._state}
@@ -140,22 +117,33 @@ class LanguageTask(Task):
 
     def describe(self) -> dict[str, str]:
         corpus, facts, shape, plan = self._corpus, self._corpus.facts, self._shape, self._plan
-        return {
+        index = f"an index of {shape.counted_tokens:,} tokens" * bool(shape.counted_tokens)
+        recent = f"the last {shape.recent:,} tokens read" * bool(shape.recent)
+        lines = {
             "Corpus": f"unit {facts.unit}{' with carry' * facts.carry}, {counted(facts.sequences, 'sequence')}, "
             f"{facts.characters:,} characters",
-            "Held out": f"{counted(sum(len(text) + 1 for text in corpus.valid), 'character')} for validation",
+            "Labels": f"{shape.labels:,}" * bool(shape.labels),
+            "Held out": f"{counted(sum(len(text) + 1 for text in corpus.valid_texts), 'character')} for validation",
             "Tokens": f"{corpus.tokenizer.kind}, vocabulary {shape.vocabulary:,}, {len(corpus.tokens):,} to train on",
             "Model": f"{shape.cell} {shape.layers} x {shape.hidden}, embedding {shape.embedding}, "
             f"{shape.parameters:,} parameters",
+            "Counts": " and ".join(filter(None, (index, recent))),
             "Training": f"batch {plan.batch_size} x {plan.bptt}, rate {plan.lr:.2g}, dropout {plan.dropout:.2g}, "
             f"decay {plan.weight_decay:.2g}, seed {plan.seed}",
         }
+        return {heading: line for heading, line in lines.items() if line}
 
     def preview(self, parts: ModelParts, count: int) -> list[str]:
         samples = LanguageModel(parts).sample(count, temperature=0.8, max_length=_PREVIEW_CHARACTERS)
         return [sample.text.replace("\n", " / ") + "…" * (sample.finish == "length") for sample in samples]
 
     def summary(self, parts: ModelParts) -> str:
-        if not (valid := parts.training["valid"]):
-            return ""
-        return f"Validation: {valid['bits_per_char']:.3f} bits/char, perplexity {min(valid['perplexity'], 1e12):,.2f}."
+        lines = []
+        if valid := parts.training["valid"]:
+            bits, perplexity = valid["bits_per_char"], min(valid["perplexity"], 1e12)
+            lines.append(f"Validation: {bits:.3f} bits/char, perplexity {perplexity:,.2f}.")
+        if parts.architecture.counted_tokens:
+            advice = "--no-recall keeps it out." if self._plan.counted_room else "This corpus is not in it."
+            whose = "your corpus" if self._plan.counted_room else "the corpus of the model given to --init"
+            lines.append(f"The model's index holds {whose}, which anyone with the file can read. {advice}")
+        return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""The trainable network. `charlm.network` is its twin for inference."""
+"""The trainable network and its first weights. `kinds/language/network.py` is its twin for inference."""
 
 from typing import Any, NamedTuple
 
@@ -6,32 +6,64 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional
 
 from charlm.arrays import Tensors
-from charlm.kinds.language.architecture import INDEXES, Architecture
+from charlm.kinds.language.architecture import Architecture
+from charlm.layers.counts.reference import Followers
 from charlm.text.tokenizers import UNK
-from charlm.training.nn.compiled_scan import linear
+from charlm.training.nn.compiled_scan import layer_norm, linear
 from charlm.training.nn.dropout import dropped
+from charlm.training.nn.initial import initial_layer
+from charlm.training.nn.inputs import TrainableInputs, initial_inputs
 from charlm.training.nn.recurrent import RecurrentStack
 from charlm.training.nn.sampled_softmax import Candidates
 from charlm.training.task import Draws
 
+_NEW_TOKENS_SHARE = 0.01  # of the probability of UNK, for all new tokens together
+
 
 def initial_weights(architecture: Architecture, counts: NDArray[Any], seed: int) -> dict[str, NDArray[Any]]:
-    """Fresh weights, less the indexes. They begin by predicting each token at its frequency."""
+    """Fresh weights. They begin by predicting each token at its frequency."""
     random = Draws.WEIGHTS.generator(seed)
-    weights = {}
-    for name, shape in architecture.shapes().items():
-        if name == "embedding":
-            weights[name] = random.standard_normal(shape, np.float32) * np.float32(0.1 if architecture.tied else 0.5)
-        elif name == "output_bias":
-            weights[name] = np.log((counts + 0.5) / (counts + 0.5).sum()).astype(np.float32)
-        elif name.endswith("weight"):
-            scale = shape[1] ** -0.5 * (1 if name.startswith("layers") else 0.3)
-            weights[name] = (2 * random.random(shape, np.float32) - 1) * np.float32(scale)
-        elif name not in INDEXES:
-            weights[name] = np.zeros(shape, np.float32)
+    weights = initial_inputs(architecture, 0.1 if architecture.tied else 0.5, random)
+    for index in range(architecture.layers):
+        inputs = architecture.hidden if index else architecture.embedding
+        layer = initial_layer(architecture.cell, inputs, architecture.hidden, random)
+        weights |= {f"layers.{index}.{name}": weight for name, weight in layer.items()}
+    for name, shape in architecture.output_shapes().items():
+        weights[name] = np.zeros(shape, np.float32)
+        if name.endswith("weight"):
+            weights[name] += (2 * random.random(shape, np.float32) - 1) * np.float32(0.3 * shape[1] ** -0.5)
+    weights["output_bias"] += np.log((counts + 0.5) / (counts + 0.5).sum())
+    return weights
+
+
+def grown_weights(
+    base: Tensors, architecture: Architecture, counts: NDArray[np.int64], seed: int
+) -> dict[str, NDArray[Any]]:
+    """The weights of --init, with whatever `architecture` adds to them. At first that changes next to nothing."""
+    shapes = architecture.shapes()
+    weights: dict[str, NDArray[Any]] = {
+        name: np.zeros(shapes[name], np.float32)
+        for name in ("count_weight", "gain_weight", "gain_bias")
+        if name in shapes
+    }
+    weights |= base
+    if architecture.labels:
+        known = base.get("label_vectors", np.zeros((1, architecture.embedding), np.float32))
+        weights["label_vectors"] = np.pad(known, [(0, architecture.labels - len(known)), (0, 0)], "mean")
+    new_counts = counts[len(base["output_bias"]) :] + 1.0
+    if not len(new_counts):
+        return weights
+    # A new token starts as a rare copy of UNK, which is what it was before.
+    random = Draws.WEIGHTS.generator(seed)
+    for name in sorted({"embedding", "output_weight"} & weights.keys()):
+        noise = random.normal(0, 0.1 * base[name].std(), (len(new_counts), base[name].shape[1]))
+        weights[name] = np.concatenate([base[name], base[name][UNK] + noise], dtype=np.float32)
+    if "recall_vectors" in base:
+        weights["recall_vectors"] = np.pad(base["recall_vectors"], [(0, len(new_counts)), (0, 0)])
+    biases = base["output_bias"][UNK] + np.log(_NEW_TOKENS_SHARE * new_counts / new_counts.sum())
+    weights["output_bias"] = np.concatenate([base["output_bias"], biases], dtype=np.float32)
     return weights
 
 
@@ -42,104 +74,73 @@ class Masks(NamedTuple):
     weights: list[Tensor] | None = None
 
 
-class Guesses(NamedTuple):
-    """`charlm.recall.Clues`, for N steps."""
+class Step(NamedTuple):
+    """One step's batch. Tensors are [T, B], or [T * B, ...] where they have further axes."""
 
-    rows: Tensor  # [orders, N]
-    ids: Tensor  # [N]
+    ids: Tensor
+    targets: Tensor
+    resets: Tensor | None = None
+    labels: Tensor | None = None
+    followers: Followers | None = None
+    mixed: Tensor | None = None
+    candidates: Candidates | None = None
+    masks: Masks = Masks()
+    added: Tensor | None = None  # further input vectors
+    guesses: tuple[Tensor, Tensor] | None = None  # a token for each step, and what is added to its logit
 
 
 class TrainableNetwork(nn.Module):
-    """The tables of vectors that are added to the embedding are the trainer's: their gradients are sparse."""
-
-    recall_bias: Tensor
-    embedding: Tensor
     projection_weight: Tensor
     projection_bias: Tensor
     output_weight: Tensor
     output_bias: Tensor
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, tensors: Tensors) -> None:
         super().__init__()
-        self.architecture = architecture
+        self._tied = architecture.tied
+        self.inputs = TrainableInputs(architecture, tensors)
+        for name, shape in architecture.output_shapes().items():
+            self.register_parameter(name, nn.Parameter(torch.empty(shape)))
         self.stack = RecurrentStack(architecture.cell, architecture.embedding, architecture.hidden, architecture.layers)
-        for name, shape in architecture.shapes().items():
-            if not name.startswith(("layers.", "ngram_", "recall_entries", "recall_vectors")):
-                self.register_parameter(name, nn.Parameter(torch.empty(shape)))
 
-    def weights(self) -> dict[str, Tensor]:
-        """The parameters, by their names in the model file."""
-        return {name.removeprefix("stack."): parameter for name, parameter in self.named_parameters()}
+    @staticmethod
+    def file_name(name: str) -> str:
+        """A weight's name in the model file lacks that of the module that holds it."""
+        return name.split(".", 1)[-1]
 
-    def forward(
-        self,
-        ids: Tensor,
-        targets: Tensor,
-        resets: Tensor,
-        state: Tensor,
-        added: Tensor | None,
-        masks: Masks,
-        candidates: Candidates | None,
-        guesses: Guesses | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        """The mean loss over `targets` [T, B], and the last state."""
-        tied = self.architecture.tied
-        if candidates and tied:
+    def forward(self, step: Step, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean loss, and the last state."""
+        embedding, ids, candidates, masks = self.inputs.embedding, step.ids.flatten(), step.candidates, step.masks
+        output_vectors = embedding if self._tied else self.output_weight
+        if candidates and self._tied:
             # One lookup makes one dense gradient, where two would make two and add them.
-            looked_up = self.embedding.index_select(0, torch.cat([ids.flatten(), candidates.ids]))
-            inputs, vectors = looked_up.split([ids.numel(), len(candidates.ids)])
+            looked_up = embedding.index_select(0, torch.cat([ids, candidates.ids]))
+            vectors, output_vectors = looked_up.split([len(ids), len(candidates.ids)])
         else:
-            inputs = self.embedding.index_select(0, ids.flatten())
-            vectors = self.embedding if tied else self.output_weight
-            vectors = vectors.index_select(0, candidates.ids) if candidates else vectors
-        inputs = (inputs if added is None else inputs + added).view(*ids.shape, -1)
-
+            vectors = embedding.index_select(0, ids)
+            output_vectors = output_vectors.index_select(0, candidates.ids) if candidates else output_vectors
+        vectors = self.inputs(vectors, step.mixed, None if step.labels is None else step.labels.flatten())
+        vectors = (vectors if step.added is None else vectors + step.added).view(*step.ids.shape, -1)
         outputs, state = self.stack(
-            dropped(inputs, masks.inputs), state, resets, weight_masks=masks.weights, between_masks=masks.between
+            dropped(vectors, masks.inputs), state, step.resets, weight_masks=masks.weights, between_masks=masks.between
         )
-        outputs = dropped(functional.layer_norm(outputs, outputs.shape[2:]), masks.outputs).flatten(0, 1)
-        if tied:
-            outputs = linear(outputs, self.projection_weight, self.projection_bias)
-        return self._loss(outputs, vectors, targets.flatten(), candidates, guesses), state
+        hidden = layer_norm(outputs, masks.outputs).flatten(0, 1)
+        return self._loss(hidden, output_vectors, step), state
 
-    def _loss(
-        self, outputs: Tensor, vectors: Tensor, targets: Tensor, candidates: Candidates | None, guesses: Guesses | None
-    ) -> Tensor:
-        biases = self.output_bias
+    def _loss(self, hidden: Tensor, output_vectors: Tensor, step: Step) -> Tensor:
+        biases, targets, candidates = self.output_bias, step.targets.flatten(), step.candidates
         if candidates:
-            biases, targets = (
-                biases.index_select(0, candidates.ids) + candidates.corrections,
-                candidates.columns[targets],
-            )
-        logits = linear(outputs, vectors, biases)
-        if guesses:
-            columns = guesses.ids
-            boosts = self.recall_bias.index_select(0, guesses.rows.flatten()).view_as(guesses.rows).sum(dim=0)
+            biases = biases.index_select(0, candidates.ids) + candidates.corrections
+            targets = candidates.columns[targets]
+        projected = linear(hidden, self.projection_weight, self.projection_bias) if self._tied else hidden
+        logits = linear(projected, output_vectors, biases)
+        if step.guesses:
+            columns, boosts = step.guesses
             if candidates:
                 # A row's own guess is always included, so it needs no correction.
                 columns = candidates.columns[columns]
                 boosts = boosts - candidates.corrections[columns]
-            logits.scatter_add_(1, columns[:, None], boosts[:, None])
-        loss = functional.cross_entropy(logits, targets)
+            logits = logits.scatter_add(1, columns[:, None], boosts[:, None])
+        loss = self.inputs.loss(logits, hidden, step.followers, targets, candidates.columns if candidates else None)
         # This constant brings the loss that is shown close to the exact softmax's.
         return loss + candidates.corrections[targets].mean() if candidates else loss
-
-
-_NEW_TOKENS_SHARE = 0.01
-
-
-def grown_weights(base: Tensors, counts: NDArray[np.int64], seed: int) -> dict[str, NDArray[Any]]:
-    """The weights with rows for new tokens. Each starts as a rare copy of UNK, which is what it was before."""
-    weights = dict(base)
-    new_counts = counts[len(base["output_bias"]) :] + 1.0
-    if not len(new_counts):
-        return weights
-    random = Draws.WEIGHTS.generator(seed)
-    for name in sorted({"embedding", "output_weight"} & weights.keys()):
-        noise = random.normal(0, 0.1 * base[name].std(), (len(new_counts), base[name].shape[1]))
-        weights[name] = np.concatenate([base[name], base[name][UNK] + noise], dtype=np.float32)
-    if "recall_vectors" in base:
-        weights["recall_vectors"] = np.pad(base["recall_vectors"], [(0, len(new_counts)), (0, 0)])
-    biases = base["output_bias"][UNK] + np.log(_NEW_TOKENS_SHARE * new_counts / new_counts.sum())
-    weights["output_bias"] = np.concatenate([base["output_bias"], biases], dtype=np.float32)
-    return weights

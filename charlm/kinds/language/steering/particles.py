@@ -75,7 +75,7 @@ class Particles:
         picks, proposed = self._draw(np.tile(guided, (size, 1)), sharpness)
         sweep, finished = Sweep(picks), -np.inf
         chosen = [openings[index] for index in picks.tolist()]
-        state = State(*(np.concatenate(part, axis=1) for part in zip(*(each.state for each in chosen), strict=True)))
+        state = State.join([each.state for each in chosen])
         tokens, roots = np.array([opening.token for opening in chosen]), np.arange(size)
         places, lengths = graph.starts[picks], lengths[picks]
         log_weights, log_probs = opening_targets[picks] - proposed, opening_log_probs[picks].astype(np.float64)

@@ -1,0 +1,72 @@
+"""The kinds of corpus that need different settings, in one table. planner.py applies them.
+
+Values were measured on held-out text of the benchmark corpora, unless they are marked as a guess.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from charlm.kinds.language.learning.corpus import Corpus
+
+_ALPHABET_NATS = 4.0  # a letter carries about 3 nats, and a Korean syllable or a Chinese character over 4.5
+_SHORT_SEQUENCE = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regime:
+    width: float  # hidden units, over the square root of the tokens read
+    most_width: float  # the same, over the fourth root of the corpus: a wider network would only memorise it
+    embedding_share: float  # of the hidden units
+    least_embedding: int
+    largest_untied: int  # a larger vocabulary shares its vectors between input and output
+    lr: float  # at up to 256 units
+    dropout: float  # these two are for each doubling of the passes
+    input_dropout: float
+    # `counts.reference.Settings`
+    neighbours: int
+    recent: int
+    recent_least: int
+    sharpness: float
+    mixed_width: int
+
+
+# A letter says little, so matches are long, and one more letter of match is weak evidence.
+LETTERS = Regime(
+    width=0.1,
+    most_width=6.2,
+    embedding_share=0.25,
+    least_embedding=64,
+    largest_untied=12_000,
+    lr=0.012,
+    dropout=0.06,
+    input_dropout=0.035,
+    neighbours=64,
+    recent=2048,
+    recent_least=2,
+    sharpness=1.0,
+    mixed_width=48,
+)
+# Names and other short entries have next to no text behind them to match.
+LIST = replace(LETTERS, recent=0)
+# Two or three syllables make a word, so one more in a match is strong evidence. Rare ones need their own vectors.
+LARGE_SCRIPT = replace(
+    LETTERS, least_embedding=96, lr=0.009, input_dropout=0.095, recent=448, recent_least=0, sharpness=2.0, most_width=9
+)
+# A word that came once tends to come again, whatever stands before it. Most weights are in the vocabulary's vectors.
+WORDS = replace(
+    LARGE_SCRIPT, embedding_share=0.5, largest_untied=300, lr=0.012, input_dropout=0.115, sharpness=3.0, most_width=20
+)
+# A guess: pieces lie between syllables and words.
+PIECES = replace(WORDS, sharpness=2.0, most_width=14)
+
+
+def regime_of(corpus: Corpus) -> Regime:
+    tokenizer = corpus.tokenizer
+    shares = corpus.counts[corpus.counts > 0] / corpus.counts.sum()
+    if -(shares @ np.log(shares)) < _ALPHABET_NATS:
+        is_list = len(corpus.tokens) < _SHORT_SEQUENCE * corpus.facts.sequences and not corpus.facts.carry
+        return LIST if is_list else LETTERS
+    if tokenizer.by_character:
+        return LARGE_SCRIPT
+    return WORDS if tokenizer.implies_spaces else PIECES

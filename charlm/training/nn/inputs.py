@@ -1,0 +1,129 @@
+"""The trainable twin of `layers/inputs.py`, and the loss that takes in what the counts say."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+from torch.nn import functional
+
+from charlm.arrays import Floats, Ids, Tensors
+from charlm.layers import compiled, log_softmax
+from charlm.layers.counts.reference import FEATURES, TALLIES, Followers, Text
+from charlm.layers.inputs import InputShape
+from charlm.training.nn.compiled_scan import can_compile, linear
+from charlm.training.threads import kernel_threads
+
+_LEARNT = ("embedding", "label_vectors", "count_weight", "gain_weight", "gain_bias")
+_FIRST_GAINS = (0.3, 0.3, 0.3, 0.3, 0.0)  # of each tally's logarithm, so that the counts help from the first step
+_CHANCE_PER_SHARE = 1.0
+
+
+class Contexts(NamedTuple):
+    """Where N steps stand in a text, as `Index.tally` takes them."""
+
+    text: Text
+    ends: Ids
+    reach: Ids
+    hidden: Ids | None = None
+
+
+def initial_inputs(shape: InputShape, scale: float, random: np.random.Generator) -> dict[str, Floats]:
+    """Fresh weights. The embedding has the spread `scale`."""
+    weights = {name: np.zeros(size, np.float32) for name, size in InputShape.shapes(shape).items() if name in _LEARNT}
+    weights["embedding"] = random.standard_normal(weights["embedding"].shape, np.float32) * np.float32(scale)
+    if shape.has_counts:
+        size = weights["count_weight"].shape
+        weights["count_weight"] = (2 * random.random(size, np.float32) - 1) * np.float32(size[1] ** -0.5)
+        weights["gain_bias"][:TALLIES] = _FIRST_GAINS
+    return weights
+
+
+def likely_followers(followers: Followers, vocabulary: int) -> NDArray[np.float64]:
+    """For each token, a chance to compete in a sampled softmax, which grows with what the counts give it in a step."""
+    entries, _ = followers.entries()
+    shares = followers.features[entries, TALLIES:].max(axis=1)
+    return np.bincount(followers.tokens[entries], _CHANCE_PER_SHARE * shares, vocabulary).astype(np.float64)
+
+
+class TrainableInputs(nn.Module):
+    embedding: Tensor
+    label_vectors: Tensor
+    count_weight: Tensor
+    gain_weight: Tensor
+    gain_bias: Tensor
+
+    def __init__(self, shape: InputShape, tensors: Tensors) -> None:
+        super().__init__()
+        self._index, self._mixed_width = shape.index_of(tensors), shape.mixed_width
+        for name, size in InputShape.shapes(shape).items():
+            if name in _LEARNT:
+                self.register_parameter(name, nn.Parameter(torch.empty(size)))
+
+    def tally(self, contexts: Contexts) -> tuple[Followers | None, Tensor | None]:
+        """What the counts say at each step. No gradient reaches the embedding through the mixed vectors."""
+        if not self._index:
+            return None, None
+        embedding = self.embedding.detach()
+        on_host = embedding if can_compile(embedding) else embedding[:, : self._mixed_width].float().contiguous().cpu()
+        followers, mixed = self._index.tally(on_host.numpy(), *contexts, threads=kernel_threads())
+        return followers, torch.from_numpy(mixed).to(embedding)
+
+    def forward(self, vectors: Tensor, mixed: Tensor | None, labels: Tensor | None) -> Tensor:
+        """The stack's inputs [N, E], from the tokens' rows of `embedding`."""
+        if labels is not None:
+            vectors = vectors + self.label_vectors.index_select(0, labels)
+        return vectors if mixed is None else vectors + linear(mixed, self.count_weight)
+
+    def loss(
+        self,
+        logits: Tensor,
+        hidden: Tensor,
+        followers: Followers | None,
+        targets: Tensor,
+        columns: Tensor | None = None,
+    ) -> Tensor:
+        """The mean cross-entropy of `logits` [N, C], which are used up, once the counts are added to them.
+
+        `hidden` [N, H] is normalised. If the logits are not of all tokens, `columns` holds each token's, or -1.
+        """
+        gains = linear(hidden, self.gain_weight, self.gain_bias) if followers else None
+        if can_compile(logits):
+            loss: Tensor = _CompiledLoss.apply(logits, gains, followers, targets, columns)  # type: ignore[no-untyped-call]
+            return loss
+        if followers and gains is not None:
+            entries, owners = followers.entries()
+            arrays = owners, followers.tokens[entries], followers.features[entries]
+            rows, tokens, features = (torch.from_numpy(array).to(logits.device) for array in arrays)
+            places = tokens.long() if columns is None else columns[tokens]
+            boosts = (gains.index_select(0, rows) * features).sum(dim=1) * (places >= 0)
+            logits = logits.flatten().index_add(0, rows * logits.shape[1] + places.clamp(min=0), boosts).view_as(logits)
+        return functional.cross_entropy(logits, targets)
+
+
+class _CompiledLoss(torch.autograd.Function):
+    """The logits become log probabilities and then their own gradient, in place."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, logits: Tensor, gains: Tensor | None, followers: Followers, targets: Tensor, columns: Tensor | None
+    ) -> Tensor:
+        values: NDArray[Any] = logits.detach().numpy()
+        ctx.values, ctx.picked = values, (np.arange(len(values)), targets.numpy())
+        ctx.followers = None if gains is None else (*followers, None if columns is None else columns.numpy())
+        if gains is not None:
+            compiled.extension.boost(values, gains.detach().numpy(), *ctx.followers, False, kernel_threads())  # type: ignore[call-arg]
+        return torch.tensor(-log_softmax(values, kernel_threads())[ctx.picked].mean())
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor | None, ...]:
+        d_logits, d_gains = torch.from_numpy(ctx.values).exp_(), None
+        ctx.values[ctx.picked] -= 1
+        d_logits *= d_loss.item() / len(d_logits)
+        if ctx.followers:
+            d_gains = d_logits.new_empty(len(d_logits), FEATURES)
+            compiled.extension.boost(ctx.values, d_gains.numpy(), *ctx.followers, True, kernel_threads())  # type: ignore[call-arg]
+        return d_logits, d_gains, None, None, None
