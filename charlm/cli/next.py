@@ -8,6 +8,7 @@ from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, argument_text, with_flags
 from charlm.cli.models import note_unknown, open_model
 from charlm.kinds.language.options import NextOptions
+from charlm.kinds.language.scoring import first_unknowns
 
 _BAR_WIDTH = 30
 
@@ -26,7 +27,7 @@ def command(
     """
     predictions, unknown = open_model(model).predict(argument_text(text), options)
     if unknown:
-        note_unknown(list(dict.fromkeys(unknown))[:8], "It is read as <UNK>.")
+        note_unknown(first_unknowns(unknown), "It is read as <UNK>.")
     if as_json:
         console.write_json(prediction.as_json() for prediction in predictions)
     elif console.on_terminal():

@@ -1,7 +1,6 @@
 """`charlm sample`."""
 
 import sys
-import time
 
 import typer
 
@@ -10,13 +9,12 @@ from charlm.cli.flags import AsJson, ModelPath, with_flags
 from charlm.cli.models import note_unknown, open_model
 from charlm.kinds.language.generation import Writer
 from charlm.kinds.language.options import SampleOptions
-from charlm.kinds.language.prompts import Prompt, unspellable
 from charlm.kinds.language.results import Sample
+from charlm.kinds.language.scoring import first_unknowns
 from charlm.text.cleaning import clean_prompt
 from charlm.text.tokenizers import Tokenizer
 
 FEWER_THAN_ASKED = 3
-_FLUSH_SECONDS = 0.02
 
 
 @with_flags
@@ -28,31 +26,29 @@ def command(*, model: ModelPath = None, options: SampleOptions, as_json: AsJson 
     language_model = open_model(model)
     writer = language_model.writer(options)
     tokenizer = language_model.parts.tokenizer
-    _note_prompt(tokenizer, writer.prompt)
-    terminal = console.on_terminal() and not as_json
-    between = "\n" if language_model.parts.corpus.unit == "paragraph" else ""
+    if unknown := first_unknowns(writer.prompt.unknown):
+        note_unknown(unknown, f"It stays in the prompt, and is read as {'bytes' if tokenizer.has_bytes else '<UNK>'}.")
+    is_marked = console.on_terminal() and not as_json
+    printer = _Printer("\n" if language_model.parts.corpus.unit == "paragraph" or options.length else "")
     written = cut = copies = 0
-    pending, flushed = "", 0.0
     for item in writer.write():
-        if isinstance(item, Sample):
-            written += 1
-            cut += item.finish == "length"
-            if as_json:
-                console.write_json([item.as_json()])
-                continue
-            if terminal and item.novel is False:
-                copies += 1
-                console.write(pending)
-                sys.stdout.write(typer.style(" *", dim=True))
-                pending = ""
-            pending += "\n" + (between if written < writer.count else "")
-        elif not as_json:
-            pending += item
-        if time.monotonic() > flushed + _FLUSH_SECONDS or options.novel or options.steered:
-            console.write(pending)
-            pending, flushed = "", time.monotonic()
-    console.write(pending)
-    if copies:
+        if isinstance(item, str):
+            if not as_json:
+                printer.begin(item)
+            continue
+        written += len(item)
+        cut += sum(sample.finish == "length" for sample in item)
+        if as_json:
+            console.write_json(sample.as_json() for sample in item)
+        elif is_marked:
+            copies += sum(sample.novel is False for sample in item)
+            for sample in item:
+                printer.finish([sample], _mark(sample, show_label=options.label is None))
+        else:
+            printer.finish(item)
+    if copies and options.length:
+        console.note("* A sequence here is a copy from the corpus. --novel gives only new ones.")
+    elif copies:
         console.note(f"* {copies} of {written} are copies of the corpus. --novel gives only new ones.")
     if cut:
         console.note(f"{cut} of {written} were cut at {writer.max_length:,} characters. --max-length sets the limit.")
@@ -64,21 +60,42 @@ def command(*, model: ModelPath = None, options: SampleOptions, as_json: AsJson 
         raise typer.Exit(FEWER_THAN_ASKED)
 
 
-def _note_prompt(tokenizer: Tokenizer, prompt: Prompt) -> None:
-    as_bytes = tokenizer.kind == "sentencepiece"
-    if prompt.text and (unknown := unspellable(tokenizer, prompt.text) if as_bytes else prompt.unknown):
-        reading = "bytes" if as_bytes else "<UNK>"
-        note_unknown(list(dict.fromkeys(unknown))[:8], f"It stays in the prompt, and is read as {reading}.")
+class _Printer:
+    """Prints samples, one of which may have begun in fragments. `gap` goes between two."""
+
+    def __init__(self, gap: str) -> None:
+        self._gap, self._before, self._shown = gap, "", 0
+
+    def begin(self, fragment: str) -> None:
+        console.write(self._before + fragment)
+        self._before, self._shown = "", self._shown + len(fragment)
+
+    def finish(self, samples: list[Sample], mark: str = "") -> None:
+        text = self._before + f"\n{self._gap}".join([sample.text for sample in samples])[self._shown :]
+        if mark:
+            console.write(text)
+            sys.stdout.write(typer.style(console.visible(mark), dim=True))
+            text = ""
+        console.write(text + "\n")
+        self._before, self._shown = self._gap, 0
+
+
+def _mark(sample: Sample, show_label: bool) -> str:
+    """What a terminal shows after a sample."""
+    label = f"  ({sample.label})" if show_label and sample.label is not None else ""
+    return (" *" if sample.novel is False else "") + label
 
 
 def _advice(tokenizer: Tokenizer, options: SampleOptions, writer: Writer, written: int) -> str:
+    rules = {"--exclude": options.exclude, "--unlike": options.unlike, "--no-repeat": options.no_repeat}
+    sifting = " or ".join(flag for flag, given in rules.items() if given)
     if not options.steered:
-        return "A higher --temperature may give more."
+        return f"A higher --temperature{f', or a looser {sifting},' if sifting else ''} may give more."
     if written:
         return "Looser constraints may give more."
     if unknown := tokenizer.encode([clean_prompt(options.suffix), clean_prompt(options.contains)]).unknown:
-        return f"The model does not know {console.quoted(list(dict.fromkeys(unknown))[:8])}."
+        return f"The model does not know {console.quoted(first_unknowns(unknown))}."
     return (
-        "Check that they agree with each other and with the prompt, "
+        f"Check that they agree with each other and with {sifting or 'the prompt'}, "
         f"and that the model's tokens can meet them in {writer.max_length:,} characters (--max-length)."
     )

@@ -2,8 +2,9 @@
 
 import codecs
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,14 +15,14 @@ from charlm.cli.models import note_unknown, open_model
 from charlm.errors import OptionError
 from charlm.jobs.formats import FormatOptions, Formatter
 from charlm.kinds.language.results import Score
-from charlm.kinds.language.scoring import first_unknowns
+from charlm.kinds.language.scoring import Steps, first_unknowns
 from charlm.text.files import Reading
-from charlm.text.tokenizers import Tokenizer
 
 if TYPE_CHECKING:
     from rich.text import Text
 
 _SURPRISE_STYLES = {2.0: "green", 5.0: "yellow", 9.0: "red", math.inf: "bold white on red"}  # by bits
+_STEPS_AT_ONCE, _WRITTEN_CHARACTERS = 1024, 2**16
 
 
 @with_flags
@@ -41,6 +42,7 @@ def command(
     if options.format and as_json:
         raise OptionError("Give only one of --format and --json.")
     language_model = open_model(model)
+    language_model.score_clean([], options)  # a wrong label is refused before any input is awaited
     formatter = Formatter(language_model, options)
     noted = False
     for number, batch in enumerate(record_batches(sentences or [], file, reading, options.unit)):
@@ -51,23 +53,52 @@ def command(
             noted = True
         if options.format:
             console.write("".join(f"{line}\n" for line in lines))
+        elif as_json and options.tokens:
+            heads = with_records((score.as_json(steps=False) for score in scores), batch)
+            _write_parts(_json_with_steps(heads, scores), as_json=True)
         elif as_json:
             console.write_json(with_records((score.as_json() for score in scores), batch))
         elif console.on_terminal():
-            _show(scores, language_model.parts.tokenizer, options.tokens, first=number == 0)
+            _show(scores, options.tokens, first=number == 0)
+        elif options.tokens:
+            _write_parts(_plain_with_steps(scores))
         else:
             console.write("".join(map(_plain, scores)))
 
 
 def _plain(score: Score) -> str:
+    return f"{score.log_prob:.6f}\t{one_line(score.text)}\n"
+
+
+def _plain_with_steps(scores: Sequence[Score]) -> Iterator[str]:
     """One line for each text, and one more, indented, for each of its tokens."""
-    line = f"{score.log_prob:.6f}\t{one_line(score.text)}\n"
-    if score.steps:
-        line += "".join(f"\t{step.log_prob:.6f}\t{one_line(step.token)}\n" for step in score.steps)
-    return line
+    for score in scores:
+        yield _plain(score)
+        yield from (f"\t{step.log_prob:.6f}\t{one_line(step.token)}\n" for step in score.steps or ())
 
 
-def _show(scores: Sequence[Score], tokenizer: Tokenizer, tokens: bool, first: bool) -> None:
+def _json_with_steps(heads: Iterable[dict[str, Any]], scores: Sequence[Score]) -> Iterator[str]:
+    """Each object in parts, for the steps of one long line would not fit in memory."""
+    for head, score in zip(heads, scores, strict=True):
+        yield console.json_text(head).removesuffix("}") + ', "steps": ['
+        steps, comma = iter(score.steps or ()), ""
+        while some := [step.as_json() for step in islice(steps, _STEPS_AT_ONCE)]:
+            yield comma + console.json_text(some)[1:-1]
+            comma = ", "
+        yield "]}\n"
+
+
+def _write_parts(parts: Iterable[str], as_json: bool = False) -> None:
+    pending = ""
+    for part in parts:
+        pending += part
+        if len(pending) > _WRITTEN_CHARACTERS:
+            console.write(pending, as_json)
+            pending = ""
+    console.write(pending, as_json)
+
+
+def _show(scores: Sequence[Score], tokens: bool, first: bool) -> None:
     from rich.text import Text
 
     terminal = console.rich_console()
@@ -80,16 +111,16 @@ def _show(scores: Sequence[Score], tokenizer: Tokenizer, tokens: bool, first: bo
         terminal.print(heading)
     for score in scores:
         figures = f"{console.figure(score.log_prob):>10}  {console.figure(score.bits_per_char):>9}  "
-        text = _coloured(score, tokenizer) if tokens else Text(console.visible(one_line(score.text)))
+        text = _coloured(score.steps) if isinstance(score.steps, Steps) else Text(console.visible(one_line(score.text)))
         terminal.print(Text(figures) + text, soft_wrap=True)
 
 
-def _coloured(score: Score, tokenizer: Tokenizer) -> "Text":
+def _coloured(steps: Steps) -> "Text":
     from rich.text import Text
 
     text, bits = Text(), 0.0
     decoder = codecs.getincrementaldecoder("utf-8")()
-    for step, surface in zip(score.steps or [], tokenizer.surfaces(tokenizer.encode([score.text])), strict=False):
+    for step, surface in zip(steps, steps.surfaces(), strict=True):
         # The bytes of one character add up their surprise.
         bits -= step.log_prob / math.log(2)
         if shown := decoder.decode(surface) if surface else "⏎":

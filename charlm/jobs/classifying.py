@@ -51,7 +51,7 @@ class Classifier:
         labelled = _labelled(models)
         self.labels = list(labelled)
         self._models = [as_model(model) for model in labelled.values()]
-        self._tokenizers = [model._parts.tokenizer for model in self._models]
+        self._tokenizers = [model.parts.tokenizer for model in self._models]
         self._threads = options.threads
         alphabets = [_alphabet(tokenizer) for tokenizer in self._tokenizers]
         self._known_to_all, self._known_to_any = set.intersection(*alphabets), set.union(*alphabets)
@@ -75,7 +75,7 @@ class Classifier:
         self, texts: Sequence[str], wanted: NDArray[np.bool_], tokens: bool
     ) -> Iterable[tuple[int, Sequence[Score]]]:
         rows, options = np.flatnonzero(wanted).tolist(), ScoreOptions(threads=self._threads, tokens=tokens)
-        by_model = [model._score([texts[row] for row in rows], options) for model in self._models]
+        by_model = [model.score_clean([texts[row] for row in rows], options) for model in self._models]
         return zip(rows, zip(*by_model, strict=True), strict=True)
 
     def _tempered(self, text: str, scores: Sequence[Score]) -> NDArray[np.float64]:

@@ -30,6 +30,8 @@ class FormatOptions(ScoreOptions):
         super().__post_init__()
         if self.format and self.tokens:
             raise OptionError("Give only one of --format and --tokens.")
+        if self.format == "surprisal" and (self.context or not self.bos):
+            raise OptionError("--format surprisal reads whole sentences. Leave out --context and --no-bos.")
 
 
 def format_scores(model: ModelLike, texts: str | Iterable[str], format: str, **options: Any) -> list[str]:

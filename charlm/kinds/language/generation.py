@@ -1,132 +1,126 @@
-"""Writing new text, one token at a time."""
+"""One request for samples: drawing them, sifting them, and knowing when to give up."""
 
-import random
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
-from charlm.arrays import Floats
 from charlm.errors import CharlmError
-from charlm.kinds.language.drawing import banned_tokens, choose
-from charlm.kinds.language.modelfile import ModelParts
-from charlm.kinds.language.network import Network, Stream
 from charlm.kinds.language.options import SampleOptions
-from charlm.kinds.language.prompts import Opening, Prompt
-from charlm.kinds.language.results import Sample
-from charlm.layers import draw
-from charlm.text.cleaning import clean
-from charlm.text.tokenizers import EOS, Decoder
+from charlm.kinds.language.positions import Position, Reader
+from charlm.kinds.language.prompts import Prompt
+from charlm.kinds.language.results import LabelledSample, Sample
+from charlm.kinds.language.sieve import Guard, Sieve
+from charlm.kinds.language.streams import Drafts, Streams
+from charlm.text.tokenizers import EOS
 
-_FRAGMENT_CHARACTERS = 256
-# --novel gives up when this many draws in a row, or this much text, brought nothing new.
-_FRUITLESS_DRAWS, _FRUITLESS_CHARACTERS = 2000, 200_000
+# The first texts are drawn one by one, so that they come at once. Batches then grow up to these limits.
+_DRAWN_ALONE, _BATCH_GROWTH, _SMALLEST_BATCH = 16, 3, 8
+_BATCH_CHARACTERS, _BATCH_LOGITS, _BATCH_STATE_FLOATS = 2**17, 2**21, 2**23
+# The search ends when this many draws in a row, this much text, or this many dead ends brought nothing.
+_FRUITLESS_DRAWS, _FRUITLESS_CHARACTERS, _DEAD_ENDS = 2000, 200_000, 10
+
+_Result = TypeVar("_Result")
 
 
 class Writer:
-    """One request for samples. `count`, `max_length` and `prompt` are the settings in force."""
+    """`count`, `max_length` and `prompt` are the settings in force."""
 
-    def __init__(self, parts: ModelParts, network: Network, options: SampleOptions) -> None:
-        if options.novel and parts.fingerprints is None:
-            raise CharlmError("--novel needs fingerprints, and this model was trained with --no-fingerprints.")
-        self._parts, self._network, self._options = parts, network, options
-        several = parts.corpus.unit == "line" and options.temperature > 0
+    def __init__(self, reader: Reader, options: SampleOptions) -> None:
+        self._reader, self._options, corpus = reader, options, reader.parts.corpus
+        several = corpus.unit == "line" and options.temperature > 0 and not options.length
         self.count = options.n if options.n is not None else 10 if several else 1
-        usual = min(max(2 * parts.corpus.longest, 200), 10_000)
-        self.max_length = options.max_length or max(usual, 2 * options.min_length)
-        self.prompt = Prompt(network, parts.tokenizer, options.prompt)
-        self._seen: set[str] = set()
-        self._bans = banned_tokens(parts, options.allow_unk)
-        self._banned = frozenset(np.flatnonzero(self._bans).tolist())
-        # A character needs no decoding, and in a small model every call counts.
-        self._characters = None
-        if parts.tokenizer.kind == "char":
-            self._characters = [piece.decode() for piece in parts.tokenizer.pieces]
-        self._uniform = random.Random(options.seed).random
+        usual = min(max(2 * corpus.longest, 200), 10_000)
+        self.max_length = options.max_length or max(usual + (options.length or 0), 2 * options.min_length)
+        self.prompt = Prompt(reader, options.prompt)
+        self._sieve = Sieve(reader, options, self.prompt)
+        self._openings = self.prompt.openings(reader.start(options.label), reader.labels(options.label))
 
-    def write(self) -> Iterator[str | Sample]:
-        """Each sample, after the fragments of its text. A novel or steered text is held back until it is whole."""
+    def write(self) -> Iterator[str | list[Sample]]:
+        """Batches of samples. Before a long sample that nothing can rule out come fragments: the start of its text."""
         return self._write_steered() if self._options.steered else self._write_freely()
 
-    def _write_steered(self) -> Iterator[str | Sample]:
-        from charlm.kinds.language.steering.steerer import Steerer
+    def _write_steered(self) -> Iterator[list[Sample]]:
+        try:
+            from charlm.kinds.language.steering.steerer import Steerer
+        except ImportError as error:
+            raise CharlmError(
+                f"--suffix, --contains, --regex and --min-length need the package outlines-core ({error}). "
+                "Install it with `pip install outlines-core`, or sample without them."
+            ) from None
+        steerer = Steerer(self._reader, self._sieve, self._openings, self.max_length)
+        for text, log_prob, label in islice(steerer.texts(), self.count):
+            yield self._samples([text], Drafts([], ["eos"], [log_prob], [label]), [0])
 
-        steerer = Steerer(self._parts, self._network, self._options, self.prompt, self.max_length)
-        for text, log_prob in islice(steerer.texts(self._admit), self.count):
-            yield text
-            yield Sample(text, "eos", self._is_novel(text), log_prob)
-
-    def _write_freely(self) -> Iterator[str | Sample]:
-        options, openings = self._options, self.prompt.openings(self._network.start())
-        written = fruitless_draws = fruitless_characters = 0
+    def _write_freely(self) -> Iterator[str | list[Sample]]:
+        options, sieve, openings = self._options, self._sieve, self._openings
+        streams = Streams(self._reader, options, self.max_length)
+        is_sifted = sieve.distinct or sieve.restricts
+        is_guarded = sieve.needs_guard
+        written = drawn = characters = fruitless_draws = fruitless_characters = dead_ends = 0
         while written < self.count:
-            fragments = []
-            for item in self._draw(*openings):
-                if isinstance(item, str):
-                    fragments.append(item)
-                    if not options.novel:
-                        yield item
-            assert not isinstance(item, str)
-            finish, log_prob, stream = item
-            text = "".join(fragments)
-            if not self._admit(text):
-                fruitless_draws += 1
-                fruitless_characters += len(text) - len(self.prompt.text)
-                hopeless = fruitless_draws >= _FRUITLESS_DRAWS or fruitless_characters >= _FRUITLESS_CHARACTERS
-                if hopeless or not options.temperature:
-                    return
+            size = 0 if is_guarded else self._batch_size(drawn, characters)
+            if size >= _SMALLEST_BATCH:
+                drafts = streams.many(openings, size, size if is_sifted else min(size, self.count - written))
+            else:
+                stream = streams.one(openings, Guard(sieve) if is_guarded else None)
+                if (result := (yield from self._relayed(stream, shown=not is_sifted))) is None:
+                    dead_ends += 1
+                    if dead_ends == _DEAD_ENDS or not options.temperature:
+                        return
+                    continue
+                drafts, state = result
+            texts = [self.prompt.text + text for text in drafts.texts]
+            added = sum(map(len, drafts.texts)) + len(texts)
+            drawn, characters = drawn + len(texts), characters + added
+            if kept := sieve.admit(texts, self.count - written):
+                yield self._samples(texts, drafts, kept)
+                written += len(kept)
+                fruitless_draws = fruitless_characters = dead_ends = 0
+                if options.continuous:
+                    openings = self.prompt.openings(Position(state, EOS, np.zeros(1)), drafts.labels)
                 continue
-            if options.novel:
-                fruitless_draws = fruitless_characters = 0
-                yield text
-            written += 1
-            yield Sample(text, finish, options.novel or self._is_novel(text), log_prob)
-            if options.continuous:
-                openings = self.prompt.openings(stream.state)
+            fruitless_draws, fruitless_characters = fruitless_draws + len(texts), fruitless_characters + added
+            is_hopeless = fruitless_draws >= _FRUITLESS_DRAWS or fruitless_characters >= _FRUITLESS_CHARACTERS
+            if is_hopeless or not options.temperature:
+                if is_guarded or not sieve.restricts:
+                    return
+                # Nearly every text holds something that is excluded, so it must be avoided as it comes.
+                is_guarded, fruitless_draws, fruitless_characters = True, 0, 0
 
-    def _sequence(self, text: str) -> str:
-        return self._parts.tokenizer.canonical(clean(text))
+    def _batch_size(self, drawn: int, characters: int) -> int:
+        """It does not depend on -n, so a seed's first samples are the same however many are asked for."""
+        if drawn < _DRAWN_ALONE or self._options.continuous or self._options.length:
+            return 0
+        architecture = self._reader.parts.architecture
+        return min(
+            _BATCH_GROWTH * drawn,
+            _BATCH_CHARACTERS * drawn // characters,
+            _BATCH_LOGITS // architecture.vocabulary,
+            _BATCH_STATE_FLOATS // (architecture.layers * architecture.hidden),
+        )
 
-    def _is_novel(self, text: str) -> bool | None:
-        fingerprints = self._parts.fingerprints
-        return None if fingerprints is None else self._sequence(text) not in fingerprints
+    def _relayed(self, stream: Generator[str, None, _Result], shown: bool) -> Generator[str, None, _Result]:
+        """A stream's fragments if they are to be shown, with the prompt before the first."""
+        start = self.prompt.text
+        try:
+            while True:
+                fragment = next(stream)
+                if shown:
+                    yield start + fragment
+                    start = ""
+        except StopIteration as stop:
+            result: _Result = stop.value
+            return result
 
-    def _admit(self, text: str) -> bool:
-        """Whether to give this text. Under `novel`, each is admitted only once."""
-        if not self._options.novel:
-            return True
-        if not (sequence := self._sequence(text)) or sequence in self._seen or not self._is_novel(text):
-            return False
-        self._seen.add(sequence)
-        return True
-
-    def _draw(self, openings: list[Opening], opening_log_probs: Floats) -> Iterator[str | tuple[str, float, Stream]]:
-        """The fragments of one text, then how it finished, its log probability and the stream that read it."""
-        options, uniform, banned = self._options, self._uniform, self._banned
-        index = choose(opening_log_probs, options, uniform()) if len(openings) > 1 else 0
-        state, token, text, after_word = openings[index]
-        log_prob = float(opening_log_probs[index])
-        stream = Stream(self._network, state)
-        spell = self._characters.__getitem__ if self._characters else Decoder(self._parts.tokenizer, after_word).push
-        step, temperature, filtered = stream.step, options.temperature, options.top_k or options.top_p
-        yield self.prompt.text
-
-        room, finish = self.max_length, "length"
-        # Bytes that make no character take no room, so the tokens are counted too.
-        for _ in range(4 * self.max_length + 16):
-            log_probs = step(token)
-            if len(text) >= room:
-                break
-            if len(text) >= _FRAGMENT_CHARACTERS:
-                yield text
-                room, text = room - len(text), ""
-            # Drawing again after a banned token gives the same distribution as masking each time, and is quicker.
-            if filtered or (token := draw(log_probs, temperature, uniform())) in banned:
-                token = choose(log_probs + self._bans, options, uniform())
-            log_prob += log_probs.item(token)
-            if token == EOS:
-                finish = "eos"
-                break
-            text += spell(token)
-        yield text[:room]
-        yield finish, log_prob, stream
+    def _samples(self, texts: list[str], drafts: Drafts, kept: list[int]) -> list[Sample]:
+        texts = [texts[index] for index in kept]
+        novelty = [True] * len(texts) if self._options.novel else self._sieve.novelty(texts)
+        _, finishes, log_probs, labels = drafts
+        rows = zip(kept, texts, novelty, strict=True)
+        if self._reader.parts.labels:
+            return [
+                LabelledSample(text, finishes[at], novel, log_probs[at], str(labels[at])) for at, text, novel in rows
+            ]
+        return [Sample(text, finishes[at], novel, log_probs[at]) for at, text, novel in rows]

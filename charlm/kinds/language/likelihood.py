@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,27 +16,45 @@ _BLOCK_TOKENS = 1024
 _BLOCK_LOGITS, _FEWEST_LOGIT_ROWS = 2**18, 48
 
 
+class Predicted(NamedTuple):
+    """Some rows' state, and the log probabilities [rows, V] of the token that each reads next."""
+
+    state: State
+    log_probs: Floats
+
+    def select(self, rows: Ids) -> "Predicted":
+        return Predicted(self.state.select(rows), self.log_probs[rows])
+
+
+def predict_after(network: Network, tokens: Ids, state: State, threads: int = 1) -> Predicted:
+    """Read one token in each row."""
+    outputs, state = network.read(tokens[None], state, threads)
+    return Predicted(state, network.log_probs(outputs.flat(), threads))
+
+
 def separate_log_probs(
     network: Network,
+    origin: Predicted,
     ids: Tokens,
     ends: Ids,
-    order: Sequence[int],
+    order: Sequence[int] | Ids,
     threads: int,
     ending: int | None = None,
-    start: State | None = None,
 ) -> Floats:
-    """Score sequences, which lie end to end in `ids`, each from the start state.
+    """Score sequences, which lie end to end in `ids`, each from the one row of `origin`.
 
     Neighbours in `order` share the work on a common prefix. The token `ending` counts as another way to say EOS.
     """
+    state, firsts = origin
     log_probs = np.empty(len(ids), np.float32)
     starts = np.concatenate([[0], ends[:-1]])
-    groups = [np.array(order[first : first + _GROUP_ROWS]) for first in range(0, len(order), _GROUP_ROWS)]
+    log_probs[starts] = with_ending(firsts[0], ending)[ids[starts]]
+    ordered = np.asarray(order, np.int64)
+    unfinished = ordered[(ends - starts)[ordered] > 1]
+    groups = [unfinished[first : first + _GROUP_ROWS] for first in range(0, len(unfinished), _GROUP_ROWS)]
 
     def score(group: Ids, kernel_threads: int) -> None:
-        _score_group(
-            network, ids, starts[group], ends[group], log_probs, kernel_threads, ending, start or network.start()
-        )
+        _score_group(network, state, ids, starts[group] + 1, ends[group], log_probs, kernel_threads, ending)
 
     if threads == 1 or len(groups) < 2 * _WORKERS:
         for group in groups:
@@ -49,49 +68,71 @@ def separate_log_probs(
     return log_probs
 
 
-def carried_log_probs(network: Network, ids: Tokens, state: State, threads: int) -> tuple[Floats, State]:
-    """Score whole sequences as one stream, which goes on from `state`."""
-    log_probs = np.empty(len(ids), np.float32)
-    previous = EOS
-    for start in range(0, len(ids), _BLOCK_TOKENS):
-        targets = ids[start : start + _BLOCK_TOKENS].astype(np.int64)
-        outputs, state = network.read(np.append(previous, targets[:-1])[:, None], state, threads)
-        log_probs[start : start + _BLOCK_TOKENS] = _pick(network, outputs[:, 0], targets, threads, None)
-        previous = targets[-1]
+def carried_log_probs(
+    network: Network, ids: Tokens, state: State, threads: int, previous: int = EOS
+) -> tuple[Floats, State]:
+    """Score one stream in every row of `state`, which reads `previous` first.
+
+    Gives the log probabilities [tokens, rows], and the state before the last token is read.
+    """
+    rows = state.recurrent.shape[1]
+    log_probs = np.empty((len(ids), rows), np.float32)
+    steps = max(1, _BLOCK_TOKENS // rows)
+    for start in range(0, len(ids), steps):
+        targets = ids[start : start + steps].astype(np.int64)
+        inputs = np.append(previous, targets[:-1])
+        outputs, state = network.read(inputs[:, None].repeat(rows, axis=1), state, threads)
+        picked = _pick(network, outputs.flat(), targets.repeat(rows), threads, None)
+        log_probs[start : start + steps] = picked.reshape(-1, rows)
+        previous = int(targets[-1])
     return log_probs, state
+
+
+def state_after(network: Network, ids: Tokens, state: State, threads: int) -> State:
+    """Read one stream in a state of one row, and predict nothing."""
+    for start in range(0, len(ids), _BLOCK_TOKENS):
+        _, state = network.read(ids[start : start + _BLOCK_TOKENS, None].astype(np.int64), state, threads)
+    return state
+
+
+def with_ending(log_probs: Floats, ending: int | None) -> Floats:
+    """Log probabilities [..., V] in which that of EOS includes that of `ending`."""
+    if ending is None:
+        return log_probs
+    merged = log_probs.copy()
+    merged[..., EOS] = np.logaddexp(log_probs[..., EOS], log_probs[..., ending])
+    return merged
 
 
 def _score_group(
     network: Network,
+    state: State,
     ids: Tokens,
     places: Ids,
     ends: Ids,
     log_probs: Floats,
     threads: int,
     ending: int | None,
-    state: State,
 ) -> None:
     """Advance all sequences together, a block of steps at a time. Those that have been alike so far share a row."""
     rows = np.zeros(len(places), np.int64)
-    previous = np.full(len(places), EOS, np.int64)
     while len(places):
         steps = min(max(1, _BLOCK_TOKENS // len(places)), int((ends - places).max()))
-        positions = places + np.arange(steps)[:, None]
+        # The first line of `tokens` is only read, and the last only predicted.
+        positions = places + np.arange(-1, steps)[:, None]
         inside = positions < ends
-        targets = np.where(inside, ids.take(positions, mode="clip"), np.int64(EOS))
-        differs = (rows[1:] != rows[:-1]) | (targets[:, 1:] != targets[:, :-1]).any(axis=0)
+        tokens = np.where(inside, ids.take(positions, mode="clip"), np.int64(EOS))
+        differs = (rows[1:] != rows[:-1]) | (tokens[:, 1:] != tokens[:, :-1]).any(axis=0)
         leaders = np.flatnonzero(np.append(True, differs))
 
-        led = targets.take(leaders, axis=1)
-        inputs = np.concatenate([previous[None, leaders], led[:-1]])
-        outputs, state = network.read(inputs, state.select(rows[leaders]), threads)
-        picked = _pick(network, outputs.flat(), led.ravel(), threads, ending).reshape(led.shape)
+        led = tokens.take(leaders, axis=1)
+        outputs, state = network.read(led[:-1], state.select(rows[leaders]), threads)
+        picked = _pick(network, outputs.flat(), led[1:].ravel(), threads, ending).reshape(steps, -1)
         rows = np.append(0, differs.cumsum())
-        log_probs[positions[inside]] = picked[:, rows][inside]
+        log_probs[positions[1:][inside[1:]]] = picked[:, rows][inside[1:]]
 
         unfinished = places + steps < ends
         places, ends, rows = places[unfinished] + steps, ends[unfinished], rows[unfinished]
-        previous = targets[-1, unfinished]
 
 
 def _pick(network: Network, outputs: Outputs, targets: Ids, threads: int, ending: int | None) -> Floats:
@@ -102,6 +143,6 @@ def _pick(network: Network, outputs: Outputs, targets: Ids, threads: int, ending
         log_probs = network.log_probs(outputs[part], threads)
         if ending is not None:
             final = np.flatnonzero(targets[part] == EOS)
-            log_probs[final, EOS] = np.logaddexp(log_probs[final, EOS], log_probs[final, ending])
+            log_probs[final] = with_ending(log_probs[final], ending)
         picked[part] = log_probs[np.arange(len(log_probs)), targets[part]]
     return picked

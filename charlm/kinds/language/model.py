@@ -5,24 +5,30 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, overload
 
-from charlm.kinds.language.generation import Writer
+from charlm.arrays import Doubles
+from charlm.errors import CharlmError
 from charlm.kinds.language.modelfile import ModelParts
 from charlm.kinds.language.network import Network
-from charlm.kinds.language.options import NextOptions, PerplexityOptions, SampleOptions, ScoreOptions
-from charlm.kinds.language.prediction import Prediction, predict
+from charlm.kinds.language.options import Conditions, NextOptions, PerplexityOptions, SampleOptions, ScoreOptions
+from charlm.kinds.language.positions import Reader
 from charlm.kinds.language.results import Perplexity, Sample, Score
-from charlm.kinds.language.scoring import score_texts, total_score
+from charlm.kinds.language.scoring import label_log_probs, score_texts, total_score
+from charlm.kinds.language.stepping import StepScorer, TextState
 from charlm.kinds.model import Model
+from charlm.kinds.supervised.labelling import Labelling
+from charlm.options import Computing
 from charlm.text import files
-from charlm.text.cleaning import clean
+from charlm.text.cleaning import check_listed, clean, clean_all
 from charlm.text.files import PathLike, as_path
 
 if TYPE_CHECKING:
     from charlm.kinds.inspection import Inspection
+    from charlm.kinds.language.generation import Writer
+    from charlm.kinds.language.prediction import Prediction
     from charlm.training.task import Examples
 
 
-class LanguageModel(Model[ModelParts]):
+class LanguageModel(Labelling, Model[ModelParts]):
     """A trained model, from `charlm.train` or `charlm.load`. It never changes, so threads can share it.
 
     Each method takes its command's flags as keywords. The methods in docs/python.md are public.
@@ -34,21 +40,31 @@ class LanguageModel(Model[ModelParts]):
     def __init__(self, parts: ModelParts) -> None:
         super().__init__(parts)
         self.network = Network(parts.architecture, parts.tensors)
+        self.reader = Reader(parts, self.network)
+        self.step_scorer = StepScorer(self.reader)
+        self.example_unit = parts.corpus.unit
 
     def __repr__(self) -> str:
         architecture = self.parts.architecture
         return f"<LanguageModel {architecture.cell}, {self.parts.tokenizer.kind}, {architecture.parameters:,} weights>"
+
+    @property
+    def labels(self) -> list[str]:
+        """Empty for a model that was trained without any."""
+        return list(self.parts.labels)
 
     @overload
     def score(self, text: str, **options: Any) -> Score: ...
     @overload
     def score(self, text: Iterable[str], **options: Any) -> list[Score]: ...
     def score(self, text: str | Iterable[str], **options: Any) -> Score | list[Score]:
-        """Score a text, or each of several, from the start state."""
+        """Score a text, or each of several by itself."""
         settings = ScoreOptions.from_keywords(options)
-        if isinstance(text, str) or not isinstance(text, Iterable):
-            return self.score_clean([clean(text)], settings)[0]
-        return self.score_clean([clean(each) for each in text], settings)
+        is_one = isinstance(text, str | bytes) or not isinstance(text, Iterable)
+        scores = self.score_clean([clean(text)] if is_one else clean_all(text), settings)  # type: ignore[arg-type]
+        for score in scores if settings.tokens else ():
+            score.steps = list(score.steps or ())
+        return scores[0] if is_one else scores
 
     def perplexity(self, file: PathLike, **options: Any) -> Perplexity:
         """Score a whole file or folder, as a stream."""
@@ -57,11 +73,53 @@ class LanguageModel(Model[ModelParts]):
     def sample(self, n: int | None = None, **options: Any) -> list[Sample]:
         """Write `n` new texts. The list is shorter when no more can be found."""
         writer = self.writer(SampleOptions.from_keywords({"n": n, **options}))
-        return [item for item in writer.write() if isinstance(item, Sample)]
+        return [sample for batch in writer.write() if isinstance(batch, list) for sample in batch]
 
-    def next(self, text: str = "", k: int = NextOptions.k, **options: Any) -> list[Prediction]:
+    def next(self, text: str = "", k: int = NextOptions.k, **options: Any) -> "list[Prediction]":
         """The `k` likeliest tokens after `text`, EOS included. With `k=0`, all of them."""
         return self.predict(text, NextOptions.from_keywords({"k": k, **options}))[0]
+
+    def start(self, context: str = "", label: str | None = None, bos: bool = True, **options: Any) -> TextState:
+        """The state for `advance` and `finish` at the beginning of a sentence, or after `context`."""
+        conditions = Conditions.from_keywords({"context": context, "label": label, "bos": bos, **options})
+        return self.step_scorer.start(conditions)
+
+    @overload
+    def advance(  # type: ignore[overload-overlap]
+        self, state: TextState, text: str, *, threads: int | None = None
+    ) -> tuple[float, TextState]: ...
+    @overload
+    def advance(
+        self, state: TextState | Iterable[TextState], text: str | Iterable[str], *, threads: int | None = None
+    ) -> tuple[list[float], list[TextState]]: ...
+    def advance(self, state: Any, text: Any, *, threads: int | None = None) -> tuple[Any, Any]:
+        """The log probability of `text` after `state`, and the state after it.
+
+        Lists give a list of each, in one batch. One state or one text goes with every item of the other list.
+        """
+        if isinstance(state, TextState) and isinstance(text, str):
+            (log_prob,), (after,) = self.step_scorer.advance([state], [text], 1)
+            return log_prob, after
+        if isinstance(text, str):
+            states = _states(state)
+            texts = [text] * len(states)
+        else:
+            check_listed(text)
+            texts = list(text)
+            states = [state] * len(texts) if isinstance(state, TextState) else _states(state)
+        if len(states) != len(texts):
+            raise CharlmError(f"There are {len(states):,} states and {len(texts):,} texts. Give one text for each.")
+        return self.step_scorer.advance(states, texts, Computing(threads=threads).thread_count)
+
+    @overload
+    def finish(self, state: TextState, *, threads: int | None = None) -> float: ...
+    @overload
+    def finish(self, state: Iterable[TextState], *, threads: int | None = None) -> list[float]: ...
+    def finish(self, state: Any, *, threads: int | None = None) -> float | list[float]:
+        """The log probability that the text ends in this state, or in each of several."""
+        if isinstance(state, TextState):
+            return self.step_scorer.finish([state], 1)[0]
+        return self.step_scorer.finish(_states(state), Computing(threads=threads).thread_count)
 
     def inspect(self, text: str) -> "Inspection":
         """Each token's surprise, and each layer's state and gates after it, as arrays."""
@@ -87,31 +145,37 @@ class LanguageModel(Model[ModelParts]):
             "fingerprints": parts.fingerprints is not None,
         }
 
-    # The rest, with `parts` and `network`, is the interface for charlm's own commands and jobs,
+    # The rest, with `parts`, `network` and `reader`, is the interface for charlm's own commands and jobs,
     # which have checked their options and cleaned their text.
 
     def score_clean(self, texts: Sequence[str], options: ScoreOptions) -> list[Score]:
-        return score_texts(self.network, self.parts.tokenizer, texts, options, self.other_ending(options.unit))
+        return score_texts(self.reader, self.step_scorer, texts, options)
 
-    def other_ending(self, unit: str) -> int | None:
-        """A paragraph model can end a line with a line break as well as with EOS."""
-        return self.parts.tokenizer.newline if self.parts.corpus.unit == "paragraph" and unit == "line" else None
+    def label_scores(self, texts: Sequence[str], threads: int) -> Doubles:
+        return label_log_probs(self.reader, texts, threads)
 
     def score_file(self, file: PathLike, options: PerplexityOptions) -> Perplexity:
-        facts = self.parts.corpus
+        reader, facts = self.reader, self.parts.corpus
         unit = options.unit or facts.unit
-        batches, ending = files.read_sequences(file, options, unit), self.other_ending(unit)
+        batches = (list(map(reader.as_read, texts)) for texts in files.read_sequences(file, options, unit))
         carry = facts.carry if options.carry is None else options.carry
-        total = total_score(self.network, self.parts.tokenizer, batches, carry, options.thread_count, ending)
+        total = total_score(reader, batches, unit, carry, options.label, options.thread_count)
         total.file = os.fspath(file)
         return total
 
-    def predict(self, text: str, options: NextOptions) -> tuple[list[Prediction], list[str]]:
-        return predict(self.network, self.parts.tokenizer, text, options.k)
+    # Scoring starts sooner for not importing these two.
 
-    def writer(self, options: SampleOptions) -> Writer:
-        return Writer(self.parts, self.network, options)
+    def predict(self, text: str, options: NextOptions) -> "tuple[list[Prediction], list[str]]":
+        from charlm.kinds.language.prediction import predict
 
-    _score, _perplexity = score_clean, score_file
-    _parts = property(lambda self: self.parts)
-    _network = property(lambda self: self.network)
+        return predict(self.reader, text, options)
+
+    def writer(self, options: SampleOptions) -> "Writer":
+        from charlm.kinds.language.generation import Writer
+
+        return Writer(self.reader, options)
+
+
+def _states(given: Any) -> list[TextState]:
+    """Whatever is no state is refused when it is used."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

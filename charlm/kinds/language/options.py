@@ -1,17 +1,50 @@
 """The options of a language model's commands."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from charlm import limits
 from charlm.errors import OptionError
 from charlm.options import LARGEST_SEED, UNITS, Computing, option
+from charlm.text.cleaning import check_listed
 from charlm.text.files import Reading
+
+USUAL_DISTANCE = 2
+_LONGEST_STRETCH = 1000
+
+
+class Lines(tuple[str | Path, ...]):
+    """The value of an option that lists texts: the texts themselves, or the file that holds them."""
+
+
+def _lines(value: Any) -> Lines:
+    if isinstance(value, str | os.PathLike):
+        return Lines([Path(value)])
+    check_listed(value)
+    return Lines(value)
 
 
 @dataclass(frozen=True, kw_only=True)
-class SampleOptions(Computing):
+class Labelled(Computing):
+    label: str | None = option(
+        None, "One label of a labelled model. Default: all, at their shares of the corpus.", metavar="NAME"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions(Labelled):
+    """Where scoring starts."""
+
+    context: str = option("", "Text that is read first, and not scored. The scored text joins it as it is.")
+    bos: bool = option(True, "Start at the beginning of a sentence; without it, from a neutral state in mid-sentence.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleOptions(Reading, Labelled):
     n: int | None = option(
-        None, "How many samples. Default: 10 lines, or 1 paragraph, or 1 at temperature 0.", flags=("-n",), least=0
+        None, "How many samples. Default: 10 lines, 1 paragraph or passage, 1 at temperature 0.", flags=("-n",), least=0
     )
     temperature: float = option(1.0, "Lower is safer; 0 is greedy.", flags=("-t", "--temperature"), least=0)
     top_k: int | None = option(None, "Draw only from this many likeliest tokens.", least=1)
@@ -31,14 +64,39 @@ class SampleOptions(Computing):
     contains: str = option("", "Text that each sample holds somewhere.")
     regex: str | None = option(None, "A pattern that each whole sample matches, prompt included.", metavar="PATTERN")
     novel: bool = option(False, "Give distinct samples that are not in the corpus.")
+    exclude: Lines | None = option(
+        None, "No sample holds any of this file's lines, in any letter case.", metavar="FILE", parse=_lines
+    )
+    unlike: Lines | None = option(
+        None, "Keep each sample --distance edits from this file's lines and the others.", metavar="FILE", parse=_lines
+    )
+    distance: int | None = option(None, f"The fewest edits for --unlike. Default: {USUAL_DISTANCE}.", least=1, most=100)
+    length: int | None = option(
+        None,
+        "Write one passage of at least this many new characters, sequence after sequence.",
+        metavar="CHARS",
+        least=1,
+        most=limits.SEQUENCE_CHARACTERS,
+    )
+    no_repeat: int | None = option(
+        None, "No stretch this long comes twice in one sample.", metavar="CHARS", least=1, most=_LONGEST_STRETCH
+    )
     continuous: bool = option(False, "Carry the state from each sample into the next.")
     allow_unk: bool = option(False, "Let <UNK> be drawn.")
     seed: int | None = option(None, "The random seed. Default: a fresh one.", least=0, most=LARGEST_SEED)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.max_length is not None and self.min_length > self.max_length:
-            raise OptionError(f"--min-length {self.min_length} is over --max-length {self.max_length}. Change one.")
+        for flag, least in (("--min-length", self.min_length), ("--length", self.length or 0)):
+            if self.max_length is not None and least > self.max_length:
+                raise OptionError(f"{flag} {least} is over --max-length {self.max_length}. Change one.")
+        if self.distance is not None and self.unlike is None:
+            raise OptionError("--distance is measured from the lines of a file. Name it with --unlike FILE.")
+        if self.length and self.steered:
+            raise OptionError(
+                "--suffix, --contains, --regex and --min-length steer one sequence, and --length writes several. "
+                "For a run of steered sequences, use -n with --continuous."
+            )
 
     @property
     def steered(self) -> bool:
@@ -46,18 +104,18 @@ class SampleOptions(Computing):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NextOptions(Computing):
+class NextOptions(Labelled):
     k: int = option(10, "How many tokens to list; 0 for all.", flags=("-k",), least=0)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScoreOptions(Computing):
+class ScoreOptions(Conditions):
     unit: str = option("line", "Score each line, or each block between empty lines.", choices=UNITS)
     eos: bool = option(True, "Count the end of the text as a token.")
     tokens: bool = option(False, "Also give each token's log probability.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class PerplexityOptions(Computing, Reading):
+class PerplexityOptions(Labelled, Reading):
     unit: str | None = option(None, "What ends in EOS. Default: the model's unit.", choices=UNITS)
     carry: bool | None = option(None, "Run the state unbroken through the file. Default: as the model was trained.")

@@ -5,50 +5,49 @@ give the model a split that it never saw in training, so every way to finish its
 """
 
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from charlm import limits
-from charlm.arrays import Floats
-from charlm.errors import CharlmError
-from charlm.kinds.language.network import Network, State, Stream
-from charlm.text.cleaning import clean_prompt
-from charlm.text.tokenizers import EOS, UNK, Encoded, Tokenizer
+from charlm.arrays import Doubles, Floats, Ids
+from charlm.kinds.language.network import State
+from charlm.kinds.language.positions import Position, Reader
+from charlm.text.tokenizers import EOS, UNK, Encoded, Tokenizer, Tokens
 
 _LONGEST_OVERLAP = 64  # characters of the prompt that one token may finish
-_READ_TOKENS = 4096
 
 
-class Opening(NamedTuple):
-    """A sample goes on by reading `token` in `state`."""
+class Way(NamedTuple):
+    """One way to go on from a prompt: by reading `token` after the prompt's split of that number."""
 
-    state: State
+    split: int
     token: int
     text: str  # what the token adds beyond the prompt
     after_word: bool
 
 
-@dataclass(frozen=True)
-class _Split:
+class Openings(NamedTuple):
+    """Every way, under every label that a sample may have. The log probabilities are given the prompt."""
+
+    ways: list[Way]
+    labels: list[str | None]
+    label_log_probs: Doubles  # [labels]
+    way_log_probs: Floats  # [labels, ways], given the label too
+    state: State  # a row for each split and label
+
+    def inputs(self, labels: Ids, ways: Ids) -> tuple[Ids, State]:
+        """The token that each sample reads first, and the state that reads it."""
+        chosen = [self.ways[way] for way in ways.tolist()]
+        splits = np.array([way.split for way in chosen])
+        return np.array([way.token for way in chosen]), self.state.select(splits * len(self.labels) + labels)
+
+
+class _Split(NamedTuple):
     """Whole tokens for the start of the prompt, and the tokens that can finish the rest, with what they add."""
 
     context: Encoded
-    finishes: dict[int, str]
-
-
-def checked_prompt(text: str) -> str:
-    if len(text := clean_prompt(text)) > limits.PROMPT_CHARACTERS:
-        raise CharlmError(f"The prompt is over the limit of {limits.PROMPT_CHARACTERS:,} characters. Shorten it.")
-    return text
-
-
-def read_tokens(network: Network, tokens: list[int], state: State) -> State:
-    for start in range(0, len(tokens), _READ_TOKENS):
-        state = network.read(np.array(tokens[start : start + _READ_TOKENS], np.int64)[:, None], state)[1]
-    return state
+    finishes: dict[int, str] | None  # None where the whole tokens are all of the prompt
 
 
 def ends_in_word(tokenizer: Tokenizer, context: Encoded) -> bool:
@@ -58,86 +57,99 @@ def ends_in_word(tokenizer: Tokenizer, context: Encoded) -> bool:
     return tokenizer.words[last]
 
 
-def unspellable(tokenizer: Tokenizer, text: str) -> list[str]:
-    """The characters of `text` that are in no token but byte pieces."""
-    pieces = tokenizer.pieces[2:]
-    if tokenizer.kind == "sentencepiece":
-        pieces = [b"\n", *pieces[256:]]
-    implied = b" " if tokenizer.kind == "word" else b""
-    known = set(implied.join(pieces).decode())
-    return [character for character in dict.fromkeys(text) if character not in known]
-
-
 class Prompt:
-    def __init__(self, network: Network, tokenizer: Tokenizer, text: str) -> None:
-        self._network, self._tokenizer = network, tokenizer
-        self.text = text = checked_prompt(text)
-        if tokenizer.pretokenized:
-            spaced = text[-1:].isspace() and bool(text.rpartition("\n")[2].strip())
-            text = tokenizer.canonical(text) + " " * spaced
-        self._whole = tokenizer.encode([text])
-        self._splits = self._find_splits(text) if text and tokenizer.kind != "char" else []
-        # A space at the end of a word model's prompt is the implied one, so a word must follow it.
-        self._closed = not (self._splits and tokenizer.is_word(text[-2:-1]) and text[-1] == " " and text[-2:-1].strip())
-        self._spaced = text[-1:] == " "
+    """`text` is what each sample starts with. From `open_at` on, it is the start of the sample's own sequence."""
+
+    def __init__(self, reader: Reader, text: str) -> None:
+        self._reader, self._tokenizer = reader, reader.tokenizer
+        self.text = reader.prompt(text)
+        *self._finished, last = reader.sequences(self.text)
+        self.open_at = len(self.text) - len(last)
+        if self._tokenizer.pretokenized:
+            ends_in_space = last[-1:].isspace() and bool(last.rpartition("\n")[2].strip())
+            last = self._tokenizer.canonical(last) + (" " if ends_in_space else "")
+        self._last = last
+        self._whole = self._tokenizer.encode([last])
+        self._splits = [] if self._tokenizer.by_character else self._unfinished_splits(last)
+        # The space after a word model's last word is the implied one, so a word must follow it.
+        if not (self._splits and self._is_implied_space(last, len(last) - 1)):
+            self._splits.insert(0, _Split(self._whole, None))
 
     @property
     def unknown(self) -> list[str]:
         """The text that the model does not know, less an ending that known tokens can finish."""
-        contexts = [self._whole, *(split.context for split in self._splits)]
-        return [text for text in min((context.unknown for context in contexts), key=len) if text]
-
-    def openings(self, state: State) -> tuple[list[Opening], Floats]:
-        """Each way to go on from the prompt, read after `state`, and its log probability given the prompt."""
-        contexts = [self._whole, *(split.context for split in self._splits)]
-        inputs = [[EOS, *context.ids[:-1].tolist()] for context in contexts]
-        shared = len(list(takewhile(lambda tokens: len(set(tokens)) == 1, zip(*inputs, strict=False)))) - 1
-        state = read_tokens(self._network, inputs[0][:shared], state)
-
-        openings, log_probs = [], []
-        if self._closed:
-            stream, log_prob = self._follow(state, inputs[0][shared:], self._whole)
-            openings.append(
-                Opening(stream.state, inputs[0][-1], "", ends_in_word(self._tokenizer, self._whole) > self._spaced)
-            )
-            log_probs.append(log_prob)
-        for split, tokens in zip(self._splits, inputs[1:], strict=True):
-            stream, log_prob = self._follow(state, tokens[shared:], split.context)
-            following = stream.step(tokens[-1])
-            after = stream.state
-            for token, text in split.finishes.items():
-                openings.append(Opening(after, token, text, self._tokenizer.words[token]))
-                log_probs.append(log_prob + float(following[token]))
-        return openings, (np.array(log_probs) - np.logaddexp.reduce(log_probs)).astype(np.float32)
-
-    def _follow(self, state: State, tokens: list[int], context: Encoded) -> tuple[Stream, float]:
-        """Read all tokens but the last, and give the log probability of all but the first, spelling included."""
-        stream = Stream(self._network, state)
-        log_prob = sum(float(stream.step(token)[target]) for token, target in pairwise(tokens))
-        return stream, log_prob + sum(map(self._tokenizer.spelling_log_prob, context.unknown))
-
-    def _find_splits(self, text: str) -> list[_Split]:
         tokenizer = self._tokenizer
-        by_piece = sorted(range(2, tokenizer.size), key=tokenizer.pieces.__getitem__)
+        if tokenizer.has_bytes:
+            return [character for character in self.text if character not in tokenizer.alphabet]
+        fewest = min([self._whole.unknown, *(split.context.unknown for split in self._splits)], key=len)
+        return [text for text in tokenizer.encode(self._finished).unknown + fewest if text]
 
-        def extending(start: str) -> dict[int, str]:
-            prefix = start.encode()
-            first = bisect_right(by_piece, prefix, key=tokenizer.pieces.__getitem__)
-            last = bisect_left(by_piece, prefix + b"\xff", key=tokenizer.pieces.__getitem__)
-            return {token: tokenizer.pieces[token][len(prefix) :].decode() for token in by_piece[first:last]}
+    def openings(self, start: Position, labels: list[str | None]) -> Openings:
+        """Read the prompt from `start`, whose rows have these labels."""
+        network, tokenizer = self._reader.network, self._tokenizer
+        shared = _common_start([split.context.ids[:-1] for split in self._splits])
+        fork = self._reader.after_sequences(start, self._finished).given(network, shared)
+        ways, states, joint = [], [], []
+        for number, (context, finishes) in enumerate(self._splits):
+            position = fork.scored(network, context.ids[len(shared) : -1])
+            log_weights = position.log_weights[:, None] + sum(map(tokenizer.spelling_log_prob, context.unknown))
+            if finishes is None:
+                after_word = ends_in_word(tokenizer, context) and not self._last.endswith(" ")
+                ways.append(Way(number, position.token, "", after_word))
+                states.append(position.before)
+                joint.append(log_weights)
+            else:
+                state, following = position.predict(network)
+                ways += [Way(number, token, text, tokenizer.words[token]) for token, text in finishes.items()]
+                states.append(state)
+                joint.append(log_weights + following[:, list(finishes)])
+        by_way = np.concatenate(joint, axis=1)
+        by_label = np.logaddexp.reduce(by_way, axis=1)
+        given_label = (by_way - by_label[:, None]).astype(np.float32)
+        return Openings(ways, labels, by_label - np.logaddexp.reduce(by_label), given_label, State.join(states))
 
-        splits = []
+    def _unfinished_splits(self, text: str) -> list[_Split]:
+        """Each cut of the text from which one token can run past its end."""
+        tokenizer, splits = self._tokenizer, []
         for cut in range(max(0, len(text) - _LONGEST_OVERLAP), len(text)):
+            # A word after "word " is found one character earlier, with its implied space.
+            if self._is_implied_space(text, cut - 1):
+                continue
             rest = text[cut:]
-            direct = extending(rest)
-            spaced = extending(rest[1:]) if rest[0] == " " and tokenizer.kind == "word" else {}
-            if not direct and not spaced:
+            finishes = self._tokens_extending(rest)
+            after_space = self._tokens_extending(rest[1:]) if self._is_implied_space(text, cut) else {}
+            if not finishes and not after_space:
                 continue
             context = tokenizer.encode([text[:cut]])
-            if ends_in_word(self._tokenizer, context):
-                direct = {token: added for token, added in direct.items() if not tokenizer.words[token]}
-                direct |= {token: added for token, added in spaced.items() if tokenizer.words[token]}
-            # A word after "word " is found one character earlier, with its implied space.
-            if direct and not (tokenizer.is_word(text[cut - 2 : cut - 1] or "\n") and text[cut - 1] == " "):
-                splits.append(_Split(context, direct))
+            if ends_in_word(tokenizer, context):
+                # A word cannot touch the word before it, and only a word has a space implied.
+                finishes = {token: added for token, added in finishes.items() if not tokenizer.words[token]}
+                finishes |= {token: added for token, added in after_space.items() if tokenizer.words[token]}
+            if finishes:
+                splits.append(_Split(context, finishes))
         return splits
+
+    def _is_implied_space(self, text: str, index: int) -> bool:
+        """Whether there is a space at `index` that needs no token if a word follows it."""
+        if index < 1 or text[index] != " " or text[index - 1].isspace():
+            return False
+        return self._tokenizer.is_word(text[index - 1])
+
+    def _tokens_extending(self, start: str) -> dict[int, str]:
+        """The tokens that begin with `start` and are longer, with what each adds."""
+        prefix, piece_of = start.encode(), self._tokenizer.pieces.__getitem__
+        first = bisect_right(self._sorted_tokens, prefix, key=piece_of)
+        last = bisect_left(self._sorted_tokens, prefix + b"\xff", key=piece_of)  # no UTF-8 holds this byte
+        return {token: piece_of(token)[len(prefix) :].decode() for token in self._sorted_tokens[first:last]}
+
+    @cached_property
+    def _sorted_tokens(self) -> list[int]:
+        return sorted(range(UNK + 1, self._tokenizer.size), key=self._tokenizer.pieces.__getitem__)
+
+
+def _common_start(sequences: list[Tokens]) -> Tokens:
+    common = min(sequences, key=len)
+    for sequence in sequences:
+        if len(differences := np.flatnonzero(sequence[: len(common)] != common)):
+            common = common[: differences[0]]
+    return common

@@ -1,31 +1,43 @@
-"""What the model's methods return. The attributes are the JSON keys, which docs/numbers.md defines."""
+"""What the model's methods return. A result's fields are its JSON keys, so a list of them makes a data frame.
+
+docs/numbers.md defines the keys.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 SCORE_KEYS = ("log_prob", "unknown_log_prob", "tokens", "characters", "unknown", "perplexity", "bits_per_char")
 _LARGEST_EXPONENT = 709.0  # JSON has no infinity
 
 
-@dataclass(kw_only=True, slots=True)
+def _perplexity(totals: "Totals") -> float | None:
+    if not totals.tokens:
+        return None
+    return math.exp(min((totals.unknown_log_prob - totals.log_prob) / totals.tokens, _LARGEST_EXPONENT))
+
+
+def _bits_per_char(totals: "Totals") -> float | None:
+    return -totals.log_prob / math.log(2) / totals.characters if totals.characters else None
+
+
+def _derived(compute: Any) -> Any:
+    """A field that is worked out from the others each time that it is read."""
+    return field(init=False, default=property(compute))
+
+
+@dataclass(kw_only=True)
 class Totals:
     log_prob: float = 0.0
     unknown_log_prob: float = 0.0
     tokens: int = 0
     characters: int = 0
     unknown: int = 0
-    unknown_texts: tuple[str, ...] = field(default=(), repr=False)  # the first few, for notes
+    perplexity: float | None = _derived(_perplexity)
+    bits_per_char: float | None = _derived(_bits_per_char)
 
-    @property
-    def perplexity(self) -> float | None:
-        if not self.tokens:
-            return None
-        return math.exp(min((self.unknown_log_prob - self.log_prob) / self.tokens, _LARGEST_EXPONENT))
-
-    @property
-    def bits_per_char(self) -> float | None:
-        return -self.log_prob / math.log(2) / self.characters if self.characters else None
+    unknown_texts = cast(tuple[str, ...], ())  # no field: the first few, for notes
 
     def as_json(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in SCORE_KEYS}
@@ -39,24 +51,41 @@ class Step:
     log_prob: float
     unknown: bool = False
 
-
-@dataclass(kw_only=True, slots=True)
-class Score(Totals):
-    text: str
-    steps: list[Step] | None = None
-
     def as_json(self) -> dict[str, Any]:
+        return {"token": self.token, "log_prob": self.log_prob, "unknown": self.unknown}
+
+
+@dataclass(kw_only=True)
+class _OfText:
+    """A base of its own makes `text` the first column."""
+
+    text: str
+
+
+@dataclass(kw_only=True)
+class Score(Totals, _OfText):
+    steps = cast(Sequence[Step] | None, None)  # a field only of `SteppedScore`
+
+    def as_json(self, steps: bool = True) -> dict[str, Any]:
         keys = {"text": self.text, **Totals.as_json(self)}
-        if self.steps is not None:
-            keys["steps"] = [{"token": s.token, "log_prob": s.log_prob, "unknown": s.unknown} for s in self.steps]
+        if steps and self.steps is not None:
+            keys["steps"] = [step.as_json() for step in self.steps]
         return keys
 
 
-@dataclass(kw_only=True, slots=True)
-class Perplexity(Totals):
+@dataclass(kw_only=True)
+class SteppedScore(Score):
+    steps: Sequence[Step] = ()
+
+
+@dataclass(kw_only=True)
+class _OfFile:
     file: str | None = None
     sequences: int = 0
 
+
+@dataclass(kw_only=True)
+class Perplexity(Totals, _OfFile):
     def as_json(self) -> dict[str, Any]:
         return {"file": self.file, "sequences": self.sequences, **Totals.as_json(self)}
 
@@ -68,5 +97,13 @@ class Sample:
     novel: bool | None
     log_prob: float
 
+    label = cast(str | None, None)  # a field only of `LabelledSample`
+
     def as_json(self) -> dict[str, Any]:
-        return {"text": self.text, "finish": self.finish, "novel": self.novel, "log_prob": self.log_prob}
+        keys = {"text": self.text, "finish": self.finish, "novel": self.novel, "log_prob": self.log_prob}
+        return keys if self.label is None else keys | {"label": self.label}
+
+
+@dataclass(frozen=True, slots=True)
+class LabelledSample(Sample):
+    label: str = ""

@@ -1,70 +1,90 @@
 """Scores of texts: the network's log probabilities, the spelling of what is unknown, and the counts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
+from typing import overload
 
 import numpy as np
 
-from charlm.arrays import Floats
-from charlm.kinds.language.likelihood import carried_log_probs, separate_log_probs
-from charlm.kinds.language.network import Network, State
+from charlm.arrays import Doubles, Floats, Ids
+from charlm.kinds.language.likelihood import separate_log_probs
+from charlm.kinds.language.network import Network
 from charlm.kinds.language.options import ScoreOptions
-from charlm.kinds.language.results import Perplexity, Score, Step
+from charlm.kinds.language.positions import Position, Reader
+from charlm.kinds.language.results import Perplexity, Score, Step, SteppedScore, Totals
+from charlm.kinds.language.stepping import StepScorer, TextState
 from charlm.text.tokenizers import UNK, Encoded, Tokenizer
 
 _NAMED_UNKNOWNS = 8
 
 
-def score_texts(
-    network: Network, tokenizer: Tokenizer, texts: Sequence[str], options: ScoreOptions, ending: int | None
-) -> list[Score]:
-    """Score clean texts, each from the start state. The token `ending` may end a text as well as EOS."""
+def score_texts(reader: Reader, scorer: StepScorer, texts: Sequence[str], options: ScoreOptions) -> list[Score]:
+    """Score clean texts, each by itself."""
+    network, tokenizer, ending = reader.network, reader.tokenizer, reader.other_ending(options.unit)
+    if reader.parts.corpus.unwrap:
+        texts = list(map(reader.as_read, texts))
+    origin = reader.start(options.label)
     if not texts:
         return []
-    encoded = tokenizer.encode(texts)
+    context = scorer.start(options) if options.context or not options.bos else None
+    if context:
+        origin = context.stops[0].position
+    encoded = tokenizer.encode([scorer.joined(context, text).rstrip() for text in texts] if context else texts)
+    log_probs = _mixture(network, origin, encoded, _sorted_order(texts), options.thread_count, ending)
+    if context and context.tokens:
+        encoded, log_probs = _without_context(tokenizer, context, encoded, log_probs)
+
     ends = encoded.ends
     starts = np.append(0, ends[:-1])
-    log_probs = separate_log_probs(network, encoded.ids, ends, _sorted_order(texts), options.thread_count, ending)
     if not options.eos:
         log_probs[ends - 1] = 0
     sums = np.add.reduceat(log_probs, starts, dtype=np.float64).tolist()
-    lengths = (ends - starts - 1).tolist()
+    eos, kind = options.eos, SteppedScore if options.tokens else Score
     scores = [
-        Score(text=text, log_prob=log_prob, tokens=length + options.eos, characters=len(text) + options.eos)
-        for text, log_prob, length in zip(texts, sums, lengths, strict=True)
+        kind(text=text, log_prob=log_prob, tokens=tokens, characters=len(text) + eos)
+        for text, log_prob, tokens in zip(texts, sums, (ends - starts - 1 + eos).tolist(), strict=True)
     ]
-    owners = ends.searchsorted(np.flatnonzero(encoded.ids == UNK), side="right").tolist()
-    for owner, unknown in zip(owners, encoded.unknown, strict=True):
+    unknown_places = np.flatnonzero(encoded.ids == UNK)
+    for owner, unknown in zip(ends.searchsorted(unknown_places, side="right").tolist(), encoded.unknown, strict=True):
         _add_unknown(scores[owner], tokenizer, unknown)
     if options.tokens:
-        steps = _steps(tokenizer, encoded, log_probs)
-        for score, start in zip(scores, starts.tolist(), strict=True):
-            score.steps = steps[start : start + score.tokens]
+        unknowns = iter(encoded.unknown)
+        for score, first in zip(scores, starts.tolist(), strict=True):
+            own = slice(first, first + score.tokens)
+            tokens = Encoded(encoded.ids[own], list(islice(unknowns, score.unknown)))
+            score.steps = Steps(tokenizer, tokens, log_probs[own])
     return scores
 
 
+def label_log_probs(reader: Reader, texts: Sequence[str], threads: int) -> Doubles:
+    """log P(label, text) [texts, labels], less the spelling of what is unknown, which is the same for all labels."""
+    start = reader.start(None)
+    if not texts:
+        return np.empty((0, len(start.log_weights)))
+    encoded = reader.tokenizer.encode(list(map(reader.as_read, texts)))
+    starts = np.append(0, encoded.ends[:-1])
+    rows = _by_row(reader.network, start, encoded, _sorted_order(texts), threads, reader.other_ending("line"))
+    given_label = [np.add.reduceat(log_probs, starts, dtype=np.float64) for log_probs in rows]
+    return np.stack(given_label, axis=1) + start.log_weights
+
+
 def total_score(
-    network: Network,
-    tokenizer: Tokenizer,
-    batches: Iterable[Sequence[str]],
-    carry: bool,
-    threads: int,
-    ending: int | None = None,
-    start: State | None = None,
+    reader: Reader, batches: Iterable[Sequence[str]], unit: str, carry: bool, label: str | None, threads: int
 ) -> Perplexity:
-    """The sum over a stream of clean sequences. Without carry, `ending` is as in `score_texts`."""
-    total, state = Perplexity(), start or network.start()
+    """The sum over a stream of clean sequences of this unit."""
+    network, tokenizer, ending = reader.network, reader.tokenizer, reader.other_ending(unit)
+    total, position = Perplexity(), reader.start(label)
     for texts in batches:
         encoded = tokenizer.encode(texts)
         if carry:
-            log_probs, state = carried_log_probs(network, encoded.ids, state, threads)
+            previous, position = position, position.scored(network, encoded.ids, threads)
+            total.log_prob += position.log_prob - previous.log_prob
         else:
-            log_probs = separate_log_probs(
-                network, encoded.ids, encoded.ends, _sorted_order(texts), threads, ending, start
-            )
-        total.log_prob += float(log_probs.sum(dtype=np.float64))
+            log_probs = _mixture(network, position, encoded, _sorted_order(texts), threads, ending)
+            total.log_prob += float(log_probs.sum(dtype=np.float64))
         total.sequences += len(texts)
-        total.tokens += len(log_probs)
+        total.tokens += len(encoded.ids)
         total.characters += sum(map(len, texts)) + len(texts)
         for unknown in encoded.unknown:
             _add_unknown(total, tokenizer, unknown)
@@ -76,11 +96,55 @@ def first_unknowns(texts: Iterable[str]) -> tuple[str, ...]:
     return tuple(islice(filter(None, dict.fromkeys(texts)), _NAMED_UNKNOWNS))
 
 
-def _sorted_order(texts: Sequence[str]) -> list[int]:
-    return sorted(range(len(texts)), key=texts.__getitem__)
+def _sorted_order(texts: Sequence[str]) -> Ids:
+    return np.array(sorted(range(len(texts)), key=texts.__getitem__))
 
 
-def _add_unknown(total: Score | Perplexity, tokenizer: Tokenizer, unknown: str) -> None:
+def _by_row(
+    network: Network, start: Position, encoded: Encoded, order: Ids, threads: int, ending: int | None
+) -> Iterator[Floats]:
+    """The log probabilities of all the tokens, under each label in turn."""
+    predicted, ends = start.predict(network), encoded.ends
+    for row in range(len(start.log_weights)):
+        yield separate_log_probs(network, predicted.select(np.array([row])), encoded.ids, ends, order, threads, ending)
+
+
+def _mixture(
+    network: Network, start: Position, encoded: Encoded, order: Ids, threads: int, ending: int | None
+) -> Floats:
+    """Each token's log probability, with the labels weighted by the text before it."""
+    rows = _by_row(network, start, encoded, order, threads, ending)
+    if len(start.log_weights) == 1:
+        return next(rows)
+    ends = encoded.ends
+    starts = np.append(0, ends[:-1])
+    prefixes = np.full(len(encoded.ids), -np.inf)  # the mixture's log probability of each text up to each token
+    for log_share, log_probs in zip(start.log_weights - start.log_prob, rows, strict=True):
+        running = log_probs.cumsum(dtype=np.float64)
+        earlier_texts = np.append(0, running[ends[:-1] - 1]).repeat(ends - starts)
+        np.logaddexp(prefixes, log_share + running - earlier_texts, out=prefixes)
+    steps = np.diff(prefixes, prepend=0)
+    steps[starts] = prefixes[starts]
+    return steps.astype(np.float32)
+
+
+def _without_context(
+    tokenizer: Tokenizer, context: TextState, encoded: Encoded, log_probs: Floats
+) -> tuple[Encoded, Floats]:
+    """Take the context's open tokens off each text. Where a text changed some, its first token gets their cost back."""
+    is_own = np.ones(len(encoded.ids), bool)
+    spellings = np.zeros(len(encoded.ids))
+    spellings[encoded.ids == UNK] = list(map(tokenizer.spelling_log_prob, encoded.unknown))
+    context_log_prob = context.log_prob - context.stops[0].position.log_prob
+    for start in np.append(0, encoded.ends[:-1]).tolist():
+        first = start + context.kept(encoded.ids[start : start + len(context.tokens)].tolist())
+        is_own[start:first] = False
+        log_probs[first] += (log_probs[start:first] + spellings[start:first]).sum() - context_log_prob
+    unknown = [text for text, own in zip(encoded.unknown, is_own[encoded.ids == UNK], strict=True) if own]
+    return Encoded(encoded.ids[is_own], unknown), log_probs[is_own]
+
+
+def _add_unknown(total: Totals, tokenizer: Tokenizer, unknown: str) -> None:
     spelling = tokenizer.spelling_log_prob(unknown)
     total.log_prob += spelling
     total.unknown_log_prob += spelling
@@ -89,13 +153,35 @@ def _add_unknown(total: Score | Perplexity, tokenizer: Tokenizer, unknown: str) 
         total.unknown_texts += (unknown,)
 
 
-def _steps(tokenizer: Tokenizer, encoded: Encoded, log_probs: Floats) -> list[Step]:
-    unknowns = iter(encoded.unknown)
-    steps = []
-    for token, log_prob in zip(encoded.ids.tolist(), log_probs.tolist(), strict=True):
-        if token == UNK:
-            unknown = next(unknowns)
-            steps.append(Step(unknown or tokenizer.label(UNK), log_prob + tokenizer.spelling_log_prob(unknown), True))
-        else:
-            steps.append(Step(tokenizer.label(token), log_prob))
-    return steps
+class Steps(Sequence[Step]):
+    """A text's steps, made as they are gone through: a list of them takes a hundred times the text's memory."""
+
+    def __init__(self, tokenizer: Tokenizer, tokens: Encoded, log_probs: Floats) -> None:
+        self._tokenizer, self._tokens, self._log_probs = tokenizer, tokens, log_probs
+
+    def __len__(self) -> int:
+        return len(self._log_probs)
+
+    def __iter__(self) -> Iterator[Step]:
+        tokenizer, unknowns = self._tokenizer, iter(self._tokens.unknown)
+        for token, log_prob in zip(self._tokens.ids.data, self._log_probs.data, strict=True):
+            if token == UNK:
+                unknown = next(unknowns)
+                yield Step(unknown or tokenizer.label(UNK), log_prob + tokenizer.spelling_log_prob(unknown), True)
+            else:
+                yield Step(tokenizer.label(token), log_prob)
+
+    @overload
+    def __getitem__(self, index: int) -> Step: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Step]: ...
+    def __getitem__(self, index: int | slice) -> Step | list[Step]:
+        return self._listed[index]
+
+    def surfaces(self) -> list[bytes]:
+        """What each step adds to the text."""
+        return self._tokenizer.surfaces(self._tokens)
+
+    @cached_property
+    def _listed(self) -> list[Step]:
+        return list(self)

@@ -7,7 +7,8 @@ import numpy as np
 from charlm.kinds.language.learning.corpus import Corpus
 from charlm.kinds.language.likelihood import separate_log_probs
 from charlm.kinds.language.modelfile import ModelParts
-from charlm.kinds.language.network import Network, State
+from charlm.kinds.language.network import Network
+from charlm.kinds.language.positions import Reader
 from charlm.kinds.language.results import Perplexity
 from charlm.kinds.language.scoring import total_score
 from charlm.text.tokenizers import Tokens
@@ -38,27 +39,22 @@ class Validator:
     def quick(self, parts: ModelParts) -> tuple[float, float]:
         """Nats for each token, and bits for each character."""
         network = Network(parts.architecture, parts.tensors)
-        log_probs = [
-            separate_log_probs(network, ids, ends, range(len(ends)), self._threads, None, _start(network, parts, label))
-            for ids, ends, label in self._samples
-        ]
+        reader, log_probs = Reader(parts, network), []
+        for ids, ends, label in self._samples:
+            origin = reader.start(label).predict(network)
+            log_probs.append(separate_log_probs(network, origin, ids, ends, range(len(ends)), self._threads))
         loss = -float(np.concatenate(log_probs).mean(dtype=np.float64))
         return loss, (loss - self._spelling) * self._tokens_per_character / math.log(2)
 
     def exact(self, parts: ModelParts) -> Perplexity:
         """Of the text given its labels."""
-        network, carry, total = Network(parts.architecture, parts.tensors), self._corpus.facts.carry, Perplexity()
+        reader, facts = Reader(parts, Network(parts.architecture, parts.tensors)), self._corpus.facts
+        total = Perplexity()
         for texts, label in self._corpus.valid:
-            part = total_score(
-                network, parts.tokenizer, [texts], carry, self._threads, None, _start(network, parts, label)
-            )
+            part = total_score(reader, [texts], facts.unit, facts.carry, label, self._threads)
             for name in _SUMMED:
                 setattr(total, name, getattr(total, name) + getattr(part, name))
         return total
-
-
-def _start(network: Network, parts: ModelParts, label: str | None) -> State:
-    return network.start(1, np.array([list(parts.labels).index(label) if label else 0]))
 
 
 def _rows(ids: Tokens, ends: np.ndarray, carry: bool, share: float) -> list[Tokens]:

@@ -5,6 +5,7 @@ runs as a script, in a process that can be ended. It imports nothing from charlm
 """
 
 import pickle
+import re
 import sys
 from contextlib import suppress
 
@@ -15,6 +16,46 @@ _LEAD_IN = 257
 MOST_STATES = 20_000
 INVALID = 65
 _MEMORY_BYTES, _CPU_SECONDS = 2**30, 2
+
+_ESCAPE = r"\\[pP]\{[^}]*\}|\\x\w{2}|\\u\w{4}|\\U\w{8}|\\."
+_ELEMENT = (
+    rf"{_ESCAPE}|\[(?P<negated>\^?+)(?P<members>\]?+(?:\\.|[^\]\\])*)\]"
+    r"|(?P<count>[*+?]|\{(?!\})[0-9\s]*,?[0-9\s]*\})(?P<manner>[+?]?)|."
+)
+_MEMBER = rf"(?s)({_ESCAPE}|.)(?:-({_ESCAPE}|.))?"
+
+
+class _UnsupportedError(Exception):
+    pass
+
+
+def _in_library_syntax(pattern: str) -> str:
+    """Python's pattern for Rust's `regex` crate, which gives other meanings to a few of the same characters."""
+    comment = r"#[^\n]*|" if re.match(r"\(\?[a-z]*x[a-z]*\)", pattern) else ""
+    return re.sub(f"(?s)(?P<comment>{comment}(?!))|{_ELEMENT}", _element, pattern)
+
+
+def _element(match: re.Match[str]) -> str:
+    if match["comment"]:
+        return ""
+    if members := match["members"]:
+        if re.search(r"\[:\^?[a-z]+:$", members):
+            raise _UnsupportedError(r"a POSIX class, which Python lacks. Write a range like [a-z], or \p{L}")
+        ranges = ("-".join(map(_plain, filter(None, ends))) for ends in re.findall(_MEMBER, members))
+        return f"[{match['negated']}{''.join(ranges)}]"
+    if count := match["count"]:
+        if match["manner"] == "+":
+            raise _UnsupportedError(f"the possessive quantifier {match[0]}, which is not supported. Drop the last +")
+        if re.search(r"\s", count):
+            raise _UnsupportedError(f"a space in {count}, which Python then reads as plain text. Take the space out")
+        return match[0].replace("{,", "{0,")
+    return _plain(match[0]) if match[0] in ("{", r"\<", r"\>") else match[0]
+
+
+def _plain(element: str) -> str:
+    """A character by its number, bare or escaped, so that it is no operator. Other escapes stay."""
+    is_character = len(element) == 1 or (len(element) == 2 and not element[1].isalnum())
+    return rf"\U{ord(element[-1]):08x}" if is_character else element
 
 
 def transitions_of(pattern: str) -> tuple[int, dict[int, dict[int, int]]]:
@@ -44,14 +85,16 @@ def _main() -> None:
     pattern = sys.stdin.buffer.read().decode()
     try:
         regex.compile(pattern)  # for its messages, which name the place
-        start, transitions = transitions_of(pattern)
+        start, transitions = transitions_of(_in_library_syntax(pattern))
+    except _UnsupportedError as error:
+        reason = f"has {error}"
     except regex.error as error:
         reason = f"is not a valid pattern: {error}"
     except ValueError as error:
         reason = (
             "has a part that can never match"
             if "no transitions" in str(error)
-            else r"is not supported. Write it without backreferences, lookaround, \b, \Z or {,n}, and escape any lone {"
+            else r"is not supported. Write it without backreferences, lookaround, atomic groups, \b, \A or \Z"
         )
     else:
         if len(transitions) > MOST_STATES:

@@ -5,16 +5,12 @@ weights correct it. But it is zero exactly where the constraints can no longer b
 """
 
 import copy
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from charlm.arrays import Floats, Ids
+from charlm.arrays import Doubles, Floats, Ids
 from charlm.errors import OptionError
 from charlm.kinds.language.steering.graph import ACCEPTED, TOO_LARGE, Graph
-
-Doubles: TypeAlias = NDArray[np.float64]
 
 _MOST_WORK = 40_000_000  # edges times lengths
 _ROW_WORK = 500  # NumPy's overhead for one length, in edges

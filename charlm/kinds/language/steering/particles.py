@@ -1,16 +1,17 @@
 """Sequential Monte Carlo: many texts are drawn side by side, each guided toward the constraints and weighted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from charlm.arrays import Floats, Ids
-from charlm.kinds.language.network import Network, State
-from charlm.kinds.language.prompts import Opening
+from charlm.arrays import Doubles, Floats, Ids
+from charlm.kinds.language.likelihood import predict_after
+from charlm.kinds.language.network import Network
+from charlm.kinds.language.prompts import Openings
 from charlm.kinds.language.steering.graph import ACCEPTED, Graph
-from charlm.kinds.language.steering.lookahead import Doubles, EdgeCounts, Lookahead
+from charlm.kinds.language.steering.lookahead import EdgeCounts, Lookahead
 from charlm.layers import draw
 
 _NEGLIGIBLE = np.log(1e-3)  # of an average particle's share of the finished weight
@@ -30,12 +31,13 @@ class Ending(NamedTuple):
 class Sweep:
     """One population, from the prompt to the end."""
 
-    openings: Ids  # of each root
+    labels: Ids  # of each root
+    ways: Ids
     endings: list[Ending] = field(default_factory=list)
     trail: list[tuple[Ids, Ids]] = field(default_factory=list)  # after each step, the rows' parents and tokens
 
     def tokens(self, ending: Ending) -> list[int]:
-        """Those drawn after the opening, less EOS."""
+        """Those drawn after the way's own, less EOS."""
         tokens, row = [], ending.row
         for parents, drawn in reversed(self.trail[: ending.step]):
             tokens.append(drawn.item(row))
@@ -56,33 +58,34 @@ class Particles:
 
     def sweep(
         self,
-        openings: Sequence[Opening],
-        opening_targets: Floats,
-        opening_log_probs: Floats,
+        openings: Openings,
+        opening_targets: Doubles,
         size: int,
         steps: int,
         *,
         spread: bool = False,
         counts: EdgeCounts | None = None,
     ) -> Sweep:
-        """Draw `size` particles for at most `steps` tokens. With `spread` they also go where the model would not."""
+        """Draw `size` particles for at most `steps` tokens. With `spread` they also go where the model would not.
+
+        `opening_targets` [labels, ways] are the log probabilities to follow in the first draw.
+        """
         graph, lookahead = self.graph, self.lookahead
-        lengths = np.array([len(opening.text) for opening in openings])
+        lengths = np.array([len(way.text) for way in openings.ways])
         guided = opening_targets + lookahead.at(graph.starts, lengths)
         if guided.max() == -np.inf:
-            return Sweep(np.empty(0, np.int64))
+            return Sweep(np.empty(0, np.int64), np.empty(0, np.int64))
         sharpness = np.linspace(1e-6, 1, size)[:, None] ** 2 if spread else None
-        picks, proposed = self._draw(np.tile(guided, (size, 1)), sharpness)
-        sweep, finished = Sweep(picks), -np.inf
-        chosen = [openings[index] for index in picks.tolist()]
-        state = State.join([each.state for each in chosen])
-        tokens, roots = np.array([opening.token for opening in chosen]), np.arange(size)
-        places, lengths = graph.starts[picks], lengths[picks]
-        log_weights, log_probs = opening_targets[picks] - proposed, opening_log_probs[picks].astype(np.float64)
+        labels, label_proposed = self._draw(np.tile(np.logaddexp.reduce(guided, axis=1), (size, 1)), sharpness)
+        ways, way_proposed = self._draw(guided[labels], sharpness)
+        sweep, finished = Sweep(labels, ways), -np.inf
+        tokens, state = openings.inputs(labels, ways)
+        roots, places, lengths = np.arange(size), graph.starts[ways], lengths[ways]
+        log_weights = opening_targets[labels, ways] - label_proposed - way_proposed
+        log_probs = openings.way_log_probs[labels, ways].astype(np.float64)
 
         for step in range(steps):
-            outputs, state = self.network.read(tokens[None], state, self.threads)
-            predicted = self.network.log_probs(outputs[0], self.threads)
+            state, predicted = predict_after(self.network, tokens, state, self.threads)
             targets, rows = self.target(predicted), np.arange(len(tokens))
             if counts:
                 counts.add(places, log_weights, targets)

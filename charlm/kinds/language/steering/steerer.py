@@ -1,22 +1,23 @@
 """Drawing from the model's distribution, given that the text meets the constraints."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from charlm.arrays import Floats
 from charlm.kinds.language.drawing import banned_tokens, survivors
+from charlm.kinds.language.likelihood import state_after
 from charlm.kinds.language.modelfile import ModelParts
-from charlm.kinds.language.network import Network, State
-from charlm.kinds.language.options import SampleOptions
-from charlm.kinds.language.prompts import Prompt, read_tokens
+from charlm.kinds.language.positions import Position, Reader
+from charlm.kinds.language.prompts import Openings
+from charlm.kinds.language.sieve import Sieve
 from charlm.kinds.language.steering.graph import Graph
 from charlm.kinds.language.steering.lookahead import EdgeCounts, Lookahead
 from charlm.kinds.language.steering.particles import Ending, Particles, Sweep
 from charlm.kinds.language.steering.patterns import automata_for
 from charlm.layers import log_softmax
-from charlm.text.tokenizers import Decoder
+from charlm.text.tokenizers import EOS, Decoder
 
 _SWEEP_WORK, _SWEEP_LOGITS = 4e7, 2**23
 _FEWEST_PARTICLES, _MOST_PARTICLES = 128, 1024
@@ -29,47 +30,54 @@ _LEAST_SHARE = np.float32(np.log(1e-4))
 
 
 class Steerer:
-    def __init__(
-        self, parts: ModelParts, network: Network, options: SampleOptions, prompt: Prompt, max_length: int
-    ) -> None:
-        self._tokenizer, self._network, self._prompt = parts.tokenizer, network, prompt
+    def __init__(self, reader: Reader, sieve: Sieve, openings: Openings, max_length: int) -> None:
+        parts, options = reader.parts, sieve.options
+        self._tokenizer, self._network = reader.tokenizer, reader.network
+        self._sieve, self._prompt, self._openings = sieve, sieve.prompt, openings
         self._greedy = options.temperature < _GREEDY_BELOW
         if self._greedy:
             options = replace(options, temperature=_SEARCH_TEMPERATURE, top_k=None, top_p=None, seed=0)
         self._options, self._bans = options, banned_tokens(parts, options.allow_unk)
         self._lengths, self._random = (options.min_length, max_length), np.random.default_rng(options.seed)
-        self._openings, self._opening_log_probs = prompt.openings(network.start())
-        self._graph = Graph(automata_for(options), parts.tokenizer, self._bans == 0, prompt.text, self._openings)
+        self._graph = Graph(automata_for(options), parts.tokenizer, self._bans == 0, self._prompt.text, openings.ways)
         self._size = _population(parts, options.min_length, max_length)
         self._steps = 4 * max_length + 1
 
-    def texts(self, wanted: Callable[[str], bool]) -> Iterator[tuple[str, float]]:
-        """Texts that are `wanted`, with their log probabilities, until no more can be found."""
+    def texts(self) -> Iterator[tuple[str, float, str | None]]:
+        """Texts that the sieve admits, with their log probabilities and labels, until no more can be found."""
         particles, fruitless = self._calibrated(), 0
         while fruitless < _FRUITLESS_SWEEPS:
             # When likely texts run out, look for the unlikely ones. No finite set has a text of more tokens than this.
             spread = fruitless > 1
             steps = min(self._steps, self._graph.states + self._lengths[0]) if spread else self._steps
             sweep = self._sweep(particles, self._size, steps, spread=spread)
+            if self._sieve.restricts:
+                sweep.endings = [each for each in sweep.endings if self._sieve.allows(self._text(sweep, each))]
             endings, quota = self._ranked(sweep)
             found = 0
             for ending in endings:
-                opening, tokens = self._openings[sweep.openings[ending.root]], sweep.tokens(ending)
-                decoder = Decoder(self._tokenizer, opening.after_word)
-                text = "".join([self._prompt.text, opening.text, *map(decoder.push, tokens)])
-                if not wanted(text):
+                if not self._sieve.admit([text := self._text(sweep, ending)]):
                     continue
-                yield text, ending.log_prob
+                yield text, ending.log_prob, self._openings.labels[sweep.labels[ending.root]]
                 found += 1
                 if self._options.continuous:
-                    self._go_on_from(read_tokens(self._network, [opening.token, *tokens], opening.state))
+                    self._go_on_from(sweep, ending)
                     break
                 if found >= quota and not spread:
                     break
             fruitless = 2 * spread if found else fruitless + 1
 
-    def _go_on_from(self, state: State) -> None:
-        self._openings, self._opening_log_probs = self._prompt.openings(state)
+    def _text(self, sweep: Sweep, ending: Ending) -> str:
+        way = self._openings.ways[sweep.ways[ending.root]]
+        decoder = Decoder(self._tokenizer, way.after_word)
+        return "".join([self._prompt.text, way.text, *map(decoder.push, sweep.tokens(ending))])
+
+    def _go_on_from(self, sweep: Sweep, ending: Ending) -> None:
+        label = sweep.labels[[ending.root]]
+        first, state = self._openings.inputs(label, sweep.ways[[ending.root]])
+        state = state_after(self._network, np.array([*first, *sweep.tokens(ending)], np.int32), state, 1)
+        labels = [self._openings.labels[label.item()]]
+        self._openings = self._prompt.openings(Position(state, EOS, np.zeros(1)), labels)
 
     def _calibrated(self) -> Particles:
         """Fit the look-ahead in two small sweeps: one that only avoids dead ends, then one with the first fit."""
@@ -85,9 +93,9 @@ class Steerer:
     def _sweep(
         self, particles: Particles, size: int, steps: int, spread: bool = False, counts: EdgeCounts | None = None
     ) -> Sweep:
-        log_probs = self._opening_log_probs
-        targets = self._tempered(log_probs[None])[0]
-        return particles.sweep(self._openings, targets, log_probs, size, steps, spread=spread, counts=counts)
+        openings = self._openings
+        targets = openings.label_log_probs[:, None] + self._tempered(openings.way_log_probs)
+        return particles.sweep(openings, targets, size, steps, spread=spread, counts=counts)
 
     def _target(self, log_probs: Floats) -> Floats:
         return self._tempered(log_softmax(log_probs + self._bans))
@@ -105,12 +113,13 @@ class Steerer:
 
     def _ranked(self, sweep: Sweep) -> tuple[list[Ending], int]:
         """Endings in the order to offer them, and how many can be taken while they stay nearly independent."""
-        endings, novel = sweep.endings, self._options.novel
+        endings, distinct = sweep.endings, self._sieve.distinct
         if not endings:
             return [], 0
         if self._greedy:
-            best = sorted(endings, key=lambda ending: -ending.log_prob)
-            return best if novel else best[:1] * len(best), len(best)
+            shares = self._openings.label_log_probs[sweep.labels]
+            best = sorted(endings, key=lambda ending: -ending.log_prob - shares[ending.root])
+            return best if distinct else best[:1] * len(best), len(best)
         log_weights = np.array([ending.log_weight for ending in endings])
         roots = np.array([ending.root for ending in endings])
         shares = np.exp(log_weights - log_weights.max())
@@ -118,7 +127,7 @@ class Steerer:
         # Particles with a common ancestor share text, so they count as one.
         effective = 1 / (np.bincount(roots, shares) ** 2).sum()
         quota = max(1, int(effective / _PARTICLES_PER_SAMPLE))
-        if novel:
+        if distinct:
             order = np.argsort(-log_weights - self._random.gumbel(size=len(endings)))
         else:
             # Evenly spaced marks take from a family twice only where its weight calls for that.
