@@ -20,8 +20,8 @@ class Inspection:
     # A language model: bits, and the likeliest tokens in each one's place, with their probabilities.
     surprise: Floats | None = None
     alternatives: list[dict[str, float]] | None = None
-    # A classifier: its decision, and what each token added to that label's score.
-    label: str | None = None
+    label: str | None = None  # the one that a language model read under, or a classifier's decision
+    # A classifier: each label's probability, and what each token added to the score of `label`.
     probs: dict[str, float] | None = None
     weights: Floats | None = None
     # A tagger.

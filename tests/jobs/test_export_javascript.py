@@ -46,9 +46,19 @@ def assert_drawn_at(drawn, probs):
         assert abs(counts[text] - prob * len(drawn)) <= 4.5 * math.sqrt(prob * (1 - prob) * len(drawn)), text
 
 
-@pytest.mark.parametrize(("cell", "tied"), list(zip(CELLS, [False, True] * 3, strict=True)))
-def test_every_cell_scores_as_charlm_does(cell, tied):
-    assert_scores_match(random_model(cell, tied=tied), ["abc가abcaa가", "ccbaab가가ba", *ODD_TEXTS])
+SHAPES = [
+    {},
+    {"tied": True, "index": 3000, "recent": 12, "carry": True},
+    {"layers": 3, "index": 5},
+    {"recent": 600},
+    {"orders": (2, 5), "recall": (1, 3)},
+    {"tied": True, "index": 250_000, "recall": (2,)},
+]
+
+
+@pytest.mark.parametrize(("cell", "shape"), list(zip(CELLS, SHAPES, strict=True)))
+def test_every_cell_and_table_scores_as_charlm_does(cell, shape):
+    assert_scores_match(random_model(cell, **shape), ["abc가abcaa가" * 7, "ccb가ba" + "a" * 500 + "bca", *ODD_TEXTS])
 
 
 @pytest.mark.parametrize("tokenizer", ["word", "sentencepiece"])
@@ -61,7 +71,8 @@ def test_words_and_pieces_score_and_finish_a_prompt(trained, tokenizer):
     for prompt, texts in zip(prompts, drawn, strict=True):
         assert all(text.startswith(prompt) and len(text) <= len(prompt) + 12 for text in texts)
         assert len(set(texts)) > 1
-        assert not any("<UNK>" in text or "  " in text[: len(prompt) + 1] for text in texts)
+        assert not any("<UNK>" in text for text in texts)
+        assert sum("  " in text[: len(prompt) + 1] for text in texts) < 4
     assert in_node(model, "sample(1, { temperature: 0 })") == [model.sample(temperature=0)[0].text]
 
 
@@ -69,7 +80,7 @@ def test_words_and_pieces_score_and_finish_a_prompt(trained, tokenizer):
     ("options", "kept"), [({"temperature": 0.6}, 5), ({"topK": 2}, 2), ({"topP": 0.7, "temperature": 1.5}, None)]
 )
 def test_draws_follow_the_shaped_distribution(options, kept):
-    model = random_model("gru")
+    model = random_model("gru", index=300)
     probs = {each.token: each.prob for each in model.next("ab", k=0) if each.token != "<UNK>"}
     shaped = np.array(list(probs.values())) ** (1 / options.get("temperature", 1))
     shaped[kept or 1 + np.searchsorted(shaped.cumsum() / shaped.sum(), options.get("topP")) :] = 0

@@ -35,44 +35,60 @@ class Exported:
     def ids(self, tokens):
         return [self.metadata["vocabulary"].index(token) for token in tokens]
 
-    def log_probs(self, rows, chunk=100):
+    def log_probs(self, rows, chunk=100, labels=None):
         """Of each token of rows of one length, then of EOS."""
         ids = np.pad(np.array(rows, np.int64), [(0, 0), (1, 1)])
         state, outputs = np.zeros((len(ids), self.session.get_inputs()[1].shape[1]), np.float32), []
         for first in range(0, ids.shape[1] - 1, chunk):
             feed = {"ids": ids[:, :-1][:, first : first + chunk], "state": state}
+            if labels:
+                names = [label["name"] for label in self.metadata["labels"]]
+                feed["label"] = np.array([names.index(label) for label in labels])
             log_probs, state = self.session.run(["log_probs", "next_state"], feed)
             outputs.append(log_probs)
         return np.take_along_axis(np.concatenate(outputs, axis=1), ids[:, 1:, None], axis=2)[:, :, 0]
 
 
-@pytest.mark.parametrize("cell", CELLS)
-@pytest.mark.parametrize(
-    ("layers", "tied", "orders", "recall"),
-    [(1, False, (), ()), (2, True, (2, 3), (1, 2, 4)), (3, False, (2, 5), (3,)), (1, True, (), (1,))],
-)
-def test_every_token_matches_score_however_the_text_is_cut(cell, layers, tied, orders, recall):
-    model, texts = (
-        random_model(cell, layers=layers, tied=tied, orders=orders, recall=recall),
-        ["abc가abcaa가", "ccbaab가가ba"],
-    )
+SHAPES = [
+    {"layers": 1},
+    {"tied": True, "index": 3000, "recent": 12},
+    {"layers": 3, "index": 5},
+    {"recent": 600},
+    {"orders": (2, 5), "recall": (3,)},
+    {"tied": True, "recall": (1,)},
+    {"index": 300, "orders": (2, 3), "recall": (1, 2, 4)},
+]
+
+
+@pytest.mark.parametrize(("cell", "shape"), list(zip([*CELLS, "lstm"], SHAPES, strict=True)))
+def test_every_token_matches_score_however_the_text_is_cut(cell, shape):
+    model, texts = random_model(cell, **shape), ["abc가abcaa가" * 7, "ccbaab가가ba" + "a" * 60]
     export(model, "model.onnx")
     exported = Exported("model.onnx")
     expected = [[step.log_prob for step in score.steps] for score in model.score(texts, tokens=True)]
-    for chunk in (1, 3, 100):
+    for chunk in (1, 13, 100):
         np.testing.assert_allclose(
             exported.log_probs([exported.ids(text) for text in texts], chunk), expected, atol=2e-4
         )
 
 
-def test_a_carried_state_matches_perplexity():
-    model = random_model("lstm", orders=(2, 4), carry=True)
-    Path("text.txt").write_text("abca\nb\ncab\n")
+@pytest.mark.parametrize("carry", [True, False])
+@pytest.mark.parametrize("tables", [{"orders": (2, 4)}, {"index": 3000, "recent": 520}])
+def test_a_state_that_is_passed_on_matches_perplexity(carry, tables):
+    model, lines = random_model("lstm", carry=carry, **tables), ["abca", "b", "cab", "a" * 500, "abca", "b"]
+    Path("text.txt").write_text("\n".join(lines))
     export(model, "model.onnx")
     exported = Exported("model.onnx")
-    assert exported.metadata["corpus"] == {"unit": "line", "carry": True}
-    ids = exported.ids([*"abca", "<EOS>", "b", "<EOS>", *"cab"])
-    assert exported.log_probs([ids]).sum() == pytest.approx(model.perplexity("text.txt").log_prob, abs=1e-3)
+    assert exported.metadata["corpus"] == {"unit": "line", "carry": carry}
+    ids = exported.ids([token for line in lines for token in (*line, "<EOS>")][:-1])
+    expected = model.perplexity("text.txt", carry=True).log_prob
+    assert exported.log_probs([ids], 300).sum() == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_model_of_version_1_keeps_the_state_that_its_release_gave_it():
+    export(random_model("lstm", orders=(2, 3), recall=(1, 6)), "model.onnx")
+    inputs = Exported("model.onnx").session.get_inputs()
+    assert [(each.name, each.shape) for each in inputs] == [("ids", ["batch", "time"]), ("state", ["batch", 20 + 5])]
 
 
 @pytest.mark.parametrize("tokenizer", ["word", "sentencepiece"])

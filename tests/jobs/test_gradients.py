@@ -10,7 +10,8 @@ from random_models import random_model
 
 import charlm
 from charlm.jobs.gradient_flow import gradients
-from charlm.layers import CELLS, Stack
+from charlm.kinds.language.network import Outputs
+from charlm.layers import CELLS
 
 
 def linear_model(factor, **options):
@@ -40,19 +41,24 @@ def test_gradients_beyond_the_range_of_floats_stay_finite(text, factor):
 
 
 @pytest.mark.parametrize("cell", CELLS)
-@pytest.mark.parametrize(("tied", "carry"), [(False, False), (True, True)])
-def test_medians_match_finite_differences(cell, tied, carry):
-    model = random_model(cell, tied=tied, orders=(2, 3), recall=(1, 4), carry=carry)
+@pytest.mark.parametrize(
+    ("carry", "shape"),
+    [
+        (False, {"orders": (2, 3), "recall": (1, 4)}),
+        (True, {"tied": True, "index": 300, "recent": 8, "labels": ["rare", "common"]}),
+    ],
+)
+def test_medians_match_finite_differences(cell, carry, shape):
+    model = random_model(cell, carry=carry, **shape)
     Path("text.txt").write_text("abcab\nccba\n")
-    network, tensors = model._network, model._parts.tensors
-    names = model._parts.architecture.layer_shapes(0)
-    stack = Stack(cell, [{name: tensors[f"layers.{index}.{name}"] for name in names} for index in range(2)])
+    network = model.network
+    start = network.start(6, np.ones(6, np.int64))
 
     def norm(ids, place):
         """Of the gradient of the last id's log probability, at one earlier id's vector."""
-        vectors, _, boosts = network.embed(np.array(ids[:-1])[:, None].repeat(6, axis=1), network.start(6).history)
+        vectors, hints, _ = network.inputs.read(np.array(ids[:-1])[:, None].repeat(6, axis=1), start.history)
         vectors[place] += 2e-3 * np.vstack([np.eye(3), -np.eye(3)])
-        log_probs = network.log_probs(np.hstack([stack.run(vectors, stack.start(6))[0][-1], boosts[-1]]))[:, ids[-1]]
+        log_probs = network.log_probs(Outputs(network.stack.run(vectors, start.recurrent)[0], hints)[-1])[:, ids[-1]]
         return np.linalg.norm(log_probs[:3] - log_probs[3:]) / 4e-3
 
     streams = [[0, 2, 3, 4, 2, 3, 0, 4, 4, 3, 2, 0]] if carry else [[0, 2, 3, 4, 2, 3, 0], [0, 4, 4, 3, 2, 0]]

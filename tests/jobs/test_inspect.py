@@ -51,8 +51,8 @@ def test_surprise_and_alternatives_are_those_of_score_and_next():
 
 def test_a_unit_that_switches_every_n_tokens_holds_for_n():
     steps = np.arange(600)
-    units = [steps // 50 % 2, 3 * (steps // 5 % 2), steps == 300, np.ones(600), steps * 1e-5]
-    np.testing.assert_allclose(holding_spans(np.array(units, np.float32).T), [50, 5, 2, 0, 0], rtol=0.1)
+    units = [steps // 50 % 2, 3 * (steps // 5 % 2), steps == 300, np.ones(600), steps * 1e-5, steps]
+    np.testing.assert_allclose(holding_spans(np.array(units, np.float32).T), [50, 5, 2, 0, 0, 8], rtol=0.1)
 
 
 @pytest.mark.parametrize(("text", "message"), [(" \n", "empty"), ("a" * 2001, "2,000"), (None, "Expected text")])

@@ -115,14 +115,15 @@ def _prepare(paths: Sequence[PathLike], texts: Iterable[str] | None, options: Tr
 
 def _terms(shape: Architecture, corpus: Corpus, options: TrainOptions) -> str:
     held_out = sum(len(text) + 1 for text in corpus.valid_texts)
+    sources = ["the corpus"] * shape.holds_phrases + ["the text just read"] * shape.matches_recent
+    counts = f"counts from {' and '.join(sources)}" if sources else "no counts"
     if options.time:
         budget = f"{options.time:g} s"
     else:
         budget = counted(options.epochs, "epoch") if options.epochs else counted(options.steps or 0, "step")
     return (
         f"Corpus    unit {corpus.facts.unit}, {held_out:,} characters for validation\n"
-        f"Models    {counted(shape.layers, 'layer')}, embedding {shape.embedding}, "
-        f"{'with' if shape.ngram_orders else 'no'} n-gram vectors{', a recall table' * bool(shape.recall_orders)}\n"
+        f"Models    {counted(shape.layers, 'layer')}, embedding {shape.embedding}, {counts}\n"
         f"Budget    {budget} for each run"
     )
 

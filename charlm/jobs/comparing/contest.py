@@ -15,6 +15,7 @@ from charlm.training.loop import Loop
 from charlm.training.options import TrainOptions
 from charlm.training.processes import Ranks
 from charlm.training.run import first_checkpoint
+from charlm.training.task import Examples
 
 _WARM_UP_STEPS = 3
 
@@ -58,7 +59,7 @@ class Contest:
         with hardware.computing(options):
             return first_checkpoint(self._corpus, options, None, self._ranks, ignore)
 
-    def _fit(self, start: Checkpoint, corpus: Corpus, options: TrainOptions, report: Report) -> tuple[Any, str]:
+    def _fit(self, start: Checkpoint, corpus: Examples, options: TrainOptions, report: Report) -> tuple[Any, str]:
         with hardware.computing(options) as threads:
             task = corpus.task(start.plan, start.best, start.position.cursor, self._ranks, threads)
             return Loop(task, start, self._ranks, threads, time.monotonic()).fit(report)

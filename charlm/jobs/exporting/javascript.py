@@ -8,13 +8,15 @@ from numpy.typing import NDArray
 
 from charlm.errors import CharlmError
 from charlm.jobs.outputs import filled_page, packaged_text, script_value
+from charlm.kinds.language.architecture import Architecture
 from charlm.kinds.language.drawing import banned_tokens
 from charlm.kinds.language.modelfile import ModelParts
+from charlm.layers.counts import reference
 from charlm.layers.reference import LAYER_NORM_EPSILON
 from charlm.text.tokenizers import EOS, Tokenizer
 from charlm.version import __version__
 
-_SCRIPTS = ("text.js", "network.js", "novelty.js", "api.js")
+_MOST_SORTED_ON_LOAD = 200_000  # tokens. The order is four fifths of an index, and this many sort in a blink.
 _MOST_CHARACTERS = 400_000_000  # V8 cannot read a script of over 2**29
 
 
@@ -30,24 +32,33 @@ def page(parts: ModelParts, name: str) -> str:
     return filled_page(__package__, "web/page.html", _script(parts, name))
 
 
-def _script(parts: ModelParts, name: str) -> str:
-    if parts.architecture.ngram_orders or parts.architecture.recall_orders:
-        raise CharlmError("This model has the tables of an earlier release. Train it again, or export it to .onnx.")
-    data = script_value(_data(parts, name))
-    if len(data) > _MOST_CHARACTERS:
+def _script(parts: ModelParts, title: str) -> str:
+    tensors = {name: _smallest(tensor) for name, tensor in parts.tensors.items()}
+    if parts.architecture.counted_tokens <= _MOST_SORTED_ON_LOAD:
+        tensors.pop("counted_order", None)
+    if (size := sum(tensor.nbytes for tensor in tensors.values()) * 4 // 3) > _MOST_CHARACTERS:
         raise CharlmError(
-            f"This model would take {len(data) // 10**6:,} MB as JavaScript, and the limit is "
-            f"{_MOST_CHARACTERS // 10**6} MB. Train a smaller one, or export it to .onnx."
+            f"This model would take {size // 10**6:,} MB as JavaScript, and the limit is "
+            f"{_MOST_CHARACTERS // 10**6} MB. Train a smaller one or one with --no-recall, or export it to .onnx."
         )
+    packed = {name: {"type": tensor.dtype.name, "data": _base64(tensor)} for name, tensor in tensors.items()}
+    data = script_value({"name": title, **_described(parts), "tensors": packed})
     heading = f"// A language model, exported by charlm {__version__}.\n\nconst MODEL = {data};\n"
-    return "\n".join([heading, *(packaged_text(__package__, f"web/{script}") for script in _SCRIPTS)])
+    needed = {
+        "text": True,
+        "network": True,
+        "counts": parts.architecture.has_counts,
+        "version1": parts.architecture.has_old_tables,
+        "novelty": True,
+        "api": True,
+    }
+    return "\n".join([heading, *(packaged_text(__package__, f"web/{name}.js") for name in needed if needed[name])])
 
 
-def _data(parts: ModelParts, name: str) -> dict[str, Any]:
+def _described(parts: ModelParts) -> dict[str, Any]:
     architecture, corpus, tokenizer = parts.architecture, parts.corpus, parts.tokenizer
     ends_lines = corpus.unit == "paragraph" and tokenizer.newline is not None
     return {
-        "name": name,
         "cell": architecture.cell,
         "layers": architecture.layers,
         "hidden": architecture.hidden,
@@ -60,8 +71,33 @@ def _data(parts: ModelParts, name: str) -> dict[str, Any]:
         "banned": np.flatnonzero(banned_tokens(parts, allow_unk=False)).tolist(),
         "tokenizer": _tokenizer(tokenizer),
         "fingerprints": parts.fingerprints and _base64(parts.fingerprints.bits),
-        "weights": {name: _packed(tensor) for name, tensor in parts.tensors.items()},
+        "context": architecture.context,
+        "carried": architecture.carried,
+        "counts": _counts(architecture.settings) if architecture.has_counts else None,
+        "version1": _old_tables(architecture) if architecture.has_old_tables else None,
     }
+
+
+def _counts(settings: reference.Settings) -> dict[str, Any]:
+    factors = np.exp(-np.array(reference.FADING_RATES) * settings.sharpness)
+    return {
+        "neighbours": settings.neighbours,
+        "recent": settings.recent,
+        "recentLeast": settings.recent_least,
+        "mixedWidth": settings.mixed_width,
+        "fading": factors.tolist(),
+        "matchLimit": reference.MATCH_LIMIT,
+        "mostRecent": reference.MOST_RECENT,
+        "halfAge": reference.HALF_AGE,
+        "sharePrior": reference.SHARE_PRIOR,
+        "mixedTallies": reference.MIXED_TALLIES,
+        "lengthClass": reference.LENGTH_CLASS.tolist(),
+        "lengthClasses": reference.LENGTH_CLASSES,
+    }
+
+
+def _old_tables(architecture: Architecture) -> dict[str, Any]:
+    return {"ngramOrders": architecture.ngram_orders, "recallOrders": architecture.recall_orders}
 
 
 def _tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
@@ -78,11 +114,13 @@ def _tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
     return described
 
 
-def _packed(tensor: NDArray[Any]) -> dict[str, str]:
+def _smallest(tensor: NDArray[Any]) -> NDArray[Any]:
+    """In half precision, where that loses nothing."""
+    if tensor.dtype != np.float32:
+        return tensor
     with np.errstate(over="ignore"):
         halves = tensor.astype(np.float16)
-    stored = halves if np.array_equal(halves, tensor) else tensor
-    return {"type": stored.dtype.name, "data": _base64(stored)}
+    return halves if np.array_equal(halves, tensor) else tensor
 
 
 def _base64(array: NDArray[Any]) -> str:

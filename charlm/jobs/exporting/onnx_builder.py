@@ -27,5 +27,11 @@ class Builder:
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         return self.node(operator, list(inputs), 1, **attributes)[0]
 
-    def steps(self, values: str, start: int, stop: int | None) -> str:
-        return self("Slice", values, [start], [stop or np.iinfo(np.int64).max], [0])
+    def part(self, values: str, start: int, stop: int | None, axis: int = 0) -> str:
+        return self("Slice", values, [start], [stop or np.iinfo(np.int64).max], [axis])
+
+    def floats(self, values: str) -> str:
+        return self("Cast", values, to=TensorProto.FLOAT)
+
+    def integers(self, values: str) -> str:
+        return self("Cast", values, to=TensorProto.INT64)

@@ -9,8 +9,8 @@ from onnx import GraphProto, TensorProto, checker, helper
 
 from charlm.arrays import Floats, Tensors
 from charlm.errors import CharlmError
+from charlm.jobs.exporting import onnx_counts, onnx_version1
 from charlm.jobs.exporting.onnx_builder import Builder
-from charlm.jobs.exporting.onnx_old_tables import looked_up
 from charlm.kinds.language.architecture import Architecture
 from charlm.kinds.language.modelfile import ModelParts
 from charlm.layers import CELLS
@@ -35,9 +35,12 @@ def onnx_file(parts: ModelParts) -> bytes:
     # Protobuf cannot so much as count the bytes of a larger message. gru-simple gains a third gate.
     architecture = parts.architecture
     added = architecture.ngram_slots + architecture.recurrent_parameters // 2 * (architecture.cell == "gru-simple")
-    added += 2 * architecture.recall_entries
-    if 4 * (architecture.parameters + added) > 0.9 * checker.MAXIMUM_PROTOBUF:
-        raise CharlmError("This model would be near or over ONNX's limit of 2 GiB for one file. Train a smaller one.")
+    added += architecture.vocabulary * architecture.mixed_width
+    if sum(tensor.nbytes for tensor in parts.tensors.values()) + 4 * added > 0.9 * checker.MAXIMUM_PROTOBUF:
+        raise CharlmError(
+            "This model would be near or over ONNX's limit of 2 GiB for one file. "
+            "Train a smaller one, or one with --no-recall."
+        )
     model = helper.make_model_gen_version(
         build_graph(architecture, parts.tensors),
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -45,50 +48,77 @@ def onnx_file(parts: ModelParts) -> bytes:
         producer_version=__version__,
     )
     tokenizer = parts.tokenizer
-    metadata = {
+    metadata: dict[str, object] = {
         "tokenizer": tokenizers.to_json(tokenizer),
         "vocabulary": [tokenizer.label(token) for token in range(tokenizer.size)],
         "corpus": {"unit": parts.corpus.unit, "carry": parts.corpus.carry},
     }
+    if parts.corpus.unwrap:
+        metadata["unwrap"] = True
+    if parts.labels:
+        metadata["labels"] = [{"name": name, "sequences": count} for name, count in parts.labels.items()]
     helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     data: bytes = model.SerializeToString()
     return data
 
 
 def build_graph(architecture: Architecture, tensors: Tensors) -> GraphProto:
-    """A row of the state holds each layer's parts, then the last ids read, which float32 holds exactly.
+    """A row of the state holds each layer's parts, the last ids read and, for the counts, how many of those there are.
 
-    EOS is 0, so the start state is all zeros. Between the first node and the last, values are time-major.
+    float32 holds such numbers exactly. EOS is 0, so the start state is all zeros.
     """
     op, cell = Builder(), CELLS[architecture.cell]
-    context = architecture.context
-    widths = [architecture.hidden] * (architecture.layers * cell.state_parts) + [context] * bool(context)
+    context = architecture.context if architecture.has_counts else onnx_version1.context(architecture)
+    widths = [architecture.hidden] * (architecture.layers * cell.state_parts)
+    widths += [context] * bool(context) + [1] * architecture.has_counts
     parts = op.node("Split", ["state", widths], len(widths), axis=1)
+    recurrent = architecture.layers * cell.state_parts
 
-    ids, embedding = op("Transpose", "ids"), op.constant(tensors["embedding"])
-    vectors, window = op("Gather", embedding, ids), ids
-    boosts: list[str] = []
+    def by_step(values: str) -> str:
+        """From [B * T, any] to [B, T, any]."""
+        return op("Reshape", values, op("Concat", op("Shape", "ids"), [-1], axis=0))
+
+    def linear(name: str, values: str) -> str:
+        return op("Gemm", values, tensors[f"{name}_weight"], tensors.get(f"{name}_bias", ""), transB=1)
+
+    embedding, window = op.constant(tensors["embedding"]), "ids"
+    vectors, old_boosts = op("Gather", embedding, "ids"), list[str]()
     if context:
-        window = op("Concat", op("Transpose", op("Cast", parts[-1], to=TensorProto.INT64)), ids, axis=0)
-        parts[-1] = op("Cast", op("Transpose", op.steps(window, -context, None)), to=TensorProto.FLOAT)
-    if architecture.ngram_orders or architecture.recall_orders:
-        added, boosts = looked_up(op, architecture, tensors, window)
+        window = op("Concat", op.integers(parts[recurrent]), "ids", axis=1)
+        parts[recurrent] = op.floats(op.part(window, -context, None, axis=1))
+    if architecture.labels:
+        vectors = op("Add", vectors, op("Unsqueeze", op("Gather", tensors["label_vectors"], "label"), [1]))
+    if index := architecture.index_of(tensors):
+        known = op.integers(parts[-1])
+        parts[-1] = op.floats(op("Min", op("Add", known, op("Shape", "ids", start=1)), context))
+        earlier, reach = onnx_counts.contexts(op, architecture, window, known)
+        tallies, mixed = onnx_counts.tally(op, index, tensors["embedding"], earlier, reach)
+        vectors = op("Add", vectors, by_step(linear("count", mixed)))
+    if architecture.has_old_tables:
+        added, old_boosts = onnx_version1.looked_up(op, architecture, tensors, window, context)
         vectors = op("Sum", vectors, *added)
-    for index in range(architecture.layers):
-        weights = {name: tensors[f"layers.{index}.{name}"] for name in architecture.layer_shapes(index)}
-        own = slice(index * cell.state_parts, (index + 1) * cell.state_parts)
+
+    vectors = op("Transpose", vectors, perm=[1, 0, 2])
+    for layer in range(architecture.layers):
+        weights = {name: tensors[f"layers.{layer}.{name}"] for name in architecture.layer_shapes(layer)}
+        own = slice(layer * cell.state_parts, (layer + 1) * cell.state_parts)
         vectors, parts[own] = _layer(op, cell.name, weights, vectors, parts[own])
     op.node("Concat", list(parts), ["next_state"], axis=1)
 
-    vectors = op("Transpose", vectors, perm=[1, 0, 2])
-    vectors = op("LayerNormalization", vectors, np.ones(architecture.hidden, np.float32), epsilon=LAYER_NORM_EPSILON)
+    hidden = op("Flatten", op("Transpose", vectors, perm=[1, 0, 2]), axis=2)
+    hidden = op("LayerNormalization", hidden, np.ones(architecture.hidden, np.float32), epsilon=LAYER_NORM_EPSILON)
     if architecture.tied:
-        vectors = op("Add", op("MatMul", vectors, tensors["projection_weight"].T), tensors["projection_bias"])
-    logits = op("MatMul", vectors, op("Transpose", embedding) if architecture.tied else tensors["output_weight"].T)
-    op.node("LogSoftmax", [op("Sum", logits, tensors["output_bias"], *boosts)], ["log_probs"], axis=-1)
+        logits = op("Gemm", linear("projection", hidden), embedding, tensors["output_bias"], transB=1)
+    else:
+        logits = linear("output", hidden)
+    if index:
+        logits = onnx_counts.boosted(op, logits, linear("gain", hidden), tallies)
+    op.node("LogSoftmax", [op("Sum", by_step(logits), *old_boosts)], ["log_probs"], axis=-1)
 
-    declare, floats = helper.make_tensor_value_info, TensorProto.FLOAT
-    inputs = [declare("ids", TensorProto.INT64, ["batch", "time"]), declare("state", floats, ["batch", sum(widths)])]
+    declare, floats, integers = helper.make_tensor_value_info, TensorProto.FLOAT, TensorProto.INT64
+    inputs = [declare("ids", integers, ["batch", "time"]), declare("state", floats, ["batch", sum(widths)])]
+    if architecture.labels:
+        inputs.append(declare("label", integers, ["batch"]))
     outputs = [
         declare("log_probs", floats, ["batch", "time", architecture.vocabulary]),
         declare("next_state", floats, ["batch", sum(widths)]),

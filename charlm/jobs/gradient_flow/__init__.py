@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from charlm.arrays import Ids
+from charlm.arrays import Floats, Ids
 from charlm.errors import CharlmError, OptionError
 from charlm.jobs import plots
 from charlm.jobs.arguments import ModelLike, as_model, is_path
 from charlm.kinds.language.model import LanguageModel
-from charlm.kinds.language.network import Network
+from charlm.layers.inputs import History
 from charlm.options import Computing, option
 from charlm.text import files
 from charlm.text.files import PathLike, Reading, as_path
@@ -43,6 +43,15 @@ class Gradient:
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
+
+
+class Window(NamedTuple):
+    """The tokens that one prediction looks back on."""
+
+    state: Floats  # before the first
+    vectors: Floats  # [T - 1, 1, E]: the inputs for all but the last
+    history: History  # before the last
+    last: int
 
 
 def gradients(models: Models, file: PathLike, **options: Any) -> list[Gradient]:
@@ -103,9 +112,9 @@ def _curve(name: str, model: LanguageModel, lines: list[str], options: GradientO
     inputs, places = np.append(EOS, targets[:-1]), np.arange(len(targets))
     origins = np.zeros_like(places) if parts.corpus.carry else np.maximum.accumulate(places * (inputs == EOS))
     chosen, reach = _choose(places - origins + 1, options.distance)
-    windows = _windows(model.network, inputs, origins[chosen], chosen + 1 - reach, reach, options.thread_count)
+    windows = _windows(model, inputs, origins[chosen], chosen + 1 - reach, reach, options.thread_count)
     with np.errstate(all="ignore"):
-        norms = gradient_norms(parts, windows, targets[chosen], options.thread_count)[::-1]
+        norms = gradient_norms(model, windows, targets[chosen], options.thread_count)[::-1]
         norms = np.nan_to_num(norms, nan=_LARGEST, posinf=_LARGEST).clip(max=_LARGEST)
         shares = np.nan_to_num(norms / norms[0]).clip(max=_LARGEST)
     medians = zip(np.median(norms, axis=1).tolist(), np.median(shares, axis=1).tolist(), strict=True)
@@ -120,22 +129,20 @@ def _choose(contexts: Ids, distance: int) -> tuple[Ids, int]:
     return np.sort(np.random.default_rng(0).permutation(able)[:_PREDICTIONS]), reach
 
 
-def _windows(network: Network, inputs: Ids, origins: Ids, starts: Ids, length: int, threads: int) -> list[np.ndarray]:
-    """Each window's input vectors, the state before it, and the ids that its last step looks up.
-
-    The text is read from the window's origin.
-    """
-    windows = []
-    state, place = network.start(), 0
+def _windows(model: LanguageModel, inputs: Ids, origins: Ids, starts: Ids, length: int, threads: int) -> list[Window]:
+    """The text is read from each window's origin, under the commonest label if the model has any."""
+    network, windows = model.network, []
+    fresh = network.start(1, np.array([np.argmax([*model.parts.labels.values(), 0])]))
+    state, place = fresh, 0
     for origin, start in zip(origins.tolist(), starts.tolist(), strict=True):
         if origin > place:
-            state, place = network.start(), origin
+            state, place = fresh, origin
         if start > place:
             state, place = network.read(inputs[place:start, None], state, threads)[1], start
-        ids = inputs[start : start + length, None]
-        last_ids = np.concatenate([state.history, ids])[length - 1 :]
-        windows.append((network.embed(ids, state.history)[0], state.recurrent, last_ids))
-    return [np.concatenate(part, axis=1) for part in zip(*windows, strict=True)]
+        last = start + length - 1
+        vectors, _, history = network.inputs.read(inputs[start:last, None], state.history, threads)
+        windows.append(Window(state.recurrent, vectors, history, inputs[last]))
+    return windows
 
 
 def _plot(path: Path, curves: Sequence[Sequence[Gradient]]) -> None:

@@ -37,12 +37,15 @@ def page(inspection: Inspection, model_name: str, cell: str) -> str:
 def holding_spans(values: Floats) -> Floats:
     """For each unit of `values` [tokens, units], about how many tokens it keeps a value before it takes another.
 
-    A unit that switches between two values every n tokens gets n. One that only flickers for a token gets 2.
+    A unit that jumps between two values every n tokens gets n. One that only flickers, or only drifts, gets little.
     """
-    swing, movement = np.ptp(values, axis=0), np.abs(np.diff(values, axis=0)).sum(axis=0)
-    moves = swing >= _LEAST_SWING
+    moving = np.ptp(values, axis=0) >= _LEAST_SWING
+    scaled = values[:, moving] / np.ptp(values[:, moving], axis=0)
+    moves = np.abs(np.diff(scaled, axis=0))
+    swings = moves.sum(axis=0)
+    abruptness = np.sqrt((moves**2).sum(axis=0) / swings)  # 1 when each swing takes one token
     spans = np.zeros(values.shape[1], np.float32)
-    spans[moves] = 4 * len(values) * values.var(axis=0)[moves] / (swing * movement)[moves]
+    spans[moving] = 4 * scaled.var(axis=0) * len(values) / swings * abruptness
     return spans
 
 

@@ -1,9 +1,11 @@
 // The network, a token at a time. A state never changes, so many samples can go on from one.
 
+const ARRAYS = { float32: Float32Array, uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, int32: Int32Array, int64: BigInt64Array };
+
 /** A tensor's numbers, row after row. It is stored in half precision where that loses nothing. */
 function unpacked({ type, data }) {
   const { buffer } = fromBase64(data);
-  if (type === "float32") return new Float32Array(buffer);
+  if (type !== "float16") return new ARRAYS[type](buffer);
   const halves = new Uint16Array(buffer);
   return new Float32Array(halves.length).map((_, index) => {
     const exponent = (halves[index] >> 10) & 31;
@@ -13,7 +15,7 @@ function unpacked({ type, data }) {
   });
 }
 
-const weights = Object.fromEntries(Object.entries(MODEL.weights).map(([name, packed]) => [name, unpacked(packed)]));
+const weights = Object.fromEntries(Object.entries(MODEL.tensors).map(([name, packed]) => [name, unpacked(packed)]));
 const HIDDEN = MODEL.hidden;
 const WIDTH = weights.embedding.length / tokenizer.pieces.length;
 
@@ -120,14 +122,22 @@ function normalized(vector) {
   return vector.map((value) => (value - mean) * scale);
 }
 
+/** `context` holds the tokens that the counts may look at, latest first. */
 function startState(label) {
   const zeros = new Float32Array(HIDDEN);
-  return { label, layers: layers.map(() => ({ h: zeros, c: zeros })) };
+  return { label, context: [], layers: layers.map(() => ({ h: zeros, c: zeros })) };
 }
 
 /** The state after reading one more token, with the `logProbs` of the next. */
 function advance(state, id) {
+  const context = id === EOS && !MODEL.carried ? [id] : [id].concat(state.context);
+  if (context.length > MODEL.context) context.pop();
   let vector = weights.embedding.slice(id * WIDTH, (id + 1) * WIDTH);
+  if (weights.label_vectors) addRow(vector, weights.label_vectors, state.label);
+  const counts = MODEL.counts && countsAfter(context);
+  if (counts) addProduct(vector, weights.count_weight, counts.mixed);
+  const guess = MODEL.version1 && addOldVectors(vector, context);
+
   const next = layers.map((layer, index) => {
     const sums = addProduct(layer.bias.slice(), layer.inputWeight, vector);
     const own = CELLS[MODEL.cell](layer, sums, state.layers[index]);
@@ -138,6 +148,9 @@ function advance(state, id) {
   const logits = weights.output_weight
     ? linear("output", output)
     : addProduct(weights.output_bias.slice(), weights.embedding, linear("projection", output));
+  if (counts) boost(logits, linear("gain", output), counts.followers);
+  if (guess) logits[guess.token] += guess.boost;
   const total = logSumExp(logits);
-  return { label: state.label, layers: next, logProbs: logits.map((logit) => logit - total) };
+  for (let token = 0; token < logits.length; token++) logits[token] -= total;
+  return { label: state.label, context, layers: next, logProbs: logits };
 }

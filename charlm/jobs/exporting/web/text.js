@@ -6,9 +6,14 @@ const UNK = 1;
 // A token may hold part of a character, so pieces are byte strings: one code unit for each byte of UTF-8.
 const utf8Of = (text) => new TextEncoder().encode(text);
 const bytesOf = (text) => Array.from(utf8Of(text), (byte) => String.fromCharCode(byte)).join("");
-const arrayOf = (bytes) => new Uint8Array(bytes.length).map((_, index) => bytes.charCodeAt(index));
 const fromBase64 = (text) => arrayOf(atob(text));
 const textOf = (bytes) => new TextDecoder().decode(arrayOf(bytes));
+
+function arrayOf(bytes) {
+  const array = new Uint8Array(bytes.length);
+  for (let index = 0; index < array.length; index++) array[index] = bytes.charCodeAt(index);
+  return array;
+}
 
 const SPACE = /[\p{White_Space}\x1c-\x1f]/u;
 const UNSPACED = /[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff00-\uff9f\u{20000}-\u{3ffff}]/u;

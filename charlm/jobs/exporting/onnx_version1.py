@@ -1,7 +1,6 @@
-"""The n-gram index and the recall table, as standard ONNX operators."""
+"""The two tables of format version 1, as standard ONNX operators."""
 
 import numpy as np
-from onnx import TensorProto
 
 from charlm.arrays import Tensors
 from charlm.jobs.exporting.onnx_builder import Builder
@@ -9,11 +8,18 @@ from charlm.kinds.language.architecture import Architecture
 from charlm.layers.counts.version1 import GRADES, HASH_MODULUS, HASH_MULTIPLIER, HITS, KEYS_PER_TAG, clue_rows
 
 
-def looked_up(op: Builder, architecture: Architecture, tensors: Tensors, window: str) -> tuple[list[str], list[str]]:
-    """What to add to the inputs [T, B, E], and to the logits [B, T, V]. `window` starts `context` steps early."""
-    context, keys, open_ended = architecture.context, [op.constant(0)], op.constant(1)
-    for back in range(context + 1):
-        tokens = op("Mul", op.steps(window, context - back, -back), open_ended)
+def context(architecture: Architecture) -> int:
+    """How many earlier ids a step looks up, besides its own."""
+    return max((1, *architecture.ngram_orders, *architecture.recall_orders)) - 1
+
+
+def looked_up(
+    op: Builder, architecture: Architecture, tensors: Tensors, window: str, lead: int
+) -> tuple[list[str], list[str]]:
+    """What to add to the inputs [B, T, E], and to the logits [B, T, V]. `window` starts `lead` steps early."""
+    keys, open_ended = [op.constant(0)], op.constant(1)
+    for back in range(context(architecture) + 1):
+        tokens = op("Mul", op.part(window, lead - back, -back, axis=1), open_ended)
         open_ended = op("Sign", tokens)
         keys.append(op("Mod", op("Mul", op("Add", op("Add", keys[-1], tokens), 1), HASH_MULTIPLIER), HASH_MODULUS))
     vectors = _ngram_vectors(op, architecture, tensors, keys) if architecture.ngram_orders else []
@@ -25,12 +31,12 @@ def looked_up(op: Builder, architecture: Architecture, tensors: Tensors, window:
     vectors.append(op("ReduceSum", op("Gather", table, rows), [0], keepdims=0))
     vectors.append(op("Gather", table, op("Add", guess, clue_rows(architecture.recall_orders))))
     boost = op("ReduceSum", op("Gather", tensors["recall_bias"], rows), [0], keepdims=0)
-    guess, boost = (op("Unsqueeze", op("Transpose", each), [2]) for each in (guess, boost))
+    guess, boost = (op("Unsqueeze", each, [2]) for each in (guess, boost))
     return vectors, [op("Where", op("Equal", guess, np.arange(architecture.vocabulary)), boost, np.float32(0))]
 
 
 def _ngram_vectors(op: Builder, architecture: Architecture, tensors: Tensors, keys: list[str]) -> list[str]:
-    """What `NgramIndex.rows` finds, for each order."""
+    """What `Tables.ngram_rows` finds, for each order."""
     known, slots = tensors["ngram_keys"], architecture.ngram_slots
     row_at = np.zeros(slots, np.int32)
     row_at[known[1:] % slots] = np.arange(1, len(known))
@@ -44,19 +50,19 @@ def _ngram_vectors(op: Builder, architecture: Architecture, tensors: Tensors, ke
 
 
 def _clues(op: Builder, entries: np.ndarray, keys: list[str]) -> tuple[str, str]:
-    """`RecallTable.hits`, by an unrolled binary search, and then `clues_of`."""
+    """`Tables.hits`, by an unrolled binary search, and then `clues_of`."""
     stacked = op("Concat", *(op("Unsqueeze", key, [0]) for key in keys), axis=0)
     tags, table = op("Mul", op("Div", stacked, KEYS_PER_TAG), HITS), op.constant(entries)
     first, span = op.constant(0), len(entries)
     while span > 1:
         below = op("Less", op("Gather", table, op("Add", first, span // 2 - 1)), tags)
-        first, span = op("Add", first, op("Mul", op("Cast", below, to=TensorProto.INT64), span // 2)), span - span // 2
+        first, span = op("Add", first, op("Mul", op.integers(below), span // 2)), span - span // 2
     hits = op("Sub", op("Gather", table, first), tags)
     hits = op("Where", op("Less", hits, HITS - 1), hits, 0)
 
     tokens, grades, guess = op("Div", hits, GRADES), op("Mod", hits, GRADES), op.constant(0)
     for index in range(len(keys)):
         guess = op("Where", op("Greater", op("Gather", grades, index), 0), op("Gather", tokens, index), guess)
-    agrees = op("Cast", op("Equal", tokens, guess), to=TensorProto.INT64)
+    agrees = op.integers(op("Equal", tokens, guess))
     orders = 2 * np.arange(len(keys)).reshape(-1, 1, 1)
     return op("Add", op("Mul", op("Add", agrees, orders), GRADES), grades), guess
