@@ -8,7 +8,7 @@ from runs import FIXED, MODEL, NAMES, Run, first_step
 import charlm
 from charlm import CharlmError
 from charlm.layers import CELLS
-from charlm.training.processes import Ranks
+from charlm.training.processes import Ranks, join
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 ON_GPU = FIXED | {"device": "cuda"}
@@ -55,3 +55,17 @@ def test_cuda_is_refused_where_there_is_none(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     with pytest.raises(CharlmError, match=r"no CUDA GPU.*--device cpu"):
         charlm.train("never opened.txt", device="cuda")
+
+
+def test_a_gpu_that_torch_has_no_kernels_for_gives_way_to_the_cpu(monkeypatch):
+    def fail(index):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nAnd more.")
+
+    for name, stand_in in {"is_available": lambda: True, "device_count": lambda: 1, "set_device": fail}.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    notes = []
+    with join(None, notes.append) as ranks:
+        assert ranks.device.type == "cpu"
+    assert "no kernel image" in notes[0].text and "runs on the CPU" in notes[0].text
+    with pytest.raises(CharlmError, match=r"no kernel image.*--device cpu"):
+        charlm.train(NAMES, device="cuda")
