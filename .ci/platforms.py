@@ -66,7 +66,8 @@ def test(system: System, interpreter: list[object], copy: Path, environment: dic
     dependencies = tomllib.loads(Path("pyproject.toml").read_text())["project"]["dependencies"]
     wanted = [each for each in dependencies if not re.match("torch|outlines|jiwer|sacrebleu", each)]
     platforms = [f"--platform={platform}" for platform in system.wheel_platforms]
-    install = (sys.executable, "-m", "pip", "install", "-qq", "--no-compile", "--only-binary=:all:")
+    install = (sys.executable, "-m", "pip", "install", "-qq", "--no-compile", "--no-warn-conflicts")
+    install += ("--only-binary=:all:",)
     run(*install, f"--python-version={PYTHON_VERSION}", *platforms, "--target", copy, "pytest", "colorama", *wanted)
 
     unfit = re.compile(r"import torch|charlm\.training|charlm\.train\b|\btrained\b|subprocess")
@@ -94,6 +95,7 @@ def main() -> None:
                 test(system, interpreter, copy, {"PYTHONPATH": ""})
             if name == "windows" and arguments.wine:
                 wine = {"PYTHONPATH": "", "WINEPREFIX": f"{folder}/wine", "WINEDEBUG": "-all"}
+                wine["WINEDLLOVERRIDES"] = "ucrtbase=n,b"  # NumPy needs functions that Wine's own C library lacks
                 test(system, ["wine", python / "python.exe"], copy, wine)
                 run("wineserver", "--wait", env=os.environ | wine)
 
