@@ -24,6 +24,15 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("CHARLM_MODEL", raising=False)
 
 
+@pytest.fixture(params=compiled.PATHS)
+def path(request, monkeypatch):
+    """The test runs once on each set of kernels that this machine has, and on NumPy."""
+    monkeypatch.setenv("CHARLM_SCAN", request.param)
+    compiled.scan_path.cache_clear()
+    yield request.param
+    compiled.scan_path.cache_clear()
+
+
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """`trained("names", tokenizer="word")` is the path of a tiny model of a shipped corpus, trained only once."""

@@ -53,7 +53,7 @@ def linear_backward(
     weight: Floats,
     inputs: Floats,
     d_outputs: Floats,
-    d_inputs: Floats,
+    d_inputs: Floats | None,
     d_weight: Floats,
     d_bias: Floats,
     threads: int,
@@ -68,9 +68,15 @@ def step(
     state: Floats,
     outputs: Floats,
     log_softmax: bool,
+    mixer_gains_index_embedding_text: tuple[Any, ...] = ...,
+    end: int = ...,
+    reach: int = ...,
     /,
 ) -> None:
-    """Take `inputs[index]` through the stack and the head. The state is updated in place."""
+    """Take `inputs[index]` through the stack and the head. The state is updated in place.
+
+    With counts, what they say of the context that ends at `end` in the text joins the input and the logits.
+    """
 
 def draw(path: str, logits: Floats, temperature: float, uniform: float, /) -> int: ...
 def layer_norm(
@@ -81,7 +87,7 @@ def layer_norm(
 def cross_entropy(
     path: str, logits: Floats, targets: Ids, gradient: Floats, smoothing: float, threads: int, /
 ) -> float:
-    """The mean over the rows whose target is not negative."""
+    """The mean over the rows whose target is not negative. The gradient may take the logits' place."""
 
 def sum_of_squares(path: str, values: Floats, threads: int, /) -> float: ...
 def adamw(
@@ -118,6 +124,7 @@ def adagrad(
 def deal_places(text: NDArray[Any], order: NDArray[Any], edges: Ids, /) -> None: ...
 def sort_buckets(text: NDArray[Any], order: NDArray[Any], edges: Ids, threads: int, /) -> None: ...
 def tally(
+    path: str,
     index_and_settings: tuple[Any, ...],
     embedding: Floats,
     text: NDArray[Any],

@@ -14,7 +14,7 @@ import numpy as np
 from charlm import limits
 from charlm.arrays import Floats, Ids, Tensors
 from charlm.layers.counts import index, version1
-from charlm.layers.counts.index import Index, id_type
+from charlm.layers.counts.index import Index, as_bytes, id_type
 from charlm.layers.counts.reference import (
     FEATURES,
     MATCH_LIMIT,
@@ -187,6 +187,7 @@ class InputLayer:
         if shape.has_old_tables:
             self.old_tables = version1.Tables(shape.ngram_orders, shape.ngram_slots, shape.recall_orders, tensors)
         self._least_history = MATCH_LIMIT if self.old_tables else 0
+        self.can_stream = bool(self.index and self.mixer.packed and not self.old_tables)  # by `InputStream`
 
     def start(self, rows: int, labels: Ids | None = None) -> History:
         ids = np.full((rows, self._least_history), EOS, id_type(self.shape.vocabulary))
@@ -225,41 +226,32 @@ class InputLayer:
 
 
 class InputStream:
-    """`InputLayer.read` for one row and one token at a time, without copying the history at each."""
+    """One row's history, a token at a time without copying it, as `Stepper.counted_step` takes it."""
 
     def __init__(self, layer: InputLayer, history: History) -> None:
-        self._layer, self._history = layer, history
-        self._context, self._carried = layer.shape.context, layer.shape.carried
-        self._is_quick = bool(layer.index) and not layer.old_tables
-        if self._is_quick:
-            self._end, self._reach = history.ids.shape[1], int(history.reach[0])
-            self._text = np.empty(2 * self._context, history.ids.dtype)
-            self._text[: self._end] = history.ids[0]
-            self._label_vector = None if layer.label_vectors is None else layer.label_vectors[history.labels[0]]
+        assert layer.index
+        self._context, self._carried, self._labels = layer.shape.context, layer.shape.carried, history.labels
+        self._end, self._reach = history.ids.shape[1], int(history.reach[0])
+        self._text = np.empty(2 * self._context, history.ids.dtype)
+        self._text[: self._end] = history.ids[0]
+        self._embedding = layer.embedding
+        self._label_vector = None if layer.label_vectors is None else layer.label_vectors.take(history.labels, axis=0)
+        self._counts = layer.mixer.packed, layer.gains.packed, layer.index.packed, layer.embedding, as_bytes(self._text)
 
     @property
     def history(self) -> History:
-        if not self._is_quick:
-            return self._history
         ids = self._text[None, self._end - self._reach : self._end].copy()
-        return History(ids, np.array([self._reach]), self._history.labels)
+        return History(ids, np.array([self._reach]), self._labels)
 
-    def step(self, token: int) -> tuple[Floats, Hints]:
-        """The input vector [E], and the hints for one row."""
-        layer = self._layer
-        if not (self._is_quick and layer.index):
-            vectors, hints, self._history = layer.read(np.array([[token]]), self._history)
-            return vectors[0, 0], hints.flat()
+    def read(self, token: int) -> tuple[Floats, int, tuple[Any, ...], int, int]:
         if self._end == len(self._text):
             self._text[: self._context], self._end = self._text[self._context :], self._context
         self._text[self._end] = token
         self._end += 1
         self._reach = min(self._reach + 1, self._context) if token != EOS or self._carried else 1
-        followers, mixed = layer.index.tally(
-            layer.embedding, self._text, np.array([self._end]), np.array([self._reach])
-        )
-        vector = layer.mixer(mixed)[0] + layer.embedding[token]
-        return vector if self._label_vector is None else vector + self._label_vector, Hints(followers)
+        if self._label_vector is None:
+            return self._embedding, token, self._counts, self._end, self._reach
+        return self._label_vector + self._embedding[token], 0, self._counts, self._end, self._reach
 
 
 def reach_since(openings: np.ndarray, otherwise: Ids) -> Ids:

@@ -1,6 +1,7 @@
 """One stream of tokens, for sampling, where calling each kernel in turn would take as long as the arithmetic."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -43,4 +44,10 @@ class Stepper:
         inputs, index = (np.ascontiguousarray(token)[None], 0) if self._table is None else (self._table, int(token))
         log_probs = np.empty(self._tokens, np.float32)
         compiled.extension.step(self._packed_stack, self._packed_head, inputs, index, self._state, log_probs, softmax)
+        return log_probs
+
+    def counted_step(self, vectors: Floats, row: int, counts: tuple[Any, ...], end: int, reach: int) -> Floats:
+        """`step` on `vectors[row]`, with the counts of an `InputStream`. It needs the compiled kernels."""
+        log_probs, stack, head = np.empty(self._tokens, np.float32), self._packed_stack, self._packed_head
+        compiled.extension.step(stack, head, vectors, row, self._state, log_probs, True, counts, end, reach)
         return log_probs

@@ -1,7 +1,7 @@
 """Each cell against its equations written out by hand, and against torch.nn, on every path that this CPU can run."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,17 +9,13 @@ import pytest
 import torch
 
 from charlm.arrays import Floats
-from charlm.layers import CELLS, Stack, compiled, scan_path
+from charlm.layers import CELLS, Stack
 from charlm.training.nn.recurrent import RecurrentStack
 
 
-@pytest.fixture(autouse=True, params=compiled.PATHS)
-def path(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
-    monkeypatch.setenv("CHARLM_SCAN", request.param)
-    scan_path.cache_clear()
+@pytest.fixture(autouse=True)
+def seeded(path: str) -> None:
     torch.manual_seed(0)
-    yield
-    scan_path.cache_clear()
 
 
 def weights_of(module: RecurrentStack) -> list[dict[str, Floats]]:

@@ -90,7 +90,7 @@ def test_the_longest_matches_and_the_recent_text_are_counted_as_by_hand():
 @pytest.mark.parametrize("hiding", [False, True])
 @pytest.mark.parametrize("settings", [Settings(16, 600, 0, 2, 7), Settings(9, 100, 2, 1, 5), Settings(0, 40, 3, 1, 4)])
 @pytest.mark.parametrize("vocabulary", VOCABULARIES)
-def test_the_kernels_equal_the_reference(vocabulary, settings, hiding):
+def test_the_kernels_equal_the_reference(path, vocabulary, settings, hiding):
     corpus = repetitive(1, 1200, vocabulary)
     index, asked = indexed(corpus, settings), queries(vocabulary, corpus)
     hidden = np.sort(np.random.default_rng(4).integers(1300, size=(40, 2))) if hiding else None
@@ -102,6 +102,17 @@ def test_the_kernels_equal_the_reference(vocabulary, settings, hiding):
     boost(logits, gains, found[0])
     reference.boost(expected, gains, found[0])
     assert expected.any() and np.allclose(logits, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("vocabulary", VOCABULARIES)
+def test_a_context_gets_the_same_bits_alone_and_among_the_steps_of_rows(path, vocabulary):
+    corpus = repetitive(1, 700, vocabulary)
+    index, (embedding, text, *_) = indexed(corpus, Settings(16, 150, 1, 1, 7)), queries(vocabulary, corpus)
+    ends = (np.arange(1, 8)[:, None] + [0, 300, 90, 650, 61]).ravel()
+    together, mixed = index.tally(embedding, text, ends, ends)
+    for at, expected in enumerate(as_dicts(together)):
+        alone = index.tally(embedding, text, ends[at : at + 1], ends[at : at + 1])
+        np.testing.assert_equal((as_dicts(alone[0])[0], alone[1][0]), (expected, mixed[at]))
 
 
 def test_hiding_nothing_changes_nothing_and_hidden_places_are_as_if_absent():

@@ -1,7 +1,7 @@
 """The inference kernels against the NumPy reference, on every path that this CPU can run."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,19 +9,13 @@ import numpy as np
 import pytest
 
 from charlm.arrays import Floats
-from charlm.layers import CELLS, Linear, Stack, Stepper, compiled, draw, log_softmax, reference, scan_path
+from charlm.layers import CELLS, Linear, Stack, Stepper, draw, log_softmax, reference, scan_path
 from charlm.layers.bags import sum_bags
 
 # Steps, rows, inputs, hidden: around the edges of vectors, tiles, blocks of rows and chunks of steps.
 SIZES = [(1, 1, 1, 1), (5, 3, 7, 9), (131, 1, 5, 113), (3, 2, 16, 64), (17, 23, 33, 70), (2, 135, 17, 31)]
 
-
-@pytest.fixture(autouse=True, params=compiled.PATHS)
-def path(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
-    monkeypatch.setenv("CHARLM_SCAN", request.param)
-    scan_path.cache_clear()
-    yield
-    scan_path.cache_clear()
+pytestmark = pytest.mark.usefixtures("path")
 
 
 @pytest.fixture

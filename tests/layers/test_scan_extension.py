@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from charlm.layers import compiled, scan_path
+from charlm.layers.counts.reference import MATCH_LIMIT, SUMMARY
 
 BUILT = compiled.PATHS != ["numpy"]
 needs_extension = pytest.mark.skipif(not BUILT, reason="the extension is not built")
@@ -138,3 +139,22 @@ def test_linear_and_step_boundaries() -> None:
     ]:
         with pytest.raises(ValueError):
             kernels.step(*chain, *arrays)
+
+
+@needs_extension
+def test_counted_step_boundary() -> None:
+    kernels: Any = compiled.extension
+    layer = kernels.pack_layer("portable", "rnn", (zeros(3, 2), zeros(3, 3), zeros(3), None), 1)
+    head, mixer, gains = (
+        kernels.pack_linear("portable", zeros(*shape), None, False, 1) for shape in ((4, 3), (2, 6 + SUMMARY), (10, 3))
+    )
+
+    def step(mixer: Any = mixer, gains: Any = gains, recent: int = 8, end: int = 6, reach: int = 6) -> None:
+        index = np.zeros((MATCH_LIMIT, 1), np.uint8), np.zeros(0, np.int32), 4, recent, 1, 1.0, 2
+        counts = mixer, gains, index, zeros(4, 2), np.zeros((6, 1), np.uint8)
+        kernels.step((layer,), (head,), zeros(4, 2), 0, zeros(1, 1, 3), zeros(4), True, counts, end, reach)
+
+    step()
+    for bad in ({"mixer": gains}, {"gains": head}, {"recent": 2**20}, {"end": 7}, {"reach": 7}, {"reach": 0}):
+        with pytest.raises(ValueError):
+            step(**bad)

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from charlm.layers import CELLS, compiled, scan_path
+from charlm.layers import CELLS
 from charlm.layers.cells import Activations, split
-from charlm.training.nn.compiled_scan import IGNORED, cross_entropy, layer_norm, linear
+from charlm.training.nn.compiled_scan import IGNORED, cross_entropy, layer_norm, linear, look_up
 from charlm.training.nn.optimizer import AdamW
 from charlm.training.nn.recurrent import RecurrentStack
 from charlm.training.nn.tables import SparseTable
@@ -20,14 +20,6 @@ from charlm.training.threads import computing
 
 # Steps, rows, inputs and hidden units.
 SIZES = [(1, 1, 1, 1), (5, 3, 7, 9), (14, 19, 33, 70), (3, 131, 16, 32), (33, 9, 5, 49)]
-
-
-@pytest.fixture(params=compiled.PATHS)
-def path(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
-    monkeypatch.setenv("CHARLM_SCAN", request.param)
-    scan_path.cache_clear()
-    yield request.param
-    scan_path.cache_clear()
 
 
 @pytest.fixture(autouse=True)
@@ -194,6 +186,18 @@ def test_norm_and_loss_match_torch_on_any_threads(path: str, columns: int, smoot
                 results.append([normal, loss, 270 * torch.autograd.grad(loss, x)[0]])
         assert_close(results[0], exact, tolerance=1e-4)
         assert_close(*results, tolerance=0)
+
+
+@pytest.mark.usefixtures("every_thread")
+def test_looked_up_rows_and_a_layer_on_fixed_inputs_learn_as_in_torch(path: str) -> None:
+    ids, x, slopes = torch.randint(1, 40, (70, 9)), torch.randn(70, 9, 5), torch.randn(70, 9, 19)
+    first, results = (torch.randn(50, 19), torch.randn(19, 5)), []
+    for rows_of, layer in ((lambda table, ids: table[ids], functional.linear), (look_up, linear)):
+        table, weight = (each.clone().requires_grad_() for each in first)
+        with computing(1 if path == "numpy" else 3):
+            y = rows_of(table, ids) + layer(x, weight)
+            results.append([y, *torch.autograd.grad(y, (table, weight), slopes)])
+    assert_close(results[1], results[0])
 
 
 def test_a_loss_that_has_overflowed_is_not_finite(path: str) -> None:

@@ -94,18 +94,21 @@ class Stream:
 
     def __init__(self, network: Network, state: State) -> None:
         self._stepper = Stepper(network.stack, network.head, state.recurrent)
-        self._layer, self._inputs = network.inputs, InputStream(network.inputs, state.history)
+        self._layer, self._history = network.inputs, state.history
+        self._inputs = InputStream(network.inputs, state.history) if network.inputs.can_stream else None
         self._hidden = network.architecture.hidden
 
     @property
     def state(self) -> State:
-        return State(self._stepper.state, self._inputs.history)
+        return State(self._stepper.state, self._inputs.history if self._inputs else self._history)
 
     def step(self, token: int) -> Floats:
         """Read a token, and give the log probabilities [V] of the next."""
+        if self._inputs:
+            return self._stepper.counted_step(*self._inputs.read(token))
         if self._layer.is_plain:
             return self._stepper.step(token)
-        vector, hints = self._inputs.step(token)
-        logits = self._stepper.step(vector, softmax=False)[None]
-        self._layer.boost(logits, self._stepper.state[-1, :, : self._hidden], hints)
+        vectors, hints, self._history = self._layer.read(np.array([[token]]), self._history)
+        logits = self._stepper.step(vectors[0, 0], softmax=False)[None]
+        self._layer.boost(logits, self._stepper.state[-1, :, : self._hidden], hints.flat())
         return log_softmax(logits).ravel()

@@ -28,10 +28,10 @@ def sort_places(text: Text, order: NDArray[np.int32], threads: int, report: Call
         order[:] = reference.sorted_places(text)
         return
     edges = np.empty(_BUCKETS + 1, np.int64)
-    compiled.extension.deal_places(_as_bytes(text), order, edges)
+    compiled.extension.deal_places(as_bytes(text), order, edges)
     cuts = np.unique(edges.searchsorted(np.arange(0, len(order) + _PLACES_AT_ONCE, _PLACES_AT_ONCE)).clip(max=_BUCKETS))
     for first, last in pairwise(cuts.tolist()):
-        compiled.extension.sort_buckets(_as_bytes(text), order, edges[first : last + 1], threads)
+        compiled.extension.sort_buckets(as_bytes(text), order, edges[first : last + 1], threads)
         report(int(edges[last]))
 
 
@@ -49,8 +49,8 @@ class Index:
 
     def __init__(self, text: Text, order: NDArray[np.int32], settings: Settings) -> None:
         self.text, self.order, self.settings = text, order, settings
-        self._compiled = compiled.scan_path() != "numpy"
-        self._packed = (_as_bytes(text), order, *settings)
+        self._path = compiled.scan_path()
+        self.packed = (as_bytes(text), order, *settings)
         self._capacity = settings.neighbours + min(settings.recent, reference.MOST_RECENT)
         self._columns = len(MIXED_TALLIES) * settings.mixed_width + SUMMARY
 
@@ -58,11 +58,11 @@ class Index:
         self, embedding: Floats, text: Text, ends: Ids, reach: Ids, hidden: Ids | None = None, threads: int = 1
     ) -> tuple[Followers, Floats]:
         """As `reference.tally`, but for the order of each context's followers."""
-        if not self._compiled:
+        if self._path == "numpy":
             return self._tally_in_parts(embedding, text, ends, reach, hidden)
         followers, mixed = self.room_for(len(ends), len(embedding))
-        arrays = (*followers, mixed)
-        compiled.extension.tally(self._packed, embedding, _as_bytes(text), ends, reach, hidden, arrays, threads)
+        asked = as_bytes(text), ends, reach, hidden
+        compiled.extension.tally(self._path, self.packed, embedding, *asked, (*followers, mixed), threads)
         return followers, mixed
 
     def room_for(self, contexts: int, vocabulary: int) -> tuple[Followers, Floats]:
@@ -96,5 +96,5 @@ def boost(logits: Floats, gains: Floats, followers: Followers, threads: int = 1)
         compiled.extension.boost(logits, gains, np.ascontiguousarray(spans), tokens, features, None, False, threads)
 
 
-def _as_bytes(text: Text) -> NDArray[np.uint8]:
+def as_bytes(text: Text) -> NDArray[np.uint8]:
     return text.view(np.uint8).reshape(-1, text.itemsize)

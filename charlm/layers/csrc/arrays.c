@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "threads.h"
+
 static const struct {
     const char *name, *codes;
     Size bytes;
@@ -65,4 +67,22 @@ void require_memory(Arrays *arrays, bool succeeded) {
 bool finish(Arrays *arrays) {
     while (arrays->count) PyBuffer_Release(&arrays->views[--arrays->count]);
     return !arrays->failed;
+}
+
+const Path *usable_paths[4];
+
+int to_path(PyObject *name, const Path **path) {
+    for (const Path **usable = usable_paths; *usable && PyUnicode_Check(name); usable++)
+        if (!PyUnicode_CompareWithASCIIString(name, (*usable)->name)) {
+            *path = *usable;
+            return 1;
+        }
+    PyErr_Format(PyExc_ValueError, "this CPU has no path %R", name);
+    return 0;
+}
+
+int to_threads(PyObject *number, int *threads) {
+    Size count = PyNumber_AsSsize_t(number, NULL);
+    *threads = (int)larger(1, smaller(count, MAX_THREADS));
+    return !PyErr_Occurred();
 }

@@ -1,4 +1,4 @@
-/* Checked access to the arrays of one call from Python. */
+/* Checked access to the arguments of one call from Python. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -35,3 +35,9 @@ void require_memory(Arrays *arrays, bool succeeded);
 
 /* Let go of the arrays, and tell whether all went well. */
 bool finish(Arrays *arrays);
+
+extern const Path *usable_paths[4]; /* the fastest first, then NULL */
+
+/* Converters for PyArg_ParseTuple. */
+int to_path(PyObject *name, const Path **path);
+int to_threads(PyObject *number, int *threads);

@@ -8,7 +8,9 @@
 enum {
     MATCH_LIMIT = 32, /* tokens */
     MOST_NEIGHBOURS = 128,
-    MOST_RECENT = 448,
+    MOST_RECENT = 448,         /* matches in the text just read */
+    FARTHEST_RECENT = 1 << 14, /* tokens back in it */
+    MOST_FOLLOWERS = MOST_NEIGHBOURS + MOST_RECENT,
     BUCKETS = 1 << 16,
     TALLIES = 5,
     FEATURES = 2 * TALLIES,
@@ -24,7 +26,7 @@ typedef struct {
     int width;
 } Index;
 
-typedef struct {
+struct Lookup {
     Index index;
     Size neighbours, recent, recent_least;
     double sharpness;
@@ -36,7 +38,7 @@ typedef struct {
     int64_t *spans;
     int32_t *tokens;
     float *features, *mixed;
-} Lookup;
+};
 
 /* The eight bytes that end `word` words before `place`. The latest token is the most significant. */
 static inline uint64_t word_before(const uint8_t *text, int width, Size place, Size word) {
@@ -48,4 +50,14 @@ static inline uint64_t word_before(const uint8_t *text, int width, Size place, S
 /* Put each place in the bucket of its context's first bits. Bucket b is order[edges[b]] up to order[edges[b + 1]]. */
 void deal_places(Index index, int64_t edges[BUCKETS + 1]);
 bool sort_buckets(Index index, const int64_t *edges, Size buckets, int threads); /* false when out of memory */
-void look_up(const Lookup *lookup, int threads);
+
+typedef struct {
+    Size rows, columns, entries, vocabulary;
+    const int64_t *spans, *column_of;
+    const int32_t *tokens;
+    const float *features;
+    float *logits, *gains;
+    int backward;
+} Boost;
+
+void boost_rows(const void *boost, Size task, int worker); /* task 0 has the first rows */

@@ -3,8 +3,6 @@
 #include "counts.h"
 #include "threads.h"
 
-static int clamped_threads(int threads) { return (int)larger(1, smaller(threads, MAX_THREADS)); }
-
 static Index index_of(Arrays *arrays, PyObject *text, PyObject *order, Kind order_kind) {
     Size tokens = ANY, width = ANY;
     Index index = {.places = ANY};
@@ -30,7 +28,7 @@ static PyObject *deal(PyObject *module, PyObject *arguments) {
 static PyObject *sort(PyObject *module, PyObject *arguments) {
     PyObject *text, *order, *edges_object;
     int threads;
-    if (!PyArg_ParseTuple(arguments, "OOOi", &text, &order, &edges_object, &threads)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "OOOO&", &text, &order, &edges_object, to_threads, &threads)) return NULL;
     Arrays arrays = {0};
     Index index = index_of(&arrays, text, order, INTS_OUT);
     Size count = ANY;
@@ -41,27 +39,40 @@ static PyObject *sort(PyObject *module, PyObject *arguments) {
     for (Size row = arrays.failed ? 0 : edges[0]; !arrays.failed && row < edges[count - 1]; row++)
         require(&arrays, (uint64_t)((int64_t)index.order[row] - MATCH_LIMIT) < (uint64_t)index.places, "a place is outside");
     bool done = false;
-    if (!arrays.failed) WITHOUT_GIL(done = sort_buckets(index, edges, count - 1, clamped_threads(threads)));
+    if (!arrays.failed) WITHOUT_GIL(done = sort_buckets(index, edges, count - 1, threads));
     require_memory(&arrays, done);
     return finish(&arrays) ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *tally(PyObject *module, PyObject *arguments) {
-    PyObject *counted, *order, *embedding, *text, *ends, *reach, *hidden, *spans, *tokens, *features, *mixed;
+Lookup lookup_of(Arrays *arrays, PyObject *index_and_settings, PyObject *embedding, PyObject *text, Size *length) {
+    PyObject *counted, *order;
     Lookup job = {.vocabulary = ANY, .embedding_width = ANY, .queries = ANY};
+    arrays->failed = arrays->failed || !PyArg_ParseTuple(index_and_settings, "OOnnndn", &counted, &order,
+                                                         &job.neighbours, &job.recent, &job.recent_least,
+                                                         &job.sharpness, &job.mixed_width);
+    if (arrays->failed) return job;
+    job.index = index_of(arrays, counted, order, INTS);
+    job.embedding = ARRAY(arrays, embedding, "embedding", FLOATS, &job.vocabulary, &job.embedding_width);
+    require(arrays, 0 <= job.neighbours && job.neighbours <= MOST_NEIGHBOURS && job.vocabulary &&
+            0 <= job.recent && job.recent <= FARTHEST_RECENT && 0 <= job.mixed_width &&
+            job.mixed_width <= job.embedding_width, "a setting is out of range");
+    Size width = job.index.width;
+    job.text = ARRAY(arrays, text, "text", BYTES, length, &width);
+    if (!arrays->failed) job.capacity = smaller(job.vocabulary, job.neighbours + smaller(job.recent, MOST_RECENT));
+    return job;
+}
+
+static PyObject *tally(PyObject *module, PyObject *arguments) {
+    const Path *path;
+    PyObject *index, *embedding, *text, *ends, *reach, *hidden, *spans, *tokens, *features, *mixed;
     int threads;
-    if (!PyArg_ParseTuple(arguments, "(OOnnndn)OOOOO(OOOO)i", &counted, &order, &job.neighbours, &job.recent,
-                          &job.recent_least, &job.sharpness, &job.mixed_width, &embedding, &text, &ends, &reach,
-                          &hidden, &spans, &tokens, &features, &mixed, &threads))
+    if (!PyArg_ParseTuple(arguments, "O&OOOOOO(OOOO)O&", to_path, &path, &index, &embedding, &text, &ends, &reach,
+                          &hidden, &spans, &tokens, &features, &mixed, to_threads, &threads))
         return NULL;
     Arrays arrays = {0};
-    job.index = index_of(&arrays, counted, order, INTS);
-    job.embedding = ARRAY(&arrays, embedding, "embedding", FLOATS, &job.vocabulary, &job.embedding_width);
-    require(&arrays, 0 <= job.neighbours && job.neighbours <= MOST_NEIGHBOURS && job.recent >= 0 && job.vocabulary &&
-            0 <= job.mixed_width && job.mixed_width <= job.embedding_width, "a setting is out of range");
-    Size length = ANY, width = job.index.width, two = 2, entries = ANY, feature_count = FEATURES;
+    Size length = ANY, two = 2, entries = ANY, feature_count = FEATURES;
+    Lookup job = lookup_of(&arrays, index, embedding, text, &length);
     Size mixed_columns = arrays.failed ? 0 : MIXTURES * job.mixed_width + SUMMARY;
-    job.text = ARRAY(&arrays, text, "text", BYTES, &length, &width);
     job.ends = ARRAY(&arrays, ends, "ends", IDS, &job.queries);
     job.reach = ARRAY(&arrays, reach, "reach", IDS, &job.queries);
     for (Size at = 0; !arrays.failed && at < job.queries; at++)
@@ -72,25 +83,15 @@ static PyObject *tally(PyObject *module, PyObject *arguments) {
     job.tokens = ARRAY(&arrays, tokens, "tokens", INTS_OUT, &entries);
     job.features = ARRAY(&arrays, features, "features", FLOATS_OUT, &entries, &feature_count);
     job.mixed = ARRAY(&arrays, mixed, "mixed", FLOATS_OUT, &job.queries, &mixed_columns);
-    if (!arrays.failed) job.capacity = smaller(job.vocabulary, job.neighbours + smaller(job.recent, MOST_RECENT));
     require(&arrays, entries >= job.queries * job.capacity, "there is no room for the followers");
-    if (!arrays.failed) WITHOUT_GIL(look_up(&job, clamped_threads(threads)));
+    if (!arrays.failed) WITHOUT_GIL(path->look_up(&job, threads));
     return finish(&arrays) ? Py_NewRef(Py_None) : NULL;
 }
 
-typedef struct {
-    Size rows, columns, entries, vocabulary;
-    const int64_t *spans, *column_of;
-    const int32_t *tokens;
-    const float *features;
-    float *logits, *gains;
-    int backward;
-} BoostJob;
-
 enum { BOOST_ROWS = 64 };
 
-static void boost_rows(const void *argument, Size task, int worker) {
-    const BoostJob *job = argument;
+void boost_rows(const void *argument, Size task, int worker) {
+    const Boost *job = argument;
     for (Size row = task * BOOST_ROWS; row < smaller(job->rows, (task + 1) * BOOST_ROWS); row++) {
         float gains[FEATURES] = {0}, *logits = job->logits + row * job->columns;
         if (!job->backward) memcpy(gains, job->gains + row * FEATURES, sizeof gains);
@@ -110,10 +111,10 @@ static void boost_rows(const void *argument, Size task, int worker) {
 
 static PyObject *boost(PyObject *module, PyObject *arguments) {
     PyObject *logits, *gains, *spans, *tokens, *features, *column_of;
-    BoostJob job = {ANY, ANY, ANY, ANY};
+    Boost job = {ANY, ANY, ANY, ANY};
     int threads;
-    if (!PyArg_ParseTuple(arguments, "OOOOOOpi", &logits, &gains, &spans, &tokens, &features, &column_of, &job.backward,
-                          &threads))
+    if (!PyArg_ParseTuple(arguments, "OOOOOOpO&", &logits, &gains, &spans, &tokens, &features, &column_of,
+                          &job.backward, to_threads, &threads))
         return NULL;
     Arrays arrays = {0};
     Size two = 2, feature_count = FEATURES;
@@ -125,7 +126,7 @@ static PyObject *boost(PyObject *module, PyObject *arguments) {
     if (column_of != Py_None) job.column_of = ARRAY(&arrays, column_of, "columns", IDS, &job.vocabulary);
     if (!arrays.failed)
         WITHOUT_GIL(run_tasks(boost_rows, &job, divide_up(job.rows, BOOST_ROWS),
-                              threads_worth_using(100.0 * job.entries, clamped_threads(threads))));
+                              threads_worth_using(100.0 * job.entries, threads)));
     return finish(&arrays) ? Py_NewRef(Py_None) : NULL;
 }
 

@@ -5,8 +5,6 @@
 #include "pool.h"
 #include "threads.h"
 
-static const Path *usable_paths[4]; /* the fastest first, then NULL */
-
 #ifdef __x86_64__
 #include <cpuid.h>
 
@@ -73,22 +71,6 @@ static PyObject *finish_with_handle(Arrays *arrays, Handle contents, const char 
 static PyObject *finish_with_none(Arrays *arrays) { return finish(arrays) ? Py_NewRef(Py_None) : NULL; }
 
 /* Converters for PyArg_ParseTuple. */
-
-static int to_path(PyObject *name, const Path **path) {
-    for (const Path **usable = usable_paths; *usable && PyUnicode_Check(name); usable++)
-        if (!PyUnicode_CompareWithASCIIString(name, (*usable)->name)) {
-            *path = *usable;
-            return 1;
-        }
-    PyErr_Format(PyExc_ValueError, "this CPU has no path %R", name);
-    return 0;
-}
-
-static int to_threads(PyObject *number, int *threads) {
-    Size count = PyNumber_AsSsize_t(number, NULL);
-    *threads = (int)larger(1, smaller(count, MAX_THREADS));
-    return !PyErr_Occurred();
-}
 
 static int to_layer(PyObject *capsule, Handle **handle) { return !!(*handle = PyCapsule_GetPointer(capsule, LAYER)); }
 static int to_linear(PyObject *capsule, Handle **handle) { return !!(*handle = PyCapsule_GetPointer(capsule, LINEAR)); }

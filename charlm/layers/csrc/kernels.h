@@ -7,6 +7,7 @@
 
 typedef ptrdiff_t Size;
 typedef struct Step Step;
+typedef struct Lookup Lookup;
 
 enum { MAX_GATES = 4 };
 
@@ -108,6 +109,7 @@ typedef struct {
     bool (*adagrad)(Bags, const float *gradients, float *squares, float rate, float epsilon, int threads);
     bool (*layer_norm)(Norm, int threads);
     bool (*cross_entropy)(CrossEntropy, double *mean, int threads);
+    void (*look_up)(const Lookup *, int threads);
 } Path;
 
 extern const Path avx512_path, avx2_path, portable_path;

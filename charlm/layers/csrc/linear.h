@@ -110,7 +110,7 @@ static void linear_backward_share(const void *argument, Size share, int worker) 
                        .right = job->packed});
 }
 
-/* There must be at least one row. */
+/* There must be at least one row. `d_inputs` may be NULL. */
 static bool linear_backward(LinearShape shape, const float *weight, const float *inputs, const float *d_outputs,
                             float *d_inputs, float *d_weight, float *d_bias, int threads) {
     threads = threads_worth_using(linear_work(shape, shape.rows), threads);
@@ -120,9 +120,9 @@ static bool linear_backward(LinearShape shape, const float *weight, const float 
     Packed packed = packed_at(memory, shape.outputs, shape.inputs);
     LinearJob job = {.shape = shape, .packed = packed, .weight = weight, .inputs = inputs, .d_outputs = d_outputs,
                      .d_inputs = d_inputs, .d_weight = d_weight, .d_bias = d_bias,
-                     .row_shares = divide_up(shape.rows, BLOCK_ROWS), .column_shares = threads,
+                     .row_shares = d_inputs ? divide_up(shape.rows, BLOCK_ROWS) : 0, .column_shares = threads,
                      .scratch = packed_end(packed), .scratch_floats = scratch_floats};
-    run_tasks(pack_linear_backward_share, &job, job.column_shares, threads);
+    if (d_inputs) run_tasks(pack_linear_backward_share, &job, job.column_shares, threads);
     run_tasks(linear_backward_share, &job, job.column_shares + job.row_shares, threads);
     release(memory);
     return true;

@@ -1,5 +1,6 @@
 /* The Python bindings: each checks its arguments, then runs a kernel without the GIL. _kernels.pyi describes them. */
 #include "handles.h"
+#include "step.h"
 
 #include <math.h>
 #include <string.h>
@@ -176,7 +177,9 @@ static PyObject *linear_backward(PyObject *module, PyObject *arguments) {
     const float *weight = ARRAY(&arrays, objects[0], "weight", FLOATS, &shape.outputs, &shape.inputs);
     const float *inputs = ARRAY(&arrays, objects[1], "inputs", FLOATS, &shape.rows, &shape.inputs);
     const float *d_outputs = ARRAY(&arrays, objects[2], "d_outputs", FLOATS, &shape.rows, &shape.outputs);
-    float *d_inputs = ARRAY(&arrays, objects[3], "d_inputs", FLOATS_OUT, &shape.rows, &shape.inputs);
+    float *d_inputs = NULL;
+    if (objects[3] != Py_None)
+        d_inputs = ARRAY(&arrays, objects[3], "d_inputs", FLOATS_OUT, &shape.rows, &shape.inputs);
     float *d_weight = ARRAY(&arrays, objects[4], "d_weight", FLOATS_OUT, &shape.outputs, &shape.inputs);
     float *d_bias = ARRAY(&arrays, objects[5], "d_bias", FLOATS_OUT, &shape.outputs);
     require(&arrays, shape.rows && shape.inputs && shape.outputs, "the arrays must not be empty");
@@ -198,79 +201,6 @@ static PyObject *log_softmax(PyObject *module, PyObject *arguments) {
     Size rows = ANY, columns = ANY;
     float *logits = ARRAY(&arrays, object, "logits", FLOATS_OUT, &rows, &columns);
     if (!arrays.failed && columns) WITHOUT_GIL(path->log_softmax(logits, rows, columns, threads));
-    return finish_with_none(&arrays);
-}
-
-/* Take one row through recurrent layers, then linear ones. A state is updated in place, and is the output. */
-static bool step_through(Handle *const chain[], Size layers, Size length, Scan scan, Size widest, float *log_probs,
-                         bool softmax) {
-    float *scratch = acquire(2 * widest), *state = scan.last_state;
-    bool done = scratch;
-    for (Size at = 0; done && at < layers; at++) {
-        LayerShape shape = chain[at]->layer;
-        scan.first_state = scan.last_state = scan.outputs = state;
-        done = chain[at]->path->scan_forward(shape, chain[at]->packed, scan, NULL, 1);
-        scan.inputs = state;
-        scan.ids = NULL;
-        state += shape.cell->state_parts * shape.hidden;
-    }
-    for (Size at = layers; done && at < length; at++) {
-        const Handle *layer = chain[at];
-        LinearShape shape = {1, layer->linear.inputs, layer->linear.outputs};
-        float *outputs = at + 1 < length ? scratch + at % 2 * widest : log_probs;
-        done = layer->path->linear_forward(shape, layer->packed, layer->normalize, scan.inputs, outputs, 1);
-        if (done && softmax && at + 1 == length) layer->path->log_softmax(outputs, 1, shape.outputs, 1);
-        scan.inputs = outputs;
-    }
-    release(scratch);
-    return done;
-}
-
-static PyObject *step(PyObject *module, PyObject *arguments) {
-    PyObject *stack, *head, *inputs, *state, *log_probs_object;
-    Size index;
-    int softmax;
-    if (!PyArg_ParseTuple(arguments, "O!O!OnOOp", &PyTuple_Type, &stack, &PyTuple_Type, &head, &inputs, &index,
-                          &state, &log_probs_object, &softmax))
-        return NULL;
-    Size layers = PyTuple_Size(stack), length = layers + PyTuple_Size(head);
-    if (!layers || layers == length) return PyErr_Format(PyExc_ValueError, "a step needs a stack and a head");
-    Handle **chain = PyMem_Calloc(length, sizeof *chain);
-    if (!chain) return PyErr_NoMemory();
-
-    Arrays arrays = {0};
-    LayerShape first = {0};
-    Size width = 0, widest = 0;
-    for (Size at = 0; at < length; at++) {
-        bool recurrent = at < layers;
-        Handle *link = chain[at] = recurrent ? PyCapsule_GetPointer(PyTuple_GetItem(stack, at), LAYER)
-                                             : PyCapsule_GetPointer(PyTuple_GetItem(head, at - layers), LINEAR);
-        if (!link) arrays.failed = true;
-        else if (!at) first = link->layer;
-        else if (!recurrent) require(&arrays, link->linear.inputs == width, "the head does not fit the stack");
-        else require(&arrays, link->layer.cell == first.cell && link->layer.hidden == width &&
-                     link->layer.inputs == width, "the layers do not fit each other");
-        if (arrays.failed) break;
-        width = recurrent ? link->layer.hidden : link->linear.outputs;
-        if (at + 1 < length) widest = larger(widest, width);
-    }
-
-    bool done = false;
-    if (!arrays.failed) {
-        Size entries = ANY, one = 1, columns = first.inputs ? first.inputs : first.cell->gates * first.hidden;
-        Size state_width = first.cell->state_parts * first.hidden;
-        const float *table = ARRAY(&arrays, inputs, "inputs", FLOATS, &entries, &columns);
-        require(&arrays, 0 <= index && index < entries, "an id is outside the table");
-        Scan scan = {.steps = 1, .rows = 1, .ids = first.inputs ? NULL : &(int64_t){0}};
-        scan.last_state = ARRAY(&arrays, state, "state", FLOATS_OUT, &layers, &one, &state_width);
-        float *log_probs = ARRAY(&arrays, log_probs_object, "log_probs", FLOATS_OUT, &width);
-        if (!arrays.failed) {
-            scan.inputs = table + index * columns;
-            WITHOUT_GIL(done = step_through(chain, layers, length, scan, widest, log_probs, softmax));
-        }
-    }
-    PyMem_Free(chain);
-    require_memory(&arrays, done);
     return finish_with_none(&arrays);
 }
 

@@ -10,6 +10,7 @@ unless the compiler's default will do, TARGET. */
 #include <arm_neon.h>
 #endif
 
+#include "counts.h"
 #include "kernels.h"
 #include "pool.h"
 #include "threads.h"
@@ -25,6 +26,7 @@ PRAGMA(GCC target(TARGET))
 
 #include "bags.h"
 #include "cells.h"
+#include "counts_lookup.h"
 #include "linear.h"
 #include "scan_backward.h"
 #include "scan_forward.h"
@@ -37,5 +39,5 @@ PRAGMA(GCC target(TARGET))
 
 const Path PATH = {
     PATH_NAME, cells, pack_layer, scan_forward, scan_backward, pack_linear, linear_forward, linear_backward,
-    log_softmax, draw, sum_of_squares, adamw, sum_bags, adagrad, layer_norm, cross_entropy,
+    log_softmax, draw, sum_of_squares, adamw, sum_bags, adagrad, layer_norm, cross_entropy, look_up,
 };

@@ -15,11 +15,7 @@ static float peak_of(const float *logits, Size count) {
         Vector x = load_up_to(logits + at, count - at, -INFINITY);
         peaks = choose(x > peaks, x, peaks);
     }
-    UNROLLED for (int span = 1; span < LANES; span *= 2) {
-        Vector low = ZIP(peaks, peaks, 0), high = ZIP(peaks, peaks, LANES / 2);
-        peaks = choose(low > high, low, high);
-    }
-    return peaks[0];
+    return largest_lane(peaks);
 }
 
 INLINE Vector weights_of(const float *logits, Size count, float peak, float scale) {
@@ -66,10 +62,14 @@ typedef struct {
     float scale, *losses;
 } CrossEntropyJob;
 
-/* Write one row's gradient, and give its loss. */
+/* Write one row's gradient, which may take the logits' place, and give its loss. */
 static float row_cross_entropy(const CrossEntropyJob *job, const float *logits, Size target, float *gradient) {
     Size count = job->loss.columns;
     float peak = peak_of(logits, count), smoothing = job->loss.smoothing;
+    Vector gaps = splat(0);
+    for (Size at = 0; smoothing && at < count; at += LANES) gaps += peak - load_up_to(logits + at, count - at, peak);
+    float below_peak = (1 - smoothing) * (peak - logits[target]) + smoothing * sum_lanes(gaps) / count;
+
     double total = 0;
     for (Size first = 0; first < count; first += SUM_RUN) {
         Vector sum = splat(0);
@@ -84,10 +84,7 @@ static float row_cross_entropy(const CrossEntropyJob *job, const float *logits, 
     for (Size at = 0; at < count; at += LANES)
         store_up_to(gradient + at, count - at, load_up_to(gradient + at, count - at, 0) * factor - spread);
     gradient[target] -= job->scale * (1 - smoothing);
-
-    Vector gaps = splat(0);
-    for (Size at = 0; smoothing && at < count; at += LANES) gaps += peak - load_up_to(logits + at, count - at, peak);
-    return logf((float)total) + (1 - smoothing) * (peak - logits[target]) + smoothing * sum_lanes(gaps) / count;
+    return logf((float)total) + below_peak;
 }
 
 static void cross_entropy_share(const void *argument, Size share, int worker) {

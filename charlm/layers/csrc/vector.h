@@ -83,6 +83,14 @@ INLINE float sum_lanes(Vector x) {
     return x[0];
 }
 
+INLINE float largest_lane(Vector x) {
+    UNROLLED for (int span = 1; span < LANES; span *= 2) {
+        Vector low = ZIP(x, x, 0), high = ZIP(x, x, LANES / 2);
+        x = choose(low > high, low, high);
+    }
+    return x[0];
+}
+
 INLINE Vector vector_sqrt(Vector x) {
 #if LANES == 16
     return (Vector)_mm512_sqrt_ps((__m512)x);
@@ -131,6 +139,14 @@ INLINE Vector exp_rest(Vector x, Vector *scale) {
 INLINE Vector vector_exp(Vector x) {
     Vector scale, rest = exp_rest(clamp(x, 88), &scale);
     return scale * rest + scale;
+}
+
+/* For finite x of at least 1. With x = 2^power * m and m near 1, ln m = 2 atanh((m - 1) / (m + 1)). */
+INLINE Vector vector_log(Vector x) {
+    Mask power = ((Mask)x - 0x3f3504f3) >> 23; /* those are the bits of the square root of one half */
+    Vector m = (Vector)((Mask)x - (power << 23)), s = (m - 1) / (m + 1), z = s * s;
+    Vector series = 2 + z * (2.0f / 3 + z * (2.0f / 5 + z * (2.0f / 7 + z * (2.0f / 9))));
+    return __builtin_convertvector(power, Vector) * 0.693147181f + s * series;
 }
 
 INLINE Vector vector_sigmoid(Vector x) { return 1 / (1 + vector_exp(-x)); }

@@ -1,4 +1,8 @@
-"""The compiled kernels as torch autograd functions, for float32 on a CPU."""
+"""The compiled kernels as torch autograd functions, for float32 on a CPU.
+
+Each kernel empties the caches, after which any operation of torch's takes tens of microseconds, on one thread. So
+these functions reshape and allocate in NumPy, and hand torch only their results.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +13,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
+from charlm.arrays import Floats
 from charlm.layers import Cell, compiled
+from charlm.layers.bags import sum_bags
 from charlm.training.threads import kernel_threads
 
 IGNORED = -100
@@ -26,19 +32,25 @@ def compiled_scan(
     cell: Cell, weights: Mapping[str, Tensor], inputs: Tensor, state: Tensor, resets: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Outputs [T, B, H] and the last state [B, parts * H]."""
-    ordered = cell.in_kernel_order(weights)
-    if not torch.is_grad_enabled():
-        return _scan_forward(cell, False, resets, inputs, state, *ordered)[:2]
-    outputs, last_state = _Scan.apply(cell, resets, inputs, state, *ordered)  # type: ignore[no-untyped-call]
+    arguments = cell, torch.is_grad_enabled(), resets, inputs, state, *cell.in_kernel_order(weights)
+    outputs, last_state = _Scan.apply(*arguments)  # type: ignore[no-untyped-call]
     return outputs, last_state
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`, on the compiled matrix product where that can run."""
-    if x.ndim < 2 or weight.ndim != 2 or not can_compile(x, weight, *([] if bias is None else [bias])):
+    if weight.ndim != 2 or not can_compile(x, weight, *([] if bias is None else [bias])):
         return functional.linear(x, weight, bias)
-    outputs: Tensor = _Linear.apply(x.flatten(0, -2), weight, bias)  # type: ignore[no-untyped-call]
-    return outputs if x.ndim == 2 else outputs.unflatten(0, x.shape[:-1])
+    outputs: Tensor = _Linear.apply(x, weight, bias)  # type: ignore[no-untyped-call]
+    return outputs
+
+
+def look_up(table: Tensor, ids: Tensor) -> Tensor:
+    """`torch.nn.functional.embedding`."""
+    if not can_compile(table):
+        return functional.embedding(ids, table)
+    vectors: Tensor = _LookUp.apply(table, ids)  # type: ignore[no-untyped-call]
+    return vectors
 
 
 def layer_norm(x: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -60,88 +72,109 @@ def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Te
 
 def as_arrays(*tensors: Tensor | None) -> tuple[Any, ...]:
     """NumPy arrays that share the memory of those tensors that are contiguous. None may be recording gradients."""
-    return tuple([None if tensor is None else tensor.contiguous().numpy() for tensor in tensors])
+    return tuple([None if tensor is None else np.ascontiguousarray(tensor.numpy()) for tensor in tensors])
 
 
-def _like(*tensors: Tensor | None) -> tuple[Tensor | None, ...]:
-    return tuple([None if tensor is None else tensor.new_empty(tensor.shape) for tensor in tensors])
+def as_tensors(*arrays: Any) -> tuple[Any, ...]:
+    return tuple([None if array is None else torch.from_numpy(array) for array in arrays])
 
 
-def _scan_forward(
-    cell: Cell,
-    keep_tape: bool,
-    resets: Tensor | None,
-    inputs: Tensor,
-    state: Tensor,
-    *weights: Tensor | None,
-) -> tuple[Tensor, Tensor, Any]:
+def linear_forward(x: Floats, weight: Floats, bias: Floats | None) -> Floats:
+    outputs, threads = np.empty((*x.shape[:-1], len(weight)), np.float32), kernel_threads()
+    layer = compiled.extension.pack_linear(compiled.scan_path(), weight, bias, False, threads)
+    compiled.extension.linear_forward(layer, *_as_rows(x, outputs), threads)  # type: ignore[call-arg]
+    return outputs
+
+
+def linear_backward(x: Floats, weight: Floats, d_outputs: Floats, x_learns: bool = True) -> tuple[Any, Floats, Floats]:
+    """The gradients of `x`, the weight and the bias."""
+    d_x, d_weight = _like(x if x_learns else None, weight)
+    d_bias = np.empty(len(weight), np.float32)
+    arguments: Any = (weight, *_as_rows(x, d_outputs, d_x), d_weight, d_bias, kernel_threads())
+    compiled.extension.linear_backward(compiled.scan_path(), *arguments)
+    return d_x, d_weight, d_bias
+
+
+def _like(*arrays: Any) -> tuple[Any, ...]:
+    return tuple([None if array is None else np.empty(array.shape, np.float32) for array in arrays])
+
+
+def _as_rows(*arrays: Any) -> list[Any]:
+    return [None if array is None else array.reshape(-1, array.shape[-1]) for array in arrays]
+
+
+def _scan_forward(cell: Cell, keep_tape: bool, resets: Any, inputs: Floats, state: Floats, *weights: Any) -> Any:
     threads = kernel_threads()
-    layer = compiled.extension.pack_layer(compiled.scan_path(), cell.name, as_arrays(*weights), threads)
-    outputs = state.new_empty(*inputs.shape[:2], state.shape[-1] // cell.state_parts)
-    last_state = state.new_empty(state.shape)
-    arguments: Any = (layer, *as_arrays(inputs, None, resets, state, outputs, last_state), threads, keep_tape)
-    return outputs, last_state, compiled.extension.scan_forward(*arguments)
+    layer = compiled.extension.pack_layer(compiled.scan_path(), cell.name, weights, threads)
+    outputs = np.empty((*inputs.shape[:2], state.shape[-1] // cell.state_parts), np.float32)
+    last_state = np.empty_like(state)
+    tape = compiled.extension.scan_forward(layer, inputs, None, resets, state, outputs, last_state, threads, keep_tape)
+    return outputs, last_state, tape
 
 
 class _Scan(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, cell: Cell, *arguments: Any) -> tuple[Tensor, Tensor]:
-        ctx.cell = cell
-        ctx.save_for_backward(*arguments)
-        outputs, last_state, ctx.tape = _scan_forward(cell, True, *arguments)
-        return outputs, last_state
+    def forward(ctx: Any, cell: Cell, keep_tape: bool, *tensors: Tensor | None) -> tuple[Tensor, ...]:
+        ctx.cell, ctx.arrays = cell, as_arrays(*tensors)
+        outputs, last_state, ctx.tape = _scan_forward(cell, keep_tape, *ctx.arrays)
+        return as_tensors(outputs, last_state)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_outputs: Tensor, d_last_state: Tensor) -> tuple[Tensor | None, ...]:
-        _, inputs, state, *weights = arguments = ctx.saved_tensors
         # The backward scan overwrites its tape, so a second pass through a retained graph has to record another.
-        tape, ctx.tape = ctx.tape or _scan_forward(ctx.cell, True, *arguments)[2], None
-        gradients, d_weights = _like(inputs, state), _like(*weights)
-        arrays: tuple[Any, Any, Any, Any] = as_arrays(d_outputs, d_last_state, *gradients)
-        compiled.extension.scan_backward(tape, as_arrays(*weights), *arrays, as_arrays(*d_weights), kernel_threads())
-        return None, None, *gradients, *d_weights
+        tape, ctx.tape = ctx.tape or _scan_forward(ctx.cell, True, *ctx.arrays)[2], None
+        gradients = _like(*ctx.arrays[1:])
+        arguments: Any = (ctx.arrays[3:], *as_arrays(d_outputs, d_last_state), *gradients[:2], gradients[2:])
+        compiled.extension.scan_backward(tape, *arguments, kernel_threads())  # type: ignore[call-arg]
+        return None, None, None, *as_tensors(*gradients)
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        outputs, threads = x.new_empty(len(x), len(weight)), kernel_threads()
-        x_array, weight_array, bias_array = as_arrays(x, weight, bias)
-        layer = compiled.extension.pack_linear(compiled.scan_path(), weight_array, bias_array, False, threads)
-        compiled.extension.linear_forward(layer, x_array, outputs.numpy(), threads)
-        return outputs
+    def forward(ctx: Any, *x_weight_bias: Tensor | None) -> Tensor:
+        ctx.arrays = as_arrays(*x_weight_bias)
+        return torch.from_numpy(linear_forward(*ctx.arrays))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        gradients = (*_like(x, weight), weight.new_empty(len(weight)))
-        arguments: Any = (compiled.scan_path(), *as_arrays(weight, x, d_outputs, *gradients), kernel_threads())
-        compiled.extension.linear_backward(*arguments)
-        return tuple(value if needed else None for value, needed in zip(gradients, ctx.needs_input_grad, strict=True))
+        x, weight, bias = ctx.arrays
+        d_x, d_weight, d_bias = linear_backward(x, weight, as_arrays(d_outputs)[0], ctx.needs_input_grad[0])
+        return as_tensors(d_x, d_weight, None if bias is None else d_bias)
 
 
-def _normalize(x: Tensor, mask: Tensor | None, d_outputs: Tensor | None) -> Tensor:
-    out = x.new_empty(x.shape)
-    rows: Any = [None if each is None else each.reshape(-1, x.shape[-1]) for each in as_arrays(x, mask, d_outputs, out)]
-    arguments: Any = (compiled.scan_path(), *rows, kernel_threads())
+class _LookUp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, ids: Tensor) -> Tensor:
+        ctx.entries, ctx.ids = table.shape[0], ids.numpy()
+        return torch.from_numpy(table.numpy().take(ctx.ids, axis=0))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_vectors: Tensor) -> tuple[Tensor, None]:
+        ids, (rows,) = ctx.ids.ravel(), _as_rows(*as_arrays(d_vectors))
+        order, counts = ids.argsort(kind="stable"), np.bincount(ids, minlength=ctx.entries)
+        return torch.from_numpy(sum_bags(rows, order, counts, threads=kernel_threads())), None
+
+
+def _normalize(x: Floats, mask: Floats | None, d_outputs: Floats | None = None) -> Tensor:
+    out = np.empty_like(x)
+    arguments: Any = (compiled.scan_path(), *_as_rows(x, mask, d_outputs, out), kernel_threads())
     compiled.extension.layer_norm(*arguments)
-    return out
+    return torch.from_numpy(out)
 
 
 class _LayerNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, mask: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, mask)
-        return _normalize(x, mask, None)
+        ctx.arrays = as_arrays(x, mask)
+        return _normalize(*ctx.arrays)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor, None]:
-        x, mask = ctx.saved_tensors
-        return _normalize(x, mask, d_outputs), None
+        return _normalize(*ctx.arrays, *as_arrays(d_outputs)), None
 
 
 class _CrossEntropy(torch.autograd.Function):

@@ -1,5 +1,6 @@
 """The trainable twin of `layers/inputs.py`, and the loss that takes in what the counts say."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,18 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from charlm.arrays import Floats, Ids, Tensors
-from charlm.layers import compiled, log_softmax
-from charlm.layers.counts.reference import FEATURES, TALLIES, Followers, Text
+from charlm.layers import compiled
+from charlm.layers.counts.reference import TALLIES, Followers, Text
 from charlm.layers.inputs import InputShape
-from charlm.training.nn.compiled_scan import can_compile, linear
+from charlm.training.nn.compiled_scan import (
+    as_arrays,
+    as_tensors,
+    can_compile,
+    linear,
+    linear_backward,
+    linear_forward,
+    look_up,
+)
 from charlm.training.threads import kernel_threads
 
 _LEARNT = ("embedding", "label_vectors", "count_weight", "gain_weight", "gain_bias")
@@ -44,7 +53,7 @@ def initial_inputs(shape: InputShape, scale: float, random: np.random.Generator)
 def likely_followers(followers: Followers, vocabulary: int) -> NDArray[np.float64]:
     """For each token, a chance to compete in a sampled softmax, which grows with what the counts give it in a step."""
     entries, _ = followers.entries()
-    shares = followers.features[entries, TALLIES:].max(axis=1)
+    shares = reduce(np.maximum, followers.features.take(entries, axis=0).T[TALLIES:])
     return np.bincount(followers.tokens[entries], _CHANCE_PER_SHARE * shares, vocabulary).astype(np.float64)
 
 
@@ -72,10 +81,10 @@ class TrainableInputs(nn.Module):
         return followers, torch.from_numpy(mixed).to(embedding)
 
     def forward(self, vectors: Tensor, mixed: Tensor | None, labels: Tensor | None) -> Tensor:
-        """The stack's inputs [N, E], from the tokens' rows of `embedding`."""
+        """The stack's inputs [T, B, E], from the tokens' rows of `embedding`."""
         if labels is not None:
-            vectors = vectors + self.label_vectors.index_select(0, labels)
-        return vectors if mixed is None else vectors + linear(mixed, self.count_weight)
+            vectors = vectors + look_up(self.label_vectors, labels)
+        return vectors if mixed is None else vectors + linear(mixed.view(*vectors.shape[:2], -1), self.count_weight)
 
     def loss(
         self,
@@ -85,45 +94,45 @@ class TrainableInputs(nn.Module):
         targets: Tensor,
         columns: Tensor | None = None,
     ) -> Tensor:
-        """The mean cross-entropy of `logits` [N, C], which are used up, once the counts are added to them.
+        """The mean cross-entropy of `logits` [T, B, C], which are used up, once the counts are added to them.
 
-        `hidden` [N, H] is normalised. If the logits are not of all tokens, `columns` holds each token's, or -1.
+        `hidden` [T, B, H] is normalised. If the logits are not of all tokens, `columns` holds each token's, or -1.
         """
-        gains = linear(hidden, self.gain_weight, self.gain_bias) if followers else None
         if can_compile(logits):
-            loss: Tensor = _CompiledLoss.apply(logits, gains, followers, targets, columns)  # type: ignore[no-untyped-call]
+            gain_layer = (hidden, self.gain_weight, self.gain_bias) if followers else ()
+            loss: Tensor = _CompiledLoss.apply(followers, targets, columns, logits, *gain_layer)  # type: ignore[no-untyped-call]
             return loss
-        if followers and gains is not None:
+        logits = logits.flatten(0, 1)
+        if followers:
+            gains = linear(hidden.flatten(0, 1), self.gain_weight, self.gain_bias)
             entries, owners = followers.entries()
             arrays = owners, followers.tokens[entries], followers.features[entries]
             rows, tokens, features = (torch.from_numpy(array).to(logits.device) for array in arrays)
             places = tokens.long() if columns is None else columns[tokens]
             boosts = (gains.index_select(0, rows) * features).sum(dim=1) * (places >= 0)
             logits = logits.flatten().index_add(0, rows * logits.shape[1] + places.clamp(min=0), boosts).view_as(logits)
-        return functional.cross_entropy(logits, targets)
+        return functional.cross_entropy(logits, targets.flatten())
 
 
 class _CompiledLoss(torch.autograd.Function):
-    """The logits become log probabilities and then their own gradient, in place."""
+    """It works out the gradients at once, while all is in the cache. The logits become their own gradient."""
 
     @staticmethod
-    def forward(
-        ctx: Any, logits: Tensor, gains: Tensor | None, followers: Followers, targets: Tensor, columns: Tensor | None
-    ) -> Tensor:
-        values: NDArray[Any] = logits.detach().numpy()
-        ctx.values, ctx.picked = values, (np.arange(len(values)), targets.numpy())
-        ctx.followers = None if gains is None else (*followers, None if columns is None else columns.numpy())
-        if gains is not None:
-            compiled.extension.boost(values, gains.detach().numpy(), *ctx.followers, False, kernel_threads())  # type: ignore[call-arg]
-        return torch.tensor(-log_softmax(values, kernel_threads())[ctx.picked].mean())
+    def forward(ctx: Any, followers: Followers | None, *tensors: Tensor | None) -> Tensor:
+        kernels: Any = compiled.extension
+        (targets, columns, logits, *gain_layer), threads = as_arrays(*tensors), kernel_threads()
+        rows, ctx.gradients = logits.reshape(targets.size, -1), (logits,)
+        if followers:
+            gains = linear_forward(*gain_layer).reshape(targets.size, -1)
+            kernels.boost(rows, gains, *followers, columns, False, threads)
+        loss = kernels.cross_entropy(compiled.scan_path(), rows, targets.ravel(), rows, 0.0, threads)
+        if followers:
+            kernels.boost(rows, gains, *followers, columns, True, threads)
+            ctx.gradients += linear_backward(gain_layer[0], gain_layer[1], gains)
+        return torch.from_numpy(np.array(loss, np.float32))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor | None, ...]:
-        d_logits, d_gains = torch.from_numpy(ctx.values).exp_(), None
-        ctx.values[ctx.picked] -= 1
-        d_logits *= d_loss.item() / len(d_logits)
-        if ctx.followers:
-            d_gains = d_logits.new_empty(len(d_logits), FEATURES)
-            compiled.extension.boost(ctx.values, d_gains.numpy(), *ctx.followers, True, kernel_threads())  # type: ignore[call-arg]
-        return d_logits, d_gains, None, None, None
+        scale = d_loss.item()
+        return None, None, None, *as_tensors(*[each if scale == 1 else each * scale for each in ctx.gradients])

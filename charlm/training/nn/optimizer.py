@@ -36,7 +36,7 @@ class AdamW:
         self._arrays: dict[str, list[Any]] = {}
         if can_compile(*weights.values()) and all(weight.is_contiguous() for weight in weights.values()):
             for name, weight in weights.items():
-                tensors = (weight, *(self.state[f"{part}.{name}"] for part in _PARTS))
+                tensors = (weight.detach(), *(self.state[f"{part}.{name}"] for part in _PARTS))
                 self._arrays[name] = [_flat(tensor) for tensor in tensors]
 
     def _gradients(self) -> dict[str, Tensor]:
@@ -90,4 +90,4 @@ class AdamW:
 
 
 def _flat(tensor: Tensor) -> Any:
-    return tensor.detach().numpy().ravel()
+    return tensor.numpy().ravel()

@@ -54,4 +54,4 @@ class RecurrentStack(nn.Module):
             scan = compiled_scan if can_compile(inputs, first_state, *weights.values()) else torch_scan
             inputs, last_state = scan(self.cell, weights, inputs, first_state, resets)
             last_states.append(last_state)
-        return inputs, torch.stack(last_states)
+        return inputs, torch.stack(last_states) if index else last_state[None]

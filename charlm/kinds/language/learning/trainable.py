@@ -11,7 +11,7 @@ from charlm.arrays import Tensors
 from charlm.kinds.language.architecture import Architecture
 from charlm.layers.counts.reference import Followers
 from charlm.text.tokenizers import UNK
-from charlm.training.nn.compiled_scan import layer_norm, linear
+from charlm.training.nn.compiled_scan import layer_norm, linear, look_up
 from charlm.training.nn.dropout import dropped
 from charlm.training.nn.initial import initial_layer
 from charlm.training.nn.inputs import TrainableInputs, initial_inputs
@@ -110,25 +110,25 @@ class TrainableNetwork(nn.Module):
 
     def forward(self, step: Step, state: Tensor) -> tuple[Tensor, Tensor]:
         """The mean loss, and the last state."""
-        embedding, ids, candidates, masks = self.inputs.embedding, step.ids.flatten(), step.candidates, step.masks
+        embedding, ids, candidates, masks = self.inputs.embedding, step.ids, step.candidates, step.masks
         output_vectors = embedding if self._tied else self.output_weight
         if candidates and self._tied:
             # One lookup makes one dense gradient, where two would make two and add them.
-            looked_up = embedding.index_select(0, torch.cat([ids, candidates.ids]))
-            vectors, output_vectors = looked_up.split([len(ids), len(candidates.ids)])
+            looked_up = look_up(embedding, torch.cat([ids.flatten(), candidates.ids]))
+            vectors, output_vectors = looked_up.split([ids.numel(), len(candidates.ids)])
+            vectors = vectors.view(*ids.shape, -1)
         else:
-            vectors = embedding.index_select(0, ids)
-            output_vectors = output_vectors.index_select(0, candidates.ids) if candidates else output_vectors
-        vectors = self.inputs(vectors, step.mixed, None if step.labels is None else step.labels.flatten())
-        vectors = (vectors if step.added is None else vectors + step.added).view(*step.ids.shape, -1)
+            vectors = look_up(embedding, ids)
+            output_vectors = look_up(output_vectors, candidates.ids) if candidates else output_vectors
+        vectors = self.inputs(vectors, step.mixed, step.labels)
+        vectors = vectors if step.added is None else vectors + step.added.view_as(vectors)
         outputs, state = self.stack(
             dropped(vectors, masks.inputs), state, step.resets, weight_masks=masks.weights, between_masks=masks.between
         )
-        hidden = layer_norm(outputs, masks.outputs).flatten(0, 1)
-        return self._loss(hidden, output_vectors, step), state
+        return self._loss(layer_norm(outputs, masks.outputs), output_vectors, step), state
 
     def _loss(self, hidden: Tensor, output_vectors: Tensor, step: Step) -> Tensor:
-        biases, targets, candidates = self.output_bias, step.targets.flatten(), step.candidates
+        biases, targets, candidates = self.output_bias, step.targets, step.candidates
         if candidates:
             biases = biases.index_select(0, candidates.ids) + candidates.corrections
             targets = candidates.columns[targets]
@@ -140,7 +140,7 @@ class TrainableNetwork(nn.Module):
                 # A row's own guess is always included, so it needs no correction.
                 columns = candidates.columns[columns]
                 boosts = boosts - candidates.corrections[columns]
-            logits = logits.scatter_add(1, columns[:, None], boosts[:, None])
+            logits = logits.scatter_add(2, columns.view(*targets.shape, 1), boosts.view(*targets.shape, 1))
         loss = self.inputs.loss(logits, hidden, step.followers, targets, candidates.columns if candidates else None)
         # This constant brings the loss that is shown close to the exact softmax's.
         return loss + candidates.corrections[targets].mean() if candidates else loss
