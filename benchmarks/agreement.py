@@ -1,15 +1,14 @@
 """Subject-verb agreement across a gap, and on BLiMP. docs/agreement.md gives the method and the results.
 
-python -m benchmarks.agreement gaps [--plot FILE]
+python -m benchmarks.agreement gaps [--plot FILE] [--keep FOLDER]
 python -m benchmarks.agreement blimp DATA MODEL
 """
 
 import argparse
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -22,10 +21,10 @@ from charlm.jobs.plots import check_plot, panels
 from charlm.layers import CELLS
 
 TESTS_FOR_EACH_GAP, SENTENCE_SEED, TRAINING_SEEDS = 100, 1, (1, 2, 3)
-# Gaps, sentences and steps. Short gaps come first: given all gaps at once, the LSTMs stay at chance.
-STAGES = ((range(2, 6), 10_000, 400), (GAPS, 20_000, 800))
+TRAINING_SENTENCES = 30_000
 # The same for every cell. They were chosen on sentences drawn from another seed.
 RECIPE: dict[str, Any] = {
+    "steps": 800,
     "tokenizer": "word",
     "unit": "line",
     "ngrams": False,
@@ -55,48 +54,32 @@ def accuracy(model: charlm.LanguageModel, pairs: Sequence[Pair]) -> float:
     return float(np.sign(np.subtract(good, bad)).mean() + 1) / 2
 
 
-def train_in_stages(sentences: Sentences, cell: str, seed: int) -> Iterator[charlm.LanguageModel]:
-    """The model after each stage."""
-    with TemporaryDirectory() as folder:
-        earlier = None
-        for stage, (gaps, count, steps) in enumerate(STAGES):
-            texts, output = sentences.corpus(count, gaps), Path(folder, f"{stage}.safetensors")
-            yield charlm.train(texts=texts, output=output, init=earlier, cell=cell, steps=steps, seed=seed, **RECIPE)
-            earlier = output
-
-
-def percent_right(cell: str, seed: int) -> list[list[float]]:
-    """By stage and gap. Every cell and seed gets the same sentences."""
-    print(f"Training {cell}, seed {seed}", file=sys.stderr)
-    sentences = Sentences(TESTS_FOR_EACH_GAP, SENTENCE_SEED)
-    models = train_in_stages(sentences, cell, seed)
-    return [[100 * accuracy(model, sentences.tests[gap]) for gap in GAPS] for model in models]
-
-
-def report_gaps(plot: Path | None) -> None:
+def report_gaps(plot: Path | None, keep: Path | None) -> None:
     check_plot(plot)
-    results = {cell: np.array([percent_right(cell, seed) for seed in TRAINING_SEEDS]) for cell in CELLS}
-    rows = []
-    for cell, result in results.items():
-        first, last = result[:, 0], result[:, -1]
-        rows.append([f"`{cell}`", *(f"{share:.1f}%" for share in (first.mean(), *last.mean(axis=1), last.min()))])
-    seeds = (f"Seed {seed}" for seed in TRAINING_SEEDS)
-    print_table(["Cell", "After the first stage", *seeds, "Worst gap and seed"], rows)
+    sentences = Sentences(TESTS_FOR_EACH_GAP, SENTENCE_SEED)
+    texts, results = sentences.corpus(TRAINING_SENTENCES, GAPS), {}
+    for cell in CELLS:
+        print(f"Training {cell}", file=sys.stderr)
+        models = [charlm.train(texts=texts, cell=cell, seed=seed, **RECIPE) for seed in TRAINING_SEEDS]
+        results[cell] = 100 * np.array([[accuracy(model, sentences.tests[gap]) for gap in GAPS] for model in models])
+        if keep:
+            models[0].save(keep / f"{cell}.safetensors")
+    print_table(
+        ["Cell", *(f"Seed {seed}" for seed in TRAINING_SEEDS), "Worst gap and seed"],
+        ([f"`{cell}`", *(f"{each:.1f}%" for each in (*own.mean(axis=1), own.min()))] for cell, own in results.items()),
+    )
     if plot:
         draw(results, plot)
 
 
 def draw(results: Mapping[str, NDArray[np.float64]], path: Path) -> None:
-    """Each cell's results are [seed, stage, gap]."""
-    with panels(path, len(STAGES)) as all_axes:
-        for stage, (axes, (gaps, _, _)) in enumerate(zip(all_axes, STAGES, strict=True)):
-            # Lines lie on one another at 100%, so each has a hollow marker of its own.
-            for (cell, result), marker in zip(results.items(), "os.^v+", strict=True):
-                axes.plot(GAPS, result[:, stage].mean(axis=0), marker=marker, fillstyle="none", lw=1, label=cell)
-            axes.set_title(f"Stage {stage + 1}: trained on gaps of {gaps[0]} to {gaps[-1]}")
-            axes.set_xlabel("words between subject and verb")
-        all_axes[0].set(ylabel="right verb, % (chance is 50)", ylim=(45, 103))
-        all_axes[-1].legend(loc="center right")
+    """Each cell's results are [seed, gap]."""
+    with panels(path, 1) as (axes,):
+        # Lines lie on one another at 100%, so each has a hollow marker of its own.
+        for (cell, result), marker in zip(results.items(), "os.^v+", strict=True):
+            axes.plot(GAPS, result.mean(axis=0), marker=marker, fillstyle="none", lw=1, label=cell)
+        axes.set(xlabel="words between subject and verb", ylabel="right verb, % (chance is 50)", ylim=(45, 103))
+        axes.legend(loc="center right")
 
 
 def as_transcript(sentence: str) -> str:
@@ -126,13 +109,14 @@ def main() -> None:
     parts = parser.add_subparsers(dest="part", required=True)
     gaps = parts.add_parser("gaps", help="train each cell on generated sentences")
     gaps.add_argument("--plot", type=Path, help="draw accuracy against the gap in this file")
+    gaps.add_argument("--keep", type=Path, help="save the first seed's models in this folder")
     blimp = parts.add_parser("blimp", help="score three BLiMP sets with a model of English")
     blimp.add_argument("data", type=Path, help="a folder that holds agreement/SET.tsv")
     blimp.add_argument("model", type=Path, help="a model of upper-case text without punctuation, as LibriSpeech's is")
     arguments = parser.parse_args()
     try:
         if arguments.part == "gaps":
-            report_gaps(arguments.plot)
+            report_gaps(arguments.plot, arguments.keep)
         else:
             report_blimp(arguments.data, arguments.model)
     except (charlm.CharlmError, OSError) as error:

@@ -1,8 +1,9 @@
-"""Long-range agreement: the benchmark's sentences, and a gated cell that learns them."""
+"""Long-range agreement: the benchmark's sentences, and the default cell that learns them."""
 
 from collections import Counter
 
-from benchmarks.agreement import accuracy, as_transcript, train_in_stages
+import charlm
+from benchmarks.agreement import RECIPE, accuracy, as_transcript
 from benchmarks.agreement_sentences import GAPS, Sentences
 
 
@@ -23,9 +24,9 @@ def test_test_sentences_are_new_and_only_the_subject_tells_the_verb():
         assert verbs["was"] == verbs["were"]
 
 
-def test_a_gru_picks_the_verb_across_every_gap():
+def test_the_default_cell_picks_the_verb_across_every_gap():
     sentences = Sentences(20, seed=1)
-    *_, model = train_in_stages(sentences, "gru", seed=1)
+    model = charlm.train(texts=sentences.corpus(30_000, GAPS), seed=1, **RECIPE)
     assert min(accuracy(model, sentences.tests[gap]) for gap in GAPS) >= 0.95
 
 

@@ -61,6 +61,17 @@ def test_every_cell_and_table_scores_as_charlm_does(cell, shape):
     assert_scores_match(random_model(cell, **shape), ["abc가abcaa가" * 7, "ccb가ba" + "a" * 500 + "bca", *ODD_TEXTS])
 
 
+def test_labels_condition_scores_and_are_drawn_at_their_shares():
+    model = random_model("gru", index=300, labels=["</script>", "1"], output_bias=[0, -30, 0, 0, 0, 0])
+    assert in_node(model, "labels") == ["</script>", "1"]
+    for options in ({}, {"label": "</script>"}):
+        assert_scores_match(model, ["", "abcab"], **options)
+        probs = {each.token: each.prob for each in model.next("ab", k=0, **options) if each.token != "<UNK>"}
+        drawn = in_node(model, "sample(3000, { ...options, prompt: 'ab', maxLength: 1, seed: 1 })", options=options)
+        shares = {token: prob / sum(probs.values()) for token, prob in probs.items()}
+        assert_drawn_at([text[2:] or "<EOS>" for text in drawn], shares)
+
+
 @pytest.mark.parametrize("tokenizer", ["word", "sentencepiece"])
 def test_words_and_pieces_score_and_finish_a_prompt(trained, tokenizer):
     model = charlm.load(trained("korean", tokenizer=tokenizer))

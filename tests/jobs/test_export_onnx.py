@@ -85,6 +85,15 @@ def test_a_state_that_is_passed_on_matches_perplexity(carry, tables):
     assert exported.log_probs([ids], 300).sum() == pytest.approx(expected, rel=1e-5)
 
 
+def test_each_row_has_its_own_label():
+    model = random_model("gru", index=300, labels=["elves", "dwarves"])
+    export(model, "model.onnx")
+    exported, labels = Exported("model.onnx"), ["dwarves", "elves"]
+    assert exported.metadata["labels"] == [{"name": "elves", "sequences": 1}, {"name": "dwarves", "sequences": 2}]
+    expected = [model.score("abcab", label=label).log_prob for label in labels]
+    assert exported.log_probs([exported.ids("abcab")] * 2, 2, labels).sum(axis=1) == pytest.approx(expected, abs=1e-3)
+
+
 def test_a_model_of_version_1_keeps_the_state_that_its_release_gave_it():
     export(random_model("lstm", orders=(2, 3), recall=(1, 6)), "model.onnx")
     inputs = Exported("model.onnx").session.get_inputs()

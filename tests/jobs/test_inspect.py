@@ -26,7 +26,7 @@ def next_state(cell, gates, h, c):
 
 @pytest.mark.parametrize("cell", CELLS)
 def test_the_gates_reproduce_the_states_which_are_those_of_scoring(cell):
-    model = random_model(cell)
+    model = random_model(cell, index=300, recent=8)
     inspection = model.inspect(TEXT)
     assert inspection.tokens == list(TEXT)
     for layer in inspection.layers:
@@ -40,13 +40,25 @@ def test_the_gates_reproduce_the_states_which_are_those_of_scoring(cell):
     np.testing.assert_allclose(inspection.layers[-1].state, outputs.hidden[1:, 0], atol=1e-4)
 
 
-def test_surprise_and_alternatives_are_those_of_score_and_next():
-    model = random_model("lstm")
-    inspection = model.inspect(TEXT)
-    assert inspection.surprise.sum() * -math.log(2) == pytest.approx(model.score(TEXT, eos=False).log_prob, abs=1e-3)
+@pytest.mark.parametrize("given", [{}, {"label": "dwarves"}])
+def test_surprise_and_alternatives_are_those_of_score_and_next(given):
+    model = random_model("lstm", index=300, labels=["elves", "dwarves"] if given else [])
+    inspection, score = model.inspect(TEXT, **given), model.score(TEXT, eos=False, **given)
+    assert inspection.surprise.sum() * -math.log(2) == pytest.approx(score.log_prob, abs=1e-3)
     for place in (0, 3):
-        expected = {each.token: each.prob for each in model.next(TEXT[:place], k=5)}
+        expected = {each.token: each.prob for each in model.next(TEXT[:place], k=5, **given)}
         assert inspection.alternatives[place] == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_labelled_model_reads_under_the_likeliest_label():
+    model = random_model("gru", labels="wxyz")
+    chosen = {text: model.inspect(text).label for text in ("aaaa", "bbbb", "cccc", "가가")}
+    for text, label in chosen.items():
+        joint = {name: count * math.exp(model.score(text, label=name).log_prob) for count, name in enumerate("wxyz", 1)}
+        assert label == max(joint, key=joint.get)
+    assert len(set(chosen.values())) > 1
+    with pytest.raises(charlm.CharlmError, match="no label 'v'"):
+        model.inspect("a", label="v")
 
 
 def test_a_unit_that_switches_every_n_tokens_holds_for_n():

@@ -8,30 +8,36 @@ from charlm.arrays import Floats
 from charlm.kinds.inspection import Inspection, check_length
 from charlm.kinds.language.model import LanguageModel
 from charlm.layers.tracing import trace_stack
+from charlm.text.cleaning import unwrap
 from charlm.text.tokenizers import EOS, Tokenizer
 
 _ALTERNATIVES = 5
 
 
-def inspect_text(model: LanguageModel, text: str) -> Inspection:
-    """The first token is read after EOS, as in scoring."""
-    network, tokenizer = model.network, model.parts.tokenizer
+def inspect_text(model: LanguageModel, text: str, label: str | None = None) -> Inspection:
+    """The first token is read after EOS, as in scoring. The label is by default the likeliest."""
+    network, tokenizer, labels = model.network, model.parts.tokenizer, list(model.parts.labels)
     architecture, tensors = network.architecture, network.tensors
-    ids = tokenizer.encode([text]).ids[:-1].astype(np.int64)
-    check_length(len(ids))
-    steps = model.score(text, tokens=True, eos=False).steps or []
+    text = unwrap(text) if model.parts.corpus.unwrap else text
+    ids = np.append(EOS, tokenizer.encode([text]).ids[:-1]).astype(np.int64)[:, None]
+    check_length(len(ids) - 1)
+    if labels and label is None:
+        label = model.classify(text).label
+    steps = model.score(text, tokens=True, eos=False, label=label).steps or []
     layers = [
         {name: tensors[f"layers.{index}.{name}"] for name in architecture.layer_shapes(index)}
         for index in range(architecture.layers)
     ]
-    _, opened = network.read(np.array([[EOS]]), network.start())
-    vectors = network.inputs.read(ids[:, None], opened.history)[0]
-    outputs, _ = network.read(np.append(EOS, ids[:-1])[:, None], network.start())
+    start = network.start(1, None if label is None else np.array([labels.index(label)]))
+    _, opened = network.read(ids[:1], start)
+    vectors = network.inputs.read(ids[1:], opened.history)[0]
+    outputs, _ = network.read(ids[:-1], start)
     return Inspection(
         tokens=[step.token for step in steps],
         layers=trace_stack(architecture.cell, layers, vectors[:, 0], opened.recurrent[:, 0]),
         surprise=np.array([-step.log_prob / math.log(2) for step in steps], np.float32),
-        alternatives=[_likeliest(tokenizer, network.log_probs(outputs[step])[0]) for step in range(len(ids))],
+        alternatives=[_likeliest(tokenizer, network.log_probs(outputs[step])[0]) for step in range(len(steps))],
+        label=label,
     )
 
 
