@@ -50,9 +50,12 @@ def run(*command: object, **options: object) -> None:
         sys.exit(f"Failed: {' '.join(map(str, command))}")
 
 
-def build(system: System, python: Path, copy: Path) -> None:
+def build(system: System, python: Path, copy: Path, to_run: bool) -> None:
     create = ("micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix", python)
-    run(*create, "--platform", system.conda_platform, f"python={PYTHON_VERSION}", *system.conda_libraries)
+    packages = f"python={PYTHON_VERSION}", *(system.conda_libraries if to_run else ["--no-deps"])
+    # With a cache of its own, it can run beside another.
+    own_cache = os.environ | {"CONDA_PKGS_DIRS": str(python.parent / "packages")}
+    run(*create, "--platform", system.conda_platform, *packages, env=own_cache)
     for folder in ("charlm", "tests"):
         shutil.copytree(folder, copy / folder, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
     shutil.copy("pyproject.toml", copy)
@@ -87,7 +90,7 @@ def main() -> None:
     for name in arguments.systems:
         with tempfile.TemporaryDirectory() as folder:
             system, python, copy = SYSTEMS[name], Path(folder, "python"), Path(folder, "copy")
-            build(system, python, copy)
+            build(system, python, copy, to_run=name == "linux-arm" or arguments.wine)
             print(f"Built the kernels for {system.zig_target}.", flush=True)
             if name == "linux-arm":
                 emulator = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", "cortex-a72"]
