@@ -60,7 +60,8 @@ class LanguageTask(Task):
 
     def loss(self, random: np.random.Generator, progress: float) -> Loss:
         batch, device = self._batches.next(), self._ranks.device
-        step, needed = Step(*map(self._own, (batch.ids, batch.targets, batch.resets))), batch.targets.ravel()
+        step = Step(self._own(batch.ids), self._own(batch.targets), self._own(batch.resets))
+        needed = batch.targets.ravel()
         if self._shape.labels:
             ends, labels = self._label_runs
             step = step._replace(labels=self._own(labels[ends.searchsorted(batch.places, "right")]))

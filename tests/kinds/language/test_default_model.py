@@ -1,0 +1,203 @@
+"""The model that a user gets with no sizes given: it has an index, and corpora that repeat themselves do it no harm."""
+
+import math
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+from conftest import CORPORA
+
+import charlm
+from charlm.kinds.language.learning import planner
+from charlm.kinds.language.learning.batches import Batches
+from charlm.kinds.language.learning.corpus import Corpus
+from charlm.kinds.language.learning.repeats import Selection
+from charlm.kinds.train import train_model
+from charlm.layers.counts import reference
+from charlm.layers.counts.reference import MATCH_LIMIT
+from charlm.text.tokenizers import EOS
+from charlm.training import processes
+from charlm.training.events import Note, ignore
+from charlm.training.options import TrainOptions
+from charlm.training.task import Cursor, Sources
+
+SMALL = {"hidden": 32, "seed": 1, "threads": 1, "device": "cpu"}
+NAMES = (CORPORA / "names.txt").read_text("utf-8").split()
+KOREAN = (CORPORA / "korean.txt").read_text("utf-8").splitlines()
+
+
+def sentences(count, seed):
+    """Each word depends on the one before, so that phrases recur but whole lines do not."""
+    chance, words, lines = random.Random(seed), NAMES[::20], []
+    for _ in range(count):
+        places = [chance.randrange(len(words))]
+        for _ in range(9):
+            places.append((7 * places[-1] + int(chance.expovariate(0.15))) % len(words))
+        lines.append(" ".join(words[place] for place in places))
+    return lines
+
+
+OLD, NEW = sentences(400, 0), sentences(100, 1)
+
+
+def train(texts, **options):
+    """The model, and its notes as one text."""
+    events = []
+    settings = TrainOptions.from_keywords({"steps": 100} | ({} if "init" in options else SMALL) | options)
+    model, _ = train_model(Sources([], texts), settings, events.append)
+    return model, " ".join(event.text for event in events if isinstance(event, Note))
+
+
+def bits(model, texts):
+    scores = model.score(texts)
+    return -sum(score.log_prob for score in scores) / sum(score.characters for score in scores) / math.log(2)
+
+
+def counted_lines(model):
+    text = model.parts.tensors.get("counted_text", np.zeros(MATCH_LIMIT))[MATCH_LIMIT:]
+    return [model.parts.tokenizer.decode(ids) for ids in np.split(text, np.flatnonzero(text == EOS) + 1)[:-1]]
+
+
+@pytest.fixture(scope="module")
+def once(tmp_path_factory):
+    path = tmp_path_factory.mktemp("once") / "model.safetensors"
+    train(OLD, output=path)
+    return path
+
+
+@pytest.mark.parametrize("tokenizer", ["char", "word", "sentencepiece"])
+def test_probabilities_sum_to_one_and_samples_match_scores(tokenizer):
+    model, _ = train(sentences(1500, 0), tokenizer=tokenizer, steps=30)
+    assert model.parts.architecture.counted_tokens and model.parts.architecture.recent
+    for prompt in ("", OLD[0][:30], NEW[0] + " " + NEW[0][:20]):
+        assert sum(each.prob for each in model.next(prompt, k=0)) == pytest.approx(1, abs=1e-4)
+    if tokenizer == "char":
+        samples = [
+            sample
+            for sample in model.sample(20, seed=1)
+            if sample.finish == "eos" and sample.text == sample.text.strip()
+        ]
+        assert len(samples) > 10
+        scores = model.score([sample.text for sample in samples])
+        assert [each.log_prob for each in samples] == pytest.approx([each.log_prob for each in scores], abs=2e-3)
+
+
+def test_the_index_pays(once):
+    assert bits(charlm.load(once), NEW) < 0.8 * bits(train(OLD, recall=False)[0], NEW)
+
+
+def test_the_trainer_looks_up_what_a_model_without_that_line_would():
+    options = TrainOptions.from_keywords(SMALL | {"steps": 1, "bptt": 256, "batch_size": 1})
+    corpus = Corpus.read(Sources([], OLD), options, None, ignore)
+    with processes.join("cpu", ignore) as ranks:
+        plan, parts = corpus.start(options, 1, None, ranks, ignore)
+        followers, _ = corpus.task(plan, parts, Cursor(), ranks, 1)._tally(
+            batch := Batches(corpus, plan, Cursor(), parts.architecture).next()
+        )
+    first, last = np.flatnonzero(batch.resets)[1:3]
+    start, end = MATCH_LIMIT + batch.places[first, 0], MATCH_LIMIT + batch.places[last - 1, 0] + 1
+    order = parts.tensors["counted_order"]
+    line = batch.ids[first:last, 0].astype(corpus.tokens.dtype)
+    index = parts.tensors["counted_text"], order[(order < start) | (order >= end)], parts.architecture.settings
+    places = np.arange(1, len(line) + 1)
+    expected, _ = reference.tally(*index, parts.tensors["embedding"], line, places, places, None)
+
+    def dense(followers):
+        table, (entries, owners) = np.zeros((len(followers.spans), corpus.tokenizer.size, 10)), followers.entries()
+        table[owners, followers.tokens[entries]] = followers.features[entries]
+        return table
+
+    # Where more places match in full than one lookup reads, each side takes its own even sample of them.
+    agree = np.isclose(dense(followers)[first:last], dense(expected), atol=1e-4).all(axis=(1, 2))
+    assert agree[1:].mean() > 0.9
+
+
+# An edit is itself something to learn, and costs these easy lines a little.
+@pytest.mark.parametrize(
+    ("edit", "slack"), [(lambda line: line, 1.03), (lambda line: f"rt {line}", 1.06), (lambda line: line[:-1], 1.06)]
+)
+def test_a_corpus_given_twice_is_as_good_as_once(once, edit, slack):
+    twice, _ = train(OLD + [edit(line) for line in OLD])
+    assert bits(twice, NEW) < slack * bits(charlm.load(once), NEW)
+    assert len(counted_lines(twice)) <= len(OLD)
+
+
+def test_running_text_given_twice_is_as_good_as_once():
+    once, twice = (train(OLD * copies, carry=True)[0] for copies in (1, 2))
+    assert bits(twice, NEW) < 1.03 * bits(once, NEW)
+
+
+def test_frequent_lines_are_all_learnt_at_their_frequency():
+    frequent = NAMES[1000:3600:100]
+    model, _ = train(NAMES[:1000] + frequent * 10, hidden=None, steps=600)
+    log_probs = [score.log_prob for score in model.score(frequent)]
+    assert log_probs == pytest.approx([math.log(10 / 1260)] * 26, abs=1.5)
+
+
+def test_the_text_just_read_teaches_a_new_name():
+    chance = random.Random(0)
+    words = ["".join(chance.choices("abcdefgh", k=12)) for _ in range(1001)]
+    model, _ = train([f"{word} and {word}" for word in words[1:]])
+    steps = model.score(f"{words[0]} and {words[0]}", tokens=True).steps
+    assert np.mean([step.log_prob for step in steps[:12]]) < -1.8
+    assert np.mean([step.log_prob for step in steps[-9:]]) > -0.3
+
+
+def test_fine_tuning_counts_both_corpora_and_each_line_once(once):
+    tuned, notes = train(OLD[:200] + NEW, init=once, steps=0)
+    lines = Counter(counted_lines(tuned))
+    assert set(counted_lines(charlm.load(once))) < set(lines)
+    assert len(set(NEW) & set(lines)) > 80
+    assert max(lines.values()) == 1
+    assert "validation flatters" in notes
+
+
+def test_fine_tuning_on_the_same_text_does_not_teach_blind_trust(once):
+    assert bits(train(OLD, init=once, seed=1)[0], NEW) < 1.03 * bits(charlm.load(once), NEW)
+
+
+@pytest.mark.parametrize("flag", ["recall", "fingerprints"])
+def test_a_corpus_can_be_kept_out_of_the_file(once, flag):
+    assert not counted_lines(train(OLD, steps=1, **{flag: False})[0])
+    tuned, _ = train(NEW, init=once, steps=1, output="tuned", **{flag: False})
+    assert counted_lines(charlm.load("tuned")) == counted_lines(tuned) == counted_lines(charlm.load(once))
+
+
+def test_train_says_that_the_file_holds_the_corpus():
+    for recall in (True, False):
+        _, outcome = train_model(Sources([], OLD), TrainOptions.from_keywords(SMALL | {"steps": 0, "recall": recall}))
+        assert ("index holds your corpus" in outcome.task.summary(outcome.parts)) == recall
+
+
+def test_an_index_that_is_short_of_room_counts_evenly_and_says_so(monkeypatch):
+    lines = sentences(8000, 2)
+    monkeypatch.setattr(planner, "_MOST_COUNTED", 150_000)
+    monkeypatch.setattr(planner, "_MOST_COUNTED_BY_NUMPY", 150_000)
+    model, notes = train(lines, steps=20)
+    assert "taken evenly" in notes
+    place = {line: number for number, line in enumerate(lines)}
+    thirds = np.bincount([3 * place[line] // len(lines) for line in counted_lines(model)])
+    assert 120_000 < model.parts.architecture.counted_tokens <= 150_000
+    assert thirds.min() > 0.5 * thirds.max()
+    assert bits(model, NEW) < 1.5
+
+
+def test_each_place_is_hidden_from_its_own_lookup():
+    corpus = Corpus.read(Sources([], KOREAN + KOREAN[::3]), TrainOptions(), None, ignore)
+    selection = Selection(corpus.repeats, len(corpus.tokens))
+    text, ends = np.concatenate(list(selection.text())), np.flatnonzero(corpus.tokens == EOS)
+    counted = 0
+    for ids, (start, end) in zip(np.split(corpus.tokens, ends + 1), selection.hidden(ends), strict=False):
+        line = np.append(EOS, ids).astype(text.dtype).tobytes()
+        assert line not in text[:start].tobytes() and line not in text[end - 1 :].tobytes()
+        counted += line in text.tobytes()
+    assert counted > 0.8 * len(ends)
+
+
+def test_a_labelled_model_writes_in_each_labels_style():
+    texts, labels = NAMES[:900] + KOREAN[:100], ["latin"] * 900 + ["hangul"] * 100
+    model = charlm.train(texts=texts, labels=labels, steps=150, **SMALL)
+    assert model.info()["labels"] == {"latin": 900, "hangul": 100}
+    for label, is_latin in (("latin", True), ("hangul", False)):
+        assert np.mean([each.text.isascii() == is_latin for each in model.sample(30, label=label, seed=1)]) > 0.9
