@@ -1,6 +1,7 @@
 """`charlm classify`."""
 
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -8,40 +9,60 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, with_flags
-from charlm.cli.inputs import one_line, sentence_batches
-from charlm.jobs.classifying import Classified, Classifier
-from charlm.options import Computing
+from charlm.cli.inputs import Sentences, one_line, record_batches, with_records
+from charlm.cli.models import find_model
+from charlm.jobs.classifying import as_labelling
+from charlm.kinds.supervised.labelling import Classified, ClassifyOptions
 from charlm.text.files import Reading
+
+_WIDEST_LABEL = 30
 
 
 @with_flags
 def command(
     *,
-    sentences: Annotated[list[str] | None, typer.Argument(metavar="SENTENCE", help="Default: stdin's lines.")] = None,
+    sentences: Sentences = None,
     models: Annotated[
         list[Path] | None,
-        typer.Option("-m", "--model", metavar="MODEL", help="One for each label, which is the file's stem."),
+        typer.Option(
+            "-m",
+            "--model",
+            metavar="MODEL",
+            help="A classifier or a labelled language model. Or a language model for each label, which is the file's "
+            "stem. Default: $CHARLM_MODEL, else the newest in checkpoints/.",
+        ),
     ] = None,
     file: Annotated[str | None, typer.Option("-f", "--file", metavar="FILE", help="Label this file's lines.")] = None,
     reading: Reading,
-    options: Computing,
+    options: ClassifyOptions,
     as_json: AsJson = False,
 ) -> None:
-    """Label each sentence with the model that finds it likeliest.
+    """Give each sentence its likeliest label.
 
-    Example: charlm classify -m positive.safetensors -m negative.safetensors -f reviews.txt
+    Example: charlm classify -m checkpoints/reviews.safetensors -f new.txt --min-prob 0.8
     """
-    classifier = Classifier(models or [], options)
-    for texts in sentence_batches(sentences or [], file, reading):
-        results = classifier.classify(texts)
-        if as_json:
-            console.write_json(result.as_json() for result in results)
-        elif console.on_terminal():
-            _show(results, max(map(len, classifier.labels)))
-        else:
-            console.write("".join(f"{result.label}\t{one_line(result.text)}\n" for result in results))
+    model = as_labelling(models or [find_model(None)])
+    for batch in record_batches(sentences or [], file, reading):
+        rows = iter(batch.rows)
+        for results in model.classified(batch.texts, options):
+            if as_json:
+                own_rows = batch._replace(rows=list(islice(rows, len(results))))
+                console.write_json(with_records((result.as_json() for result in results), own_rows))
+            elif console.on_terminal():
+                _show(results, model.labels)
+            else:
+                console.write("".join(f"{_field(result.label)}\t{one_line(result.text)}\n" for result in results))
 
 
-def _show(results: Sequence[Classified], width: int) -> None:
+def _field(label: str | None) -> str:
+    return one_line(label or "").replace("\t", "\\t")
+
+
+def _show(results: Sequence[Classified], labels: Sequence[str]) -> None:
+    from rich.cells import cell_len
+
+    width = min(max(map(cell_len, labels)), _WIDEST_LABEL)
     for result in results:
-        console.write(f"{result.label:<{width}}  {result.probs[result.label]:>4.0%}  {one_line(result.text)}\n")
+        label = _field(result.label) or "?"
+        padding = " " * (width - cell_len(label))
+        console.write(f"{label}{padding}  {max(result.probs.values()):>4.0%}  {one_line(result.text)}\n")

@@ -1,6 +1,7 @@
 """`charlm evaluate`."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -25,14 +26,17 @@ def command(
 ) -> None:
     """Measure a model's labels, tags or translations against the right ones.
 
-    Each FILE gets its own figures, which are percentages. A folder counts as one.
+    Each FILE gets its own figures, which are percentages. A folder counts as one, and so do
+    all the files of --label-by-file.
 
     Example: charlm evaluate test.csv --column text --label-column stars
     """
     opened = load(find_model(model))
-    for path in paths:
-        note_if_waiting(path)
-        result: Evaluation = opened.evaluate(path, **asdict(options))
+    # Each of these files holds one label, so only together do they have a precision.
+    together = options.label_by_file and not any(Path(path).is_dir() for path in paths)
+    for files in [paths] if together else [[path] for path in paths]:
+        note_if_waiting(files[0])
+        result: Evaluation = opened.evaluate(files, **asdict(options))
         for note in result.notes:
             console.note(note)
         if as_json:
@@ -41,7 +45,7 @@ def command(
             _show(result)
         else:
             figures = [f"{name}={value:.2f}" for name, value in result.figures().items()]
-            console.write("\t".join([one_line(path), f"examples={result.examples}", *figures]) + "\n")
+            console.write("\t".join([one_line(", ".join(files)), f"examples={result.examples}", *figures]) + "\n")
 
 
 def _show(result: Evaluation) -> None:

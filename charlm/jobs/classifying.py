@@ -1,8 +1,7 @@
-"""Labelling each text with the model that finds it likeliest."""
+"""`charlm.classify`, and labelling each text with the language model that finds it likeliest."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
 from functools import reduce
 from itertools import compress
 from pathlib import Path
@@ -12,26 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from charlm.errors import OptionError
-from charlm.jobs.arguments import ModelLike, as_model, in_batches, is_path
+from charlm.jobs.arguments import ModelLike, as_model, is_path
 from charlm.jobs.spans import byte_offsets, token_ends
+from charlm.kinds import load, model_class, of_kind
 from charlm.kinds.language.options import ScoreOptions
 from charlm.kinds.language.results import Score
-from charlm.options import Computing
-from charlm.text.cleaning import clean
+from charlm.kinds.model import Model
+from charlm.kinds.supervised.labelling import Classified, Labelling, in_windows
 from charlm.text.files import PathLike
-from charlm.text.tokenizers import Tokenizer
 
-Models: TypeAlias = Mapping[str, ModelLike] | Sequence[PathLike]
+__all__ = ["Classified", "as_labelling", "classify"]
 
+Models: TypeAlias = Labelling | PathLike | Mapping[str, ModelLike] | Sequence[PathLike]
 
-@dataclass(frozen=True, slots=True)
-class Classified:
-    text: str
-    label: str
-    probs: dict[str, float]
-
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+_WINDOW = 2**15  # characters; each token's score is kept for one window at a time
 
 
 @overload
@@ -39,42 +32,55 @@ def classify(models: Models, text: str, **options: Any) -> Classified: ...
 @overload
 def classify(models: Models, text: Iterable[str], **options: Any) -> list[Classified]: ...
 def classify(models: Models, text: str | Iterable[str], **options: Any) -> Classified | list[Classified]:
-    """Label a text, or each of several. `models` maps labels to models, or lists files whose stems are the labels."""
-    classifier = Classifier(models, Computing.from_keywords(options))
-    if isinstance(text, str):
-        return classifier.classify([clean(text)])[0]
-    return [result for batch in in_batches(text) for result in classifier.classify([clean(each) for each in batch])]
+    """Label a text, or each of several.
+
+    `models` is one model that has labels, a dict from each label to a language model, or a list of language models'
+    files, whose stems are the labels.
+    """
+    return as_labelling(models).classify(text, **options)
 
 
-class Classifier:
-    def __init__(self, models: Models, options: Computing) -> None:
-        labelled = _labelled(models)
-        self.labels = list(labelled)
-        self._models = [as_model(model) for model in labelled.values()]
+def as_labelling(models: Models) -> Labelling:
+    given: Any = models[0] if isinstance(models, list | tuple) and len(models) == 1 else models
+    if not (is_path(given) or isinstance(given, Model)):
+        return _ModelForEachLabel(_labelled(given))
+    model = load(given) if is_path(given) else given
+    if not isinstance(model, Labelling):
+        model = of_kind(model, model_class("classifier"), given if is_path(given) else "This model")
+    labelling: Labelling = model
+    labelling.needed_labels()
+    return labelling
+
+
+class _ModelForEachLabel(Labelling):
+    """All labels are equally likely beforehand."""
+
+    def __init__(self, models: Mapping[str, ModelLike]) -> None:
+        self._labels = list(models)
+        self._models = [as_model(model) for model in models.values()]
         self._tokenizers = [model.parts.tokenizer for model in self._models]
-        self._threads = options.threads
-        alphabets = [_alphabet(tokenizer) for tokenizer in self._tokenizers]
-        self._known_to_all, self._known_to_any = set.intersection(*alphabets), set.union(*alphabets)
+        alphabets = [tokenizer.alphabet for tokenizer in self._tokenizers]
+        self._known_to_all, self._known_to_any = frozenset.intersection(*alphabets), frozenset.union(*alphabets)
 
-    def classify(self, texts: Sequence[str]) -> list[Classified]:
-        """Label clean texts. All labels are equally likely beforehand."""
-        log_probs = np.empty((len(texts), len(self._models)))
-        is_plain = np.array([self._known_to_all.issuperset(text) for text in texts], bool)
-        for row, scores in self._scores(texts, is_plain, tokens=False):
-            log_probs[row] = [score.log_prob for score in scores]
-        for row, scores in self._scores(texts, ~is_plain, tokens=True):
-            log_probs[row] = self._tempered(texts[row], scores)
-        probs = np.exp(log_probs - log_probs.max(axis=1, keepdims=True))
-        probs /= probs.sum(axis=1, keepdims=True)
-        return [
-            Classified(text, self.labels[best], dict(zip(self.labels, row, strict=True)))
-            for text, best, row in zip(texts, probs.argmax(axis=1).tolist(), probs.tolist(), strict=True)
-        ]
+    @property
+    def labels(self) -> list[str]:
+        return self._labels
+
+    def label_scores(self, texts: Sequence[str], threads: int) -> NDArray[np.float64]:
+        log_probs = np.zeros((len(texts), len(self._models)))
+        for owners, windows in in_windows(texts, _WINDOW):
+            windows = [window.rstrip() for window in windows]
+            is_plain = np.array([self._known_to_all.issuperset(window) for window in windows], bool)
+            for row, scores in self._scores(windows, is_plain, ScoreOptions(threads=threads)):
+                log_probs[owners[row]] += [score.log_prob for score in scores]
+            for row, scores in self._scores(windows, ~is_plain, ScoreOptions(threads=threads, tokens=True)):
+                log_probs[owners[row]] += self._tempered(windows[row], scores)
+        return log_probs
 
     def _scores(
-        self, texts: Sequence[str], wanted: NDArray[np.bool_], tokens: bool
+        self, texts: Sequence[str], wanted: NDArray[np.bool_], options: ScoreOptions
     ) -> Iterable[tuple[int, Sequence[Score]]]:
-        rows, options = np.flatnonzero(wanted).tolist(), ScoreOptions(threads=self._threads, tokens=tokens)
+        rows = np.flatnonzero(wanted).tolist()
         by_model = [model.score_clean([texts[row] for row in rows], options) for model in self._models]
         return zip(rows, zip(*by_model, strict=True), strict=True)
 
@@ -105,7 +111,7 @@ class Classifier:
         return tempered
 
 
-def _labelled(models: Models) -> dict[str, ModelLike]:
+def _labelled(models: object) -> dict[str, ModelLike]:
     if isinstance(models, Mapping):
         labelled = dict(models)
     elif isinstance(models, list | tuple) and all(map(is_path, models)):
@@ -118,11 +124,3 @@ def _labelled(models: Models) -> dict[str, ModelLike]:
     if len(labelled) < 2:
         raise OptionError("classify needs a model for each label, and at least two: -m A -m B.")
     return labelled
-
-
-def _alphabet(tokenizer: Tokenizer) -> set[str]:
-    """The characters of a tokenizer's tokens."""
-    counts = Counter("".join(piece.decode(errors="ignore") for piece in tokenizer.pieces[2:]))
-    if tokenizer.kind == "sentencepiece":
-        counts.subtract(map(chr, range(128)))  # each has a byte piece, seen or not
-    return set(+counts) | ({" "} if tokenizer.kind == "word" else set())

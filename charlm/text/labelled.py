@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 from charlm import limits
 from charlm.errors import CharlmError, OptionError
 from charlm.options import option
-from charlm.text import files
-from charlm.text.cleaning import clean, normalize
+from charlm.text import compression, files, progress
+from charlm.text.cleaning import check_listed, clean_all, normalize
 from charlm.text.files import PathLike, Reading
 from charlm.text.tables import Row
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)\s*")
-_COMPRESSED = re.compile(r"\.(gz|bz2|xz)$", re.IGNORECASE)
 _BATCH_TEXTS = 4096
 _FEWEST_TO_BE_IDS, _SHARE_OF_IDS = 10, 0.8
 
@@ -64,8 +63,7 @@ def read_labelled(paths: Iterable[PathLike], reading: LabelledReading, unit: str
     for path in paths:
         for file in files.files_in(path):
             is_table = reading.column is not None or reading.label_column is not None
-            batches = _table_rows(file, reading, unit) if is_table else _fasttext_lines(file, reading)
-            yield from (batch for batch in batches if batch.texts)
+            yield from _table_rows(file, reading, unit) if is_table else _fasttext_lines(file, reading)
 
 
 def labelled_files(paths: Iterable[PathLike]) -> Iterator[tuple[PathLike, str]]:
@@ -75,15 +73,15 @@ def labelled_files(paths: Iterable[PathLike]) -> Iterator[tuple[PathLike, str]]:
             raise OptionError("--label-by-file needs files, for stdin has no name. Or pipe in a table.")
         for file in files.files_in(path):
             *folders, _ = Path(file).relative_to(path).parts or [""]
-            name = folders[0] if folders else Path(_COMPRESSED.sub("", Path(file).name)).stem
+            plain = Path(file).with_suffix("") if Path(file).suffix.lower() in compression.SUFFIXES else Path(file)
+            name = folders[0] if folders else plain.stem
             yield file, _as_label(name, f"The name of {files.name_of(file)}")
 
 
 def labelled_lists(texts: Iterable[str], labels: Iterable[str]) -> Iterator[Labelled]:
     """Python's `texts=` and `labels=`, in batches that are never empty."""
-    for name, given in (("texts", texts), ("labels", labels)):
-        if isinstance(given, str) or not isinstance(given, Iterable):
-            raise CharlmError(f"{name} takes a list of strings.")
+    check_listed(texts)
+    check_listed(labels)
     ended: Any = object()
     pairs = enumerate(zip_longest(texts, labels, fillvalue=ended))
     while chunk := list(islice(pairs, _BATCH_TEXTS)):
@@ -92,7 +90,7 @@ def labelled_lists(texts: Iterable[str], labels: Iterable[str]) -> Iterator[Labe
             if text is ended or label is ended:
                 shorter = "texts" if text is ended else "labels"
                 raise CharlmError(f"{shorter} ends first, after {index:,}. Give one label for each text.")
-            if text := clean(text):
+            if text := clean_all([text], index)[0]:
                 batch.texts.append(text)
                 batch.labels.append(_as_label(label, f"labels[{index}]"))
         if batch.texts:
@@ -161,15 +159,19 @@ def _table_rows(file: PathLike, reading: LabelledReading, unit: str) -> Iterator
     if reading.column.strip() == reading.label_column.strip():
         raise OptionError("--column and --label-column name the same field. Name the text's and the label's.")
     joint, source = "\n" if unit == "paragraph" else " ", files.name_of(file)
-    for rows in files.read_rows(file, reading, [reading.column, reading.label_column]):
-        rows = [row for row in rows if row.values[0]]
-        if bare := [row for row in rows if not row.values[1]]:
-            raise CharlmError(
-                f"{source}, line {bare[0].line}: the row has text but no label in {reading.label_column!r}. "
-                "Fill it in, or remove the row."
-            )
-        texts = [files.joined_lines(row.values[0], joint) for row in rows]
-        yield Labelled(texts, [_label_of(row) for row in rows], source, [row.line for row in rows])
+    with progress.skipping(f"the labels of {source}", reading.skip_bad) as skipped:
+        for rows in files.read_rows(file, reading, [reading.column, reading.label_column]):
+            for row in (row for row in rows if row.values[0] and not row.values[1]):
+                refusal = CharlmError(
+                    f"{source}, line {row.line}: the row has text but no label in {reading.label_column!r}. "
+                    "Fill it in, remove the row, or pass over such rows with --skip-bad."
+                )
+                if skipped is None:
+                    raise refusal
+                skipped.add(refusal)
+            if rows := [row for row in rows if all(row.values)]:
+                texts = [files.joined_lines(row.values[0], joint) for row in rows]
+                yield Labelled(texts, [_label_of(row) for row in rows], source, [row.line for row in rows])
 
 
 def _label_of(row: Row) -> str:
@@ -181,34 +183,27 @@ def _label_of(row: Row) -> str:
 
 
 def _fasttext_lines(file: PathLike, reading: Reading) -> Iterator[Labelled]:
-    source, number, any_label = files.name_of(file), 0, False
-    for lines in files.read_raw_lines(file, reading):
-        texts, labels, numbers = [], [], []
-        for line in map(normalize, lines):
-            number += 1
-            found = list(dict.fromkeys(filter(None, _FASTTEXT_LABEL.findall(line))))
-            if len(found) > 1:
-                raise CharlmError(
-                    f"{source}, line {number}: several labels ({_quoted(found[:5])}), but a text takes one. "
-                    "Keep one, or train a classifier for each label."
-                )
-            any_label |= bool(found)
-            if text := _FASTTEXT_LABEL.sub("", line).strip():
-                if not found:
-                    raise CharlmError(f"{source}, line {number}: text with no label. {_fix_for_no_label(any_label)}")
-                texts.append(text)
-                labels.append(found[0])
-                numbers.append(number)
-        yield Labelled(texts, labels, source, numbers)
+    for lines in files.parse_lines(file, reading, _fasttext_line):
+        if with_text := [line for line in lines if line[0]]:
+            texts, labels, numbers = map(list, zip(*with_text, strict=True))
+            yield Labelled(texts, labels, files.name_of(file), numbers)
 
 
-def _fix_for_no_label(is_fasttext: bool) -> str:
-    if is_fasttext:
-        return "Start the line with __label__NAME, or remove it."
-    return (
-        "For a table, add --column TEXT --label-column LABEL; for a file for each label, add --label-by-file; "
-        "or start each line with __label__NAME."
-    )
+def _fasttext_line(line: str, number: int) -> tuple[str, str, int]:
+    line = normalize(line)
+    labels = list(dict.fromkeys(filter(None, _FASTTEXT_LABEL.findall(line))))
+    text = _FASTTEXT_LABEL.sub("", line).strip()
+    if len(labels) > 1:
+        raise CharlmError(
+            f"several labels ({_quoted(labels[:5])}), but a text takes one. "
+            "Keep one, or train a classifier for each label."
+        )
+    if text and not labels:
+        raise CharlmError(
+            "text with no label. Start each line with __label__NAME; for a table, add --column TEXT --label-column "
+            "LABEL; for a file for each label, add --label-by-file."
+        )
+    return text, "".join(labels), number
 
 
 def _as_label(label: object, what: str) -> str:

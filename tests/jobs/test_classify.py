@@ -56,7 +56,7 @@ def test_the_command_labels_by_the_stem(cli, trained):
     Path("rows.csv").write_bytes("id,text\n1,고마워요\n2,\n".encode())
     output = cli("classify", *flags, "-f", "rows.csv", "--column", "text", "--json").stdout
     first, second = map(json.loads, output.splitlines())
-    assert (list(first), first["label"], second["text"]) == (["text", "label", "probs"], "korean", "")
+    assert (list(first), first["label"], second["text"]) == (["text", "label", "probs", "record"], "korean", "")
     assert sum(first["probs"].values()) == pytest.approx(1)
 
 

@@ -66,8 +66,8 @@ def test_a_folder_of_folders_is_labelled_by_subfolder(written, tmp_path):
         ("text,mood\n" + "".join(f"a,{n}\n" for n in [*range(30), 0]), COLUMNS, "line 2: 31 texts .* look like ids"),
         ("".join(f"__label__{n // 2} a\n" for n in range(20_002)), {}, "line 20001: .* limit of 10,000 labels"),
         ("__label__x a\n__label__x __label__y b\n", {}, "line 2: several labels"),
-        ("__label__x a\nb\n", {}, "line 2: text with no label. Start the line"),
-        ("text,mood\na,x\n", {}, "line 1: text with no label. For a table, add --column"),
+        ("__label__x a\nb\n", {}, "line 2: text with no label. Start each line"),
+        ("text,mood\na,x\n", {}, "line 1: text with no label.* for a table, add --column"),
         ("\n", {}, "empty"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
@@ -87,7 +87,7 @@ def test_flags_that_name_no_one_form_are_refused(written, options):
 
 
 @pytest.mark.parametrize(
-    ("labels", "message"), [(["x"], "labels ends first"), (["x", 1], r"labels\[1\] is 1"), ("xy", "list of strings")]
+    ("labels", "message"), [(["x"], "labels ends first"), (["x", 1], r"labels\[1\] is 1"), (7, "a list")]
 )
 def test_python_labels_are_strings_one_for_each_text(labels, message):
     with pytest.raises(CharlmError, match=message):

@@ -1,12 +1,13 @@
 """One request for samples: drawing them, sifting them, and knowing when to give up."""
 
-from collections.abc import Generator, Iterator
+import time
+from collections.abc import Iterator
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 
 from charlm.errors import CharlmError
+from charlm.kinds.language.network import Stream
 from charlm.kinds.language.options import SampleOptions
 from charlm.kinds.language.positions import Position, Reader
 from charlm.kinds.language.prompts import Prompt
@@ -20,8 +21,7 @@ _DRAWN_ALONE, _BATCH_GROWTH, _SMALLEST_BATCH = 16, 3, 8
 _BATCH_CHARACTERS, _BATCH_LOGITS, _BATCH_STATE_FLOATS = 2**17, 2**21, 2**23
 # The search ends when this many draws in a row, this much text, or this many dead ends brought nothing.
 _FRUITLESS_DRAWS, _FRUITLESS_CHARACTERS, _DEAD_ENDS = 2000, 200_000, 10
-
-_Result = TypeVar("_Result")
+_GATHER_SECONDS = 0.02  # short samples are quicker to draw than to check and print one by one
 
 
 class Writer:
@@ -39,9 +39,20 @@ class Writer:
 
     def write(self) -> Iterator[str | list[Sample]]:
         """Batches of samples. Before a long sample that nothing can rule out come fragments: the start of its text."""
-        return self._write_steered() if self._options.steered else self._write_freely()
+        options, waiting, given_at = self._options, Drafts.none(), 0.0
+        may_stall = options.steered or self._sieve.is_in_use
+        for item in self._write_steered() if options.steered else self._write_freely():
+            if isinstance(item, Drafts):
+                waiting.extend(item)
+            if waiting.texts and (isinstance(item, str) or may_stall or time.monotonic() > given_at + _GATHER_SECONDS):
+                yield self._samples(waiting)
+                waiting, given_at = Drafts.none(), time.monotonic()
+            if isinstance(item, str):
+                yield item
+        if waiting.texts:
+            yield self._samples(waiting)
 
-    def _write_steered(self) -> Iterator[list[Sample]]:
+    def _write_steered(self) -> Iterator[Drafts]:
         try:
             from charlm.kinds.language.steering.steerer import Steerer
         except ImportError as error:
@@ -51,37 +62,39 @@ class Writer:
             ) from None
         steerer = Steerer(self._reader, self._sieve, self._openings, self.max_length)
         for text, log_prob, label in islice(steerer.texts(), self.count):
-            yield self._samples([text], Drafts([], ["eos"], [log_prob], [label]), [0])
+            yield Drafts([text], ["eos"], [log_prob], [label])
 
-    def _write_freely(self) -> Iterator[str | list[Sample]]:
+    def _write_freely(self) -> Iterator[str | Drafts]:
         options, sieve, openings = self._options, self._sieve, self._openings
-        streams = Streams(self._reader, options, self.max_length)
-        is_sifted = sieve.distinct or sieve.restricts
-        is_guarded = sieve.needs_guard
+        streams = Streams(self._reader, options, self.prompt.text, self.max_length)
+        is_sifted, is_guarded = sieve.is_in_use, sieve.needs_guard
         written = drawn = characters = fruitless_draws = fruitless_characters = dead_ends = 0
+        running: Stream | None = None
         while written < self.count:
             size = 0 if is_guarded else self._batch_size(drawn, characters)
             if size >= _SMALLEST_BATCH:
                 drafts = streams.many(openings, size, size if is_sifted else min(size, self.count - written))
-            else:
-                stream = streams.one(openings, Guard(sieve) if is_guarded else None)
-                if (result := (yield from self._relayed(stream, shown=not is_sifted))) is None:
-                    dead_ends += 1
-                    if dead_ends == _DEAD_ENDS or not options.temperature:
-                        return
-                    continue
-                drafts, state = result
-            texts = [self.prompt.text + text for text in drafts.texts]
-            added = sum(map(len, drafts.texts)) + len(texts)
-            drawn, characters = drawn + len(texts), characters + added
-            if kept := sieve.admit(texts, self.count - written):
-                yield self._samples(texts, drafts, kept)
-                written += len(kept)
-                fruitless_draws = fruitless_characters = dead_ends = 0
-                if options.continuous:
-                    openings = self.prompt.openings(Position(state, EOS, np.zeros(1)), drafts.labels)
+            elif result := (yield from streams.one(openings, Guard(sieve) if is_guarded else None, is_sifted, running)):
+                drafts, stream = result
+            elif (dead_ends := dead_ends + 1) < _DEAD_ENDS and options.temperature:
                 continue
-            fruitless_draws, fruitless_characters = fruitless_draws + len(texts), fruitless_characters + added
+            else:
+                return
+            tried = len(drafts.texts)
+            added = sum(map(len, drafts.texts)) + tried * (1 - len(self.prompt.text))
+            drawn, characters = drawn + tried, characters + added
+            if is_sifted:
+                drafts = drafts.select(sieve.admit(drafts.texts, self.count - written))
+            if drafts.texts:
+                yield drafts
+                written += len(drafts.texts)
+                fruitless_draws = fruitless_characters = dead_ends = 0
+                if options.continuous and running is None:
+                    openings = self.prompt.openings(Position(stream.state, EOS, np.zeros(1)), drafts.labels)
+                    # With no prompt to read and no draw to take back, the one stream can simply go on.
+                    running = None if is_sifted or self.prompt.text else stream
+                continue
+            fruitless_draws, fruitless_characters = fruitless_draws + tried, fruitless_characters + added
             is_hopeless = fruitless_draws >= _FRUITLESS_DRAWS or fruitless_characters >= _FRUITLESS_CHARACTERS
             if is_hopeless or not options.temperature:
                 if is_guarded or not sieve.restricts:
@@ -101,26 +114,9 @@ class Writer:
             _BATCH_STATE_FLOATS // (architecture.layers * architecture.hidden),
         )
 
-    def _relayed(self, stream: Generator[str, None, _Result], shown: bool) -> Generator[str, None, _Result]:
-        """A stream's fragments if they are to be shown, with the prompt before the first."""
-        start = self.prompt.text
-        try:
-            while True:
-                fragment = next(stream)
-                if shown:
-                    yield start + fragment
-                    start = ""
-        except StopIteration as stop:
-            result: _Result = stop.value
-            return result
-
-    def _samples(self, texts: list[str], drafts: Drafts, kept: list[int]) -> list[Sample]:
-        texts = [texts[index] for index in kept]
+    def _samples(self, drafts: Drafts) -> list[Sample]:
+        texts, finishes, log_probs, labels = drafts
         novelty = [True] * len(texts) if self._options.novel else self._sieve.novelty(texts)
-        _, finishes, log_probs, labels = drafts
-        rows = zip(kept, texts, novelty, strict=True)
         if self._reader.parts.labels:
-            return [
-                LabelledSample(text, finishes[at], novel, log_probs[at], str(labels[at])) for at, text, novel in rows
-            ]
-        return [Sample(text, finishes[at], novel, log_probs[at]) for at, text, novel in rows]
+            return list(map(LabelledSample, texts, finishes, novelty, log_probs, map(str, labels)))
+        return list(map(Sample, texts, finishes, novelty, log_probs))

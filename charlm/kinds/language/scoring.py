@@ -66,7 +66,8 @@ def label_log_probs(reader: Reader, texts: Sequence[str], threads: int) -> Doubl
     starts = np.append(0, encoded.ends[:-1])
     rows = _by_row(reader.network, start, encoded, _sorted_order(texts), threads, reader.other_ending("line"))
     given_label = [np.add.reduceat(log_probs, starts, dtype=np.float64) for log_probs in rows]
-    return np.stack(given_label, axis=1) + start.log_weights
+    joint: Doubles = np.stack(given_label, axis=1) + start.log_weights
+    return joint
 
 
 def total_score(

@@ -37,6 +37,7 @@ class Sieve:
         self._given: set[str] = set()
         self.distinct = options.novel or options.unlike is not None
         self.restricts = bool(self.excluded.longest or options.no_repeat)
+        self.is_in_use = self.distinct or self.restricts
 
     @property
     def needs_guard(self) -> bool:
@@ -83,7 +84,8 @@ class Sieve:
         return list(islice(apart, most))
 
     def _sequence(self, text: str) -> str:
-        return self.reader.tokenizer.canonical(clean(text))
+        # A word of ASCII letters is in the standard form already, and most names are that.
+        return text if text.isascii() and text.isalpha() else self.reader.tokenizer.canonical(clean(text))
 
     def _is_first(self, text: str) -> bool:
         sequence = self._sequence(text[self.prompt.open_at :])

@@ -10,7 +10,7 @@ import numpy as np
 from charlm.arrays import Doubles, Floats, Ids
 from charlm.kinds.language.drawing import banned_tokens, draw_rows, filtered
 from charlm.kinds.language.likelihood import predict_after
-from charlm.kinds.language.network import State, Stream
+from charlm.kinds.language.network import Stream
 from charlm.kinds.language.options import SampleOptions
 from charlm.kinds.language.positions import Reader
 from charlm.kinds.language.prompts import Openings, Way
@@ -23,12 +23,25 @@ _NO_TOKEN = -1
 
 
 class Drafts(NamedTuple):
-    """Samples before they are judged. A text holds only what follows the prompt."""
+    """Samples before they are judged, as a list for each field."""
 
     texts: list[str]
     finishes: list[str]
     log_probs: list[float]
     labels: list[str | None]
+
+    @staticmethod
+    def none() -> "Drafts":
+        return Drafts([], [], [], [])
+
+    def extend(self, other: "Drafts") -> None:
+        self.texts.extend(other.texts)
+        self.finishes.extend(other.finishes)
+        self.log_probs.extend(other.log_probs)
+        self.labels.extend(other.labels)
+
+    def select(self, indexes: list[int]) -> "Drafts":
+        return Drafts._make([column[index] for index in indexes] for column in self)
 
 
 class _Rows(NamedTuple):
@@ -40,9 +53,9 @@ class _Rows(NamedTuple):
 
 
 class Streams:
-    def __init__(self, reader: Reader, options: SampleOptions, max_length: int) -> None:
+    def __init__(self, reader: Reader, options: SampleOptions, prompt: str, max_length: int) -> None:
         self._reader, self._network, self._tokenizer = reader, reader.network, reader.tokenizer
-        self._options, self._max_length = options, max_length
+        self._options, self._prompt, self._max_length = options, prompt, max_length
         self._most_tokens = 4 * max_length + 16  # bytes that make no character take no room
         self._bans = banned_tokens(reader.parts, options.allow_unk)
         self._banned = frozenset(np.flatnonzero(self._bans).tolist())
@@ -50,36 +63,43 @@ class Streams:
         # Temperature and filters leave the labels' shares alone. Only greedy text takes the likeliest.
         self._label_temperature = 1.0 if options.temperature else 0.0
 
-    def one(self, openings: Openings, guard: Guard | None) -> Generator[str, None, tuple[Drafts, State] | None]:
-        """Yield a long text's first fragments. Then return it with its last state, or None if the guard stopped it."""
+    def one(
+        self, openings: Openings, guard: Guard | None, is_held: bool, stream: Stream | None
+    ) -> Generator[str, None, tuple[Drafts, Stream] | None]:
+        """Yield a long text's first fragments, unless it `is_held`. Return it, or None if the guard stopped it.
+
+        A given `stream` must be where the only one of the openings would start.
+        """
         options, uniform, banned = self._options, self._random.random, self._banned
-        label = draw(openings.label_log_probs.astype(np.float32), self._label_temperature, uniform())
-        way_log_probs = openings.way_log_probs[label]
-        opens = (lambda index: guard.opens(openings.ways[index])) if guard else None
-        index = self._choose(way_log_probs.copy(), opens)
-        if index == _NO_TOKEN:
-            return None
+        label = index = 0
+        if stream is None:
+            label = draw(openings.label_log_probs.astype(np.float32), self._label_temperature, uniform())
+            opens = (lambda index: guard.opens(openings.ways[index])) if guard else None
+            if (index := self._choose(openings.way_log_probs[label].copy(), opens)) == _NO_TOKEN:
+                return None
+            stream = Stream(self._network, openings.inputs(np.array([label]), np.array([index]))[1])
         _, token, text, after_word = openings.ways[index]
-        log_prob = way_log_probs.item(index)
-        stream = Stream(self._network, openings.inputs(np.array([label]), np.array([index]))[1])
+        log_prob = openings.way_log_probs.item(label, index)
         step, spell, temperature = stream.step, self._speller(after_word), options.temperature
         is_careful, least = bool(guard or options.top_k or options.top_p), options.length or 0
 
-        fragments, room, finish = [], self._max_length, "length"
+        fragments: list[str] = []
+        room, finish = self._max_length, "length"
         pause = min(room, _FRAGMENT_CHARACTERS)
         for _ in range(self._most_tokens):
             log_probs = step(token)
             if len(text) >= pause:
                 if len(text) >= room:
                     break
-                yield text
+                if not is_held:
+                    yield text if fragments else self._prompt + text
                 fragments.append(text)
                 room, text = room - len(text), ""
                 pause = min(room, _FRAGMENT_CHARACTERS)
             # Drawing again after a banned token gives the same distribution as masking each time, and is quicker.
-            if is_careful or token == EOS or (token := draw(log_probs, temperature, uniform())) in banned:
+            if is_careful or (least and token == EOS) or (token := draw(log_probs, temperature, uniform())) in banned:
                 logits = log_probs + self._bans
-                if token == EOS and least:
+                if least and token == EOS:
                     logits[EOS] = -np.inf  # a passage has no empty sequence
                 if (token := self._choose(logits, guard.takes if guard else None)) == _NO_TOKEN:
                     return None
@@ -90,8 +110,8 @@ class Streams:
                     finish = "eos"
                     break
                 text += self._reader.separator
-        drafts = Drafts(["".join(fragments) + text[:room]], [finish], [log_prob], [openings.labels[label]])
-        return drafts, stream.state
+        text = "".join([self._prompt, *fragments, text[:room]])
+        return Drafts([text], [finish], [log_prob], [openings.labels[label]]), stream
 
     def many(self, openings: Openings, size: int, wanted: int) -> Drafts:
         """The first `wanted` texts of a batch of `size`. Each gets the random numbers that it would in a full batch."""
@@ -117,14 +137,15 @@ class Streams:
         if self._tokenizer.by_character and not options.allow_unk:
             ended = tokens[ends - 1] == EOS
             joined = self._code_points.take(tokens).tobytes().decode("utf-32-le")
-            texts = [joined[start:end] for start, end in zip(starts.tolist(), (ends - ended).tolist(), strict=True)]
+            spans = zip(starts.tolist(), (ends - ended).tolist(), strict=True)
+            texts = [self._prompt + joined[start:end] for start, end in spans]
             finishes = ["eos" if each else "length" for each in ended.tolist()]
             return Drafts(texts, finishes, np.add.reduceat(log_probs, starts).tolist(), names)
 
         drafts = Drafts([], [], [], names)
         for label, way, start, end in zip(labels.tolist(), ways.tolist(), starts.tolist(), ends.tolist(), strict=True):
             text, finish, used = self._decoded(openings.ways[way], tokens[start:end].tolist())
-            drafts.texts.append(text)
+            drafts.texts.append(self._prompt + text)
             drafts.finishes.append(finish)
             drafts.log_probs.append(openings.way_log_probs.item(label, way) + log_probs[start:][:used].sum().item())
         return drafts

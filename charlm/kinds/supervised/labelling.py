@@ -14,11 +14,12 @@ from charlm.errors import OptionError
 from charlm.kinds.supervised.evaluation import Confusion, Evaluating, Evaluation, Example, LabelFigures
 from charlm.kinds.supervised.model import in_runs
 from charlm.options import Computing, option
-from charlm.text.cleaning import clean
+from charlm.text.cleaning import clean, clean_all
 from charlm.text.labelled import Labelled, labelled_lists, read_labelled
 from charlm.training.task import Sources
 
 _BATCH_CHARACTERS = 2**16
+_WINDOW_BATCH_CHARACTERS = 2**14
 _BATCH_PROBABILITIES = 2**17
 
 
@@ -60,7 +61,7 @@ class Labelling(Evaluating):
     def classify(self, text: str | Iterable[str], **options: Any) -> Classified | list[Classified]:
         """Label a text, or each of several. The keywords are `min_prob` and `threads`."""
         settings = ClassifyOptions.from_keywords(options)
-        texts = map(clean, text if isinstance(text, Iterable) and not isinstance(text, str) else [text])
+        texts = [clean(text)] if isinstance(text, str) else clean_all(text)
         results = [result for batch in self.classified(texts, settings) for result in batch]
         return results[0] if isinstance(text, str) else results
 
@@ -79,8 +80,9 @@ class Labelling(Evaluating):
     def needed_labels(self) -> Sequence[str]:
         if not self.labels:
             raise OptionError(
-                "This language model has no labels. Train one with --label-by-file or --label-column, or give "
-                "`charlm classify` a model for each label: -m A -m B. `charlm perplexity` measures this one."
+                "This language model has no labels. Train one with --label-by-file or --label-column. Or give "
+                "`charlm classify` a model for each label, and at least two: -m A -m B. "
+                "`charlm perplexity` measures this one."
             )
         return self.labels
 
@@ -111,6 +113,14 @@ def labelled_batches(sources: Sources, reading: Any) -> Iterator[Labelled]:
     if sources.texts is None:
         return read_labelled(sources.paths, reading, reading.unit or "line")
     return labelled_lists(sources.texts, sources.beside["labels"])
+
+
+def in_windows(texts: Sequence[str], size: int) -> Iterator[tuple[list[int], list[str]]]:
+    """The texts cut every `size` characters, in batches of bounded size: the places of their texts, and the windows."""
+    starts = ((place, start) for place, text in enumerate(texts) for start in range(0, len(text) or 1, size))
+    windows = ((place, texts[place][start : start + size]) for place, start in starts)
+    for batch in in_runs(windows, _WINDOW_BATCH_CHARACTERS, lambda window: len(window[1])):
+        yield [place for place, _ in batch], [window for _, window in batch]
 
 
 def softmax(scores: NDArray[np.floating]) -> NDArray[np.float64]:
