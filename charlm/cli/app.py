@@ -2,7 +2,6 @@
 
 import glob
 import importlib
-import importlib.util
 import os
 from collections import Counter
 from collections.abc import Iterable
@@ -23,9 +22,7 @@ SECTIONS = {
     "Label and translate text": ("classify", "tag", "translate", "evaluate"),
     "Study a model": ("inspect", "compare", "gradients"),
 }
-COMMANDS = tuple(
-    name for names in SECTIONS.values() for name in names if importlib.util.find_spec(f"charlm.cli.{name}")
-)
+COMMANDS = tuple(name for names in SECTIONS.values() for name in names)
 _WITH_METER = ("score", "perplexity", "filter", "rerank", "classify", "tag", "translate", "evaluate")
 # A parameter's metavar says what it takes.
 _PATHS = ("FILE", "FOLDER", "CORPUS", "MODEL", "DEV")

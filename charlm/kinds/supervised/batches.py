@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from charlm.arrays import Ids
+from charlm.arrays import Flags, Ids
 from charlm.training.task import Cursor, Draws
 
 _SORTED_BATCHES = 16  # more would save little padding, and make a batch's examples too alike
@@ -32,3 +32,14 @@ class Batches:
         order = np.resize(random.permutation(len(self._lengths)), math.ceil(len(self._lengths) / size) * size)
         pools = np.arange(len(order)) // (_SORTED_BATCHES * size)
         return random.permutation(order[np.lexsort((self._lengths[order], pools))].reshape(-1, size))
+
+
+def runs(starts: Ids, lengths: Ids) -> Ids:
+    """The places in runs that have these starts and lengths, end to end."""
+    return np.repeat(starts - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
+
+
+def grid(lengths: Ids) -> tuple[Ids, Flags]:
+    """For sequences that lie end to end: their places, each row filled up with its last, and which are no filling."""
+    steps = np.arange(lengths.max())
+    return (lengths.cumsum() - lengths)[:, None] + np.minimum(steps, lengths[:, None] - 1), steps < lengths[:, None]

@@ -14,6 +14,7 @@ from charlm.errors import CharlmError
 from charlm.kinds.supervised.evaluation import Evaluating, Example
 from charlm.kinds.supervised.holdout import held_out
 from charlm.kinds.supervised.parts import Architecture, CorpusFacts
+from charlm.layers.cells import CELLS
 from charlm.training.events import Note, Preparing, Report
 from charlm.training.options import TrainOptions
 from charlm.training.task import Draws, Earlier, Examples, Plan, Sources
@@ -173,20 +174,20 @@ def architecture_for(options: TrainOptions, *, hidden: int, embedding: int, laye
 def first_weights(
     architecture: Architecture, shapes: Mapping[str, tuple[int, ...]], seed: int, spreads: Mapping[str, float]
 ) -> dict[str, Floats]:
-    """The encoder's first weights, and those of `shapes`, whose vectors are zero and whose matrices are uniform.
+    """Weights of these `shapes`. Outside the recurrent layers, vectors are zero and matrices are uniform.
 
     `spreads` gives the standard deviation of any that should differ.
     """
     from charlm.training.nn.initial import initial_layer
 
-    random, encoder = Draws.WEIGHTS.generator(seed), architecture.encoder_shapes()
+    random = Draws.WEIGHTS.generator(seed)
     weights: dict[str, Floats] = {}
-    for name, shape in encoder.items():
+    for name, shape in shapes.items():
         if name.endswith(".input_weight"):
-            layer = initial_layer(architecture.cell, shape[1], architecture.hidden, random)
+            layer = initial_layer(architecture.cell, shape[1], shape[0] // len(CELLS[architecture.cell].gates), random)
             weights |= {name.removesuffix("input_weight") + part: weight for part, weight in layer.items()}
     for name, shape in shapes.items():
-        if name not in encoder:
+        if name not in weights:
             spread = spreads.get(name, (3 * shape[-1]) ** -0.5 if len(shape) > 1 else 0)
             weights[name] = (random.random(shape, np.float32) - 0.5) * (spread * math.sqrt(12))
     return {name: weight.astype(np.float32) for name, weight in weights.items()}

@@ -18,6 +18,7 @@ from charlm.training.processes import Ranks
 from charlm.training.task import Cursor, Draws, Loss, Task
 
 _MASK_VALUES = 2**20
+_PREVIEW_CHARACTERS = 50
 
 
 class SupervisedTask(Task):
@@ -92,3 +93,13 @@ class SupervisedTask(Task):
             return ""
         figures = ", ".join(f"{name} {value:.1f}" for name, value in valid.items() if name != "examples")
         return f"On {counted(valid['examples'], 'held-out example')}: {figures}."
+
+
+def weighted(loss: Tensor, weight: float) -> Tensor:
+    """A mean over tokens whose gradient is scaled, so that a token of a long batch teaches as much as any other."""
+    loss.register_hook(lambda gradient: gradient * weight)
+    return loss
+
+
+def shortened(text: str) -> str:
+    return " ".join(text[:_PREVIEW_CHARACTERS].split()) + "…" * (len(text) > _PREVIEW_CHARACTERS)

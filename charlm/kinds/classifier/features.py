@@ -1,0 +1,149 @@
+"""What a classifier sees of a text: its tokens, and a bag of features at each. Letter case is ignored.
+
+Model files hold the features' keys, so the keys of a text may never change.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import regex
+from numpy.typing import NDArray
+
+from charlm.arrays import Flags, Floats, Ids
+from charlm.layers.bags import sum_bags
+from charlm.layers.features import FeatureIndex
+from charlm.storage.parts import is_count
+from charlm.text.features import Keys, character_keys, joined, shifted
+
+WINDOW = 2**14  # the characters that are read at once
+
+_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+|[^\s\p{L}\p{M}\p{N}]+")
+_LONGEST_NGRAM = 8
+_GAP = np.uint64(1)
+
+
+class Bags(NamedTuple):
+    """Bags of a table's rows, end to end."""
+
+    rows: NDArray[np.integer]
+    sizes: Ids
+
+    def keeping(self, kept: Flags) -> "Bags":
+        before = np.append(0, kept.cumsum())
+        return Bags(self.rows[kept], np.diff(before[np.append(0, self.sizes.cumsum())]))
+
+    def sums(self, table: Floats, weights: Floats | None = None, threads: int = 1) -> Floats:
+        return sum_bags(table, self.rows.astype(np.int64), self.sizes, weights, threads)
+
+    def owners(self) -> Ids:
+        """The bag that each of `rows` is in."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+
+class Seen(NamedTuple):
+    """Texts as a network reads them."""
+
+    lengths: Ids  # each text's tokens
+    by_token: Bags  # rows of the recurrent network's vectors
+    by_text: Bags  # rows of the linear model, each at most once in a text
+
+
+class Spelt(NamedTuple):
+    keys: Keys  # [characters, features]: those that end at each character
+    sizes: Ids  # each token's characters
+    lengths: Ids  # each text's tokens
+
+
+@dataclass(frozen=True, kw_only=True)
+class Features:
+    """How texts are cut, and which features they have beside their words and pairs of words."""
+
+    span: int  # a word is cut into tokens of this many characters
+    ngrams: int  # character n-grams up to this long
+    jamo: bool  # the first two jamo of each Hangul syllable
+    gaps: bool  # pairs of words that have one word between them
+
+    def __post_init__(self) -> None:
+        counts_fit = is_count(self.span) and self.span and is_count(self.ngrams) and self.ngrams <= _LONGEST_NGRAM
+        if not (counts_fit and isinstance(self.jamo, bool) and isinstance(self.gaps, bool)):
+            raise ValueError("its features are invalid")
+
+    def spell(self, texts: Sequence[str]) -> Spelt:
+        spaced = [_folded(_spaced(text)) for text in texts]
+        characters = character_keys(spaced, max(self.ngrams, 1))
+        text_sizes = np.fromiter(map(len, spaced), np.int64, len(spaced))
+        text_starts = text_sizes.cumsum() - text_sizes
+        is_space = np.frombuffer("".join(spaced).encode("utf-32-le"), "<u4") == ord(" ")
+
+        # A word takes the space after it, and a text's first word also the space before it.
+        starts_word = np.roll(is_space, 1)
+        starts_word[text_starts + 1] = False
+        word_starts = np.flatnonzero(starts_word)
+        word_sizes = np.diff(word_starts, append=len(is_space))
+        first_letters = word_starts + is_space[word_starts]
+        depths = np.arange(len(is_space)) - np.repeat(first_letters, word_sizes)
+        letters = joined((depths + 1).astype(np.uint64), characters[:, 0])
+        words = np.add.reduceat(letters, word_starts)
+
+        word_counts = np.add.reduceat(starts_word, text_starts, dtype=np.int64)
+        by_word = [words, joined(shifted(words, word_counts, -1), words)]
+        if self.gaps:
+            by_word.append(joined(joined(_GAP, shifted(words, word_counts, -2)), words))
+        by_character = [*range(self.ngrams), *[-1] * self.jamo]
+        keys = np.zeros((len(is_space), len(by_character) + len(by_word)), np.uint64)
+        keys[:, : len(by_character)] = characters[:, by_character]
+        keys[word_starts + word_sizes - 1, len(by_character) :] = np.stack(by_word, axis=1)
+
+        starts_token = starts_word | ((depths % self.span == 0) & (depths > 0) & ~is_space)
+        sizes = np.diff(np.flatnonzero(starts_token), append=len(is_space))
+        return Spelt(keys, sizes, np.add.reduceat(starts_token, text_starts, dtype=np.int64))
+
+    def tokens(self, text: str) -> list[str]:
+        """As they are shown to people."""
+        spaced = _spaced(text)
+        shown = spaced if len(_folded(spaced)) == len(spaced) else _folded(spaced)
+        bounds = [1, *self.spell([text]).sizes.cumsum().tolist()]
+        return [shown[start:end] for start, end in pairwise(bounds)]
+
+
+class Vocabulary:
+    """The known features. All have weights in the linear model, and the frequent ones have a vector too."""
+
+    def __init__(self, features: Features, keys: Keys, has_vector: NDArray[np.integer]) -> None:
+        self._features, self._index = features, FeatureIndex(keys)
+        self.vector_rows = (has_vector.cumsum() * has_vector - 1).astype(np.int32)  # of each feature, or -1
+
+    def known(self, texts: Sequence[str]) -> tuple[Bags, Ids]:
+        """Each token's known features, and each text's number of tokens."""
+        keys, sizes, lengths = self._features.spell(texts)
+        present = Bags(keys.ravel(), sizes * keys.shape[1]).keeping(keys.ravel() != 0)
+        ids = self._index.ids(present.rows) - 1
+        return Bags(ids, present.sizes).keeping(ids >= 0), lengths
+
+    def read(self, texts: Sequence[str]) -> Seen:
+        known, lengths = self.known(texts)
+        vectors = self.vector_rows[known.rows]
+        by_text = Bags(known.rows, np.add.reduceat(known.sizes, lengths.cumsum() - lengths))
+        pairs = np.sort(by_text.owners() << 32 | by_text.rows)
+        distinct = Bags(pairs.astype(np.int32), by_text.sizes).keeping(np.diff(pairs, prepend=-1) != 0)
+        return Seen(lengths, Bags(vectors, known.sizes).keeping(vectors >= 0), distinct)
+
+
+def unit_weights(bags: Bags, scales: Floats) -> Floats:
+    """The scale of each of the bags' rows, with each bag brought to unit length."""
+    weights, owners = scales[bags.rows], bags.owners()
+    norms = np.sqrt(np.bincount(owners, weights**2, len(bags.sizes)) + 1e-6)
+    return (weights / norms[owners]).astype(np.float32)
+
+
+def _spaced(text: str) -> str:
+    """With one space on each side of every word, and of every run of punctuation."""
+    return f" {' '.join(_WORD.findall(text))} "
+
+
+def _folded(text: str) -> str:
+    # Without the first step, a dotless ı would differ from its own capital.
+    return text.upper().casefold()

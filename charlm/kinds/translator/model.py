@@ -1,0 +1,203 @@
+"""The public translator."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+import numpy as np
+
+from charlm import limits
+from charlm.errors import CharlmError
+from charlm.kinds.inspection import Inspection, check_length
+from charlm.kinds.supervised.evaluation import Evaluation, Example
+from charlm.kinds.supervised.model import SupervisedModel, in_runs
+from charlm.kinds.translator.network import Network
+from charlm.kinds.translator.parts import STRETCH_MARGIN, TranslatorParts
+from charlm.kinds.translator.search import Found, beam_search
+from charlm.options import Computing, option
+from charlm.text.cleaning import clean, clean_all
+from charlm.text.files import joined_lines
+from charlm.text.pairs import check_side, listed_pairs, read_pairs
+from charlm.text.tokenizers import EOS
+from charlm.training.task import Sources
+
+if TYPE_CHECKING:
+    from charlm.training.task import Examples
+
+_BATCH_CHARACTERS = 2**15
+_BATCH_FLOATS = 2**20
+_ROOM = 1.5  # times the longest that training's pairs would lead one to expect
+_LONGEST_OUTPUT = 2 * limits.SOURCE_CHARACTERS
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslateOptions(Computing):
+    beam: int = option(4, "Unfinished outputs to keep at each step; at least -n.", least=1, most=limits.BEAM)
+    n: int = option(1, "Outputs to give for each source.", flags=("-n",), least=1, most=limits.BEAM)
+    max_length: int | None = option(
+        None, "Cut an output here. Default: to suit its source.", metavar="CHARS", least=1, most=_LONGEST_OUTPUT
+    )
+
+
+class Hypothesis(NamedTuple):
+    text: str
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class Translation:
+    id: int
+    source: str
+    text: str
+    finish: str  # "eos", or "length" if `text` was cut
+    log_prob: float
+    hyps: list[Hypothesis]  # the best first
+
+    def as_json(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("id", "source", "text", "finish", "log_prob")}
+        return own | {"hyps": [each._asdict() for each in self.hyps]}
+
+
+class Translator(SupervisedModel[TranslatorParts]):
+    """Writes one text from another."""
+
+    parts_class = TranslatorParts
+    command = 'translate "a source"'
+    beside = "targets"
+    reading_flags = ("target_column",)
+
+    def __init__(self, parts: TranslatorParts) -> None:
+        super().__init__(parts)
+        self._network = Network(parts)
+
+    @overload
+    def translate(self, text: str, **options: Any) -> Translation: ...
+    @overload
+    def translate(self, text: Iterable[str], **options: Any) -> list[Translation]: ...
+    def translate(self, text: str | Iterable[str], **options: Any) -> Translation | list[Translation]:
+        """Translate a text, or each of several. The keywords are `beam`, `n`, `max_length` and `threads`."""
+        settings = TranslateOptions.from_keywords(options)
+        texts = [clean(text)] if isinstance(text, str) else clean_all(text)
+        results = [result for run in self.translated(texts, settings) for result in run]
+        return results[0] if isinstance(text, str) else results
+
+    def translated(self, texts: Iterable[str], options: TranslateOptions, first_id: int = 1) -> Iterator[list[Translation]]:
+        """The results for clean texts, in batches of bounded size. All before a text that is too long are given."""
+        for run in in_runs(texts, _BATCH_CHARACTERS, lambda text: len(text) * options.n):
+            fitting = next((at for at, text in enumerate(run) if len(text) > limits.SOURCE_CHARACTERS), len(run))
+            sources = [_as_source(text) for text in run[:fitting]]
+            rooms = [options.max_length or self._room(source) for source in sources]
+            results = zip(run, self._search(sources, rooms, options), rooms, strict=False)
+            yield [self._result(number, *result, options.n) for number, result in enumerate(results, first_id)]
+            first_id += fitting
+            if fitting < len(run):
+                _check_source(run[fitting], f"Text {first_id:,}")
+
+    def inspect(self, text: str) -> Inspection:
+        """What the encoder did at each token of a source, and where the decoder looked for each of its best output."""
+        source, parts, network = _as_source(clean(text)), self.parts, self._network
+        check_length(len(source))
+        _check_source(source, "The text")
+        ids, _ = parts.source.encode([source])
+        output = self._search([source], [self._room(source)], TranslateOptions())[0][0].ids
+        memory, state = network.encode(ids[None])
+        attention = []
+        for token in [EOS, *output]:
+            _, state, shares = network.step(memory, np.array([[token]]), state)
+            attention += [] if shares is None else [shares[0, 0]]
+        return Inspection(
+            tokens=[parts.source.tokenizer.label(token) for token in ids.tolist()],
+            layers=network.encoder.trace(network.source_vectors[ids]),
+            output_tokens=[parts.target.tokenizer.label(token) for token in [*output, EOS]],
+            attention=np.array(attention) if attention else None,
+        )
+
+    def facts(self) -> dict[str, Any]:
+        facts, sides = super().facts(), {"source": self.parts.source, "target": self.parts.target}
+        facts["architecture"]["attention"] = self.parts.attention
+        return facts | {name: {"tokens": side.name, "vocabulary": side.tokenizer.size} for name, side in sides.items()}
+
+    @staticmethod
+    def examples_class() -> "type[Examples]":
+        from charlm.kinds.translator.examples import Pairs
+
+        return Pairs
+
+    @staticmethod
+    def read_examples(sources: Sources, reading: Any) -> Iterator[list[Example]]:
+        if sources.texts is None:
+            return read_pairs(sources.paths, reading)
+        return in_runs(listed_pairs(sources.texts, sources.beside["targets"]), _BATCH_CHARACTERS)
+
+    def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
+        import sacrebleu
+
+        answers = answers_by_source(pair for batch in batches for pair in batch)
+        outputs = [result.text for result in self.translate(list(answers), threads=threads)]
+        most = max(map(len, answers.values()))
+        references = [[each[rank] if rank < len(each) else None for each in answers.values()] for rank in range(most)]
+        chrf, bleu = (
+            metric.corpus_score(outputs, references).score for metric in (sacrebleu.CHRF(), sacrebleu.BLEU(force=True))
+        )
+        return replace(self.errors(outputs, answers.values()), chrf=chrf, bleu=bleu)
+
+    def errors(self, outputs: Sequence[str], answers: Iterable[Sequence[str]]) -> Evaluation:
+        """The accuracy and the character error rate, of each output against the nearest of its answers."""
+        from rapidfuzz.distance import Levenshtein
+
+        canonical = self.parts.target.tokenizer.canonical
+        nearest = [
+            min((Levenshtein.distance(output, answer), len(answer)) for answer in map(canonical, right))
+            for output, right in zip(outputs, answers, strict=True)
+        ]
+        edits, characters = np.array(nearest).T
+        accuracy, cer = 100 * float(np.mean(edits == 0)), 100 * float(edits.sum() / characters.sum())
+        return Evaluation(examples=len(outputs), accuracy=accuracy, cer=cer)
+
+    def _room(self, source: str) -> int:
+        return min(_LONGEST_OUTPUT, round(_ROOM * self.parts.stretch * (len(source) + STRETCH_MARGIN)))
+
+    def _search(self, sources: Sequence[str], rooms: Sequence[int], options: TranslateOptions) -> list[list[Found]]:
+        """An empty source has the empty output alone."""
+        parts, beam = self.parts, max(options.beam, options.n)
+        ids, lengths = parts.source.encode(sources)
+        starts, found = lengths.cumsum() - lengths, [[Found(0.0, [])] for _ in sources]
+        room = np.array(rooms, np.int64) + parts.target.tokenizer.implies_spaces  # the first symbol has no space
+        for length in np.unique(lengths[lengths > 1]).tolist():
+            alike = np.flatnonzero(lengths == length)
+            floats = beam * (parts.target.tokenizer.size + length) + (beam + length) * parts.architecture.width
+            for run in np.array_split(alike, min(len(alike), len(alike) * floats // _BATCH_FLOATS + 1)):
+                grid = ids[starts[run, None] + np.arange(length)]
+                widths, threads = parts.target.widths, options.thread_count
+                outputs = beam_search(self._network, grid, room[run], widths, beam, options.n, threads)
+                for place, own in zip(run.tolist(), outputs, strict=True):
+                    found[place] = own
+        return found
+
+    def _result(self, number: int, source: str, found: list[Found], room: int, wanted: int) -> Translation:
+        scores: dict[str, float] = {}
+        for each in found:
+            if len(scores) < wanted:
+                scores.setdefault(self.parts.target.decode(each.ids)[:room], each.log_prob)
+        hyps = [Hypothesis(*each) for each in scores.items()]
+        return Translation(number, source, hyps[0].text, found[0].finish, hyps[0].score, hyps)
+
+
+def answers_by_source(pairs: Iterable[Example]) -> dict[str, list[str]]:
+    answers: dict[str, dict[str, None]] = defaultdict(dict)
+    for source, target in pairs:
+        answers[source][target] = None
+    return {source: list(targets) for source, targets in answers.items()}
+
+
+def _as_source(text: str) -> str:
+    """As the pairs of a corpus are read."""
+    return joined_lines(text).strip()
+
+
+def _check_source(text: str, name: str) -> None:
+    try:
+        check_side(text, "source")
+    except CharlmError as error:
+        raise CharlmError(f"{name}: {error}") from None

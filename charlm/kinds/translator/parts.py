@@ -1,0 +1,63 @@
+"""What a translator's file holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from charlm import limits
+from charlm.arrays import Tensors
+from charlm.kinds.supervised.parts import Architecture, SupervisedParts
+from charlm.kinds.translator.sides import Side
+from charlm.layers.cells import CELLS
+from charlm.storage.parts import checked_tensors
+from charlm.text import tokenizers
+
+STRETCH_MARGIN = 10  # characters that a source counts as longer than it is, so that a short one has room
+
+
+def weight_shapes(shape: Architecture, attention: bool, sources: int, targets: int) -> dict[str, tuple[int, ...]]:
+    """The decoder is as wide as the encoder's output, so that the two can be multiplied as they are."""
+    cell, width = CELLS[shape.cell], shape.width
+    shapes = {"source_vectors": (sources, shape.embedding), "target_vectors": (targets, shape.embedding)}
+    decoder = {
+        f"decoder.layers.{index}.{name}": size
+        for index in range(shape.layers)
+        for name, size in cell.weight_shapes(width if index else shape.embedding, width).items()
+    }
+    linear_layers = {
+        "bridge": (shape.layers * cell.state_parts * width, width),
+        "readout": (width, 2 * width if attention else width),
+        "output": (targets, width),
+    }
+    weights = {f"{name}.weight": size for name, size in linear_layers.items()}
+    biases = {f"{name}.bias": size[:1] for name, size in linear_layers.items()}
+    return {**shapes, **shape.encoder_shapes(), **decoder, **weights, **biases}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslatorParts(SupervisedParts):
+    kind = "translator"
+
+    attention: bool
+    source: Side
+    target: Side
+    stretch: float  # the most characters of a target for each of its source's, margin included
+
+    def sections(self) -> dict[str, Any]:
+        sides = {"source": self.source, "target": self.target}
+        own = {name: tokenizers.to_json(side.tokenizer) for name, side in sides.items()}
+        return super().sections() | own | {"decoder": {"attention": self.attention, "stretch": self.stretch}}
+
+    @classmethod
+    def own_fields(cls, sections: Mapping[str, Any], tensors: Tensors) -> dict[str, Any]:
+        fields = super().own_fields(sections, tensors)
+        attention, stretch = sections["decoder"]["attention"], float(sections["decoder"]["stretch"])
+        if not (isinstance(attention, bool) and 0 < stretch <= limits.SOURCE_CHARACTERS):
+            raise ValueError("its decoder is invalid")
+        source, target = (tokenizers.from_json(sections[name]) for name in ("source", "target"))
+        tensors = checked_tensors(tensors, weight_shapes(fields["architecture"], attention, source.size, target.size))
+        sides = {"source": Side(source, is_source=True), "target": Side(target, is_source=False)}
+        return fields | sides | {"attention": attention, "stretch": stretch, "tensors": tensors}
+
+    def flags(self, resuming: bool) -> dict[str, Any]:
+        return super().flags(resuming) | {"attention": self.attention}
