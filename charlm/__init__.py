@@ -20,12 +20,18 @@ if TYPE_CHECKING:
     from charlm.kinds.language.prediction import Prediction
     from charlm.kinds.language.results import Perplexity, Sample, Score
     from charlm.kinds.train import train
+    from charlm.kinds.classifier.model import Classifier
+    from charlm.kinds.supervised.evaluation import Evaluation
+    from charlm.kinds.tagger.model import Tagged, Tagger
+    from charlm.kinds.translator.model import Translation, Translator
 
 # These load on first use, for every command pays for what is imported here.
 _MODULES = {
     "Choice": "jobs.reranking",
     "Classified": "jobs.classifying",
+    "Classifier": "kinds.classifier.model",
     "Compared": "jobs.comparing.standings",
+    "Evaluation": "kinds.supervised.evaluation",
     "Gradient": "jobs.gradient_flow",
     "LanguageModel": "kinds.language.model",
     "Perplexity": "kinds.language.results",
@@ -33,6 +39,10 @@ _MODULES = {
     "Reranked": "jobs.reranking",
     "Sample": "kinds.language.results",
     "Score": "kinds.language.results",
+    "Tagged": "kinds.tagger.model",
+    "Tagger": "kinds.tagger.model",
+    "Translation": "kinds.translator.model",
+    "Translator": "kinds.translator.model",
     "classify": "jobs.classifying",
     "compare": "jobs.comparing",
     "export": "jobs.exporting",
@@ -48,7 +58,9 @@ __all__ = [
     "CharlmError",
     "Choice",
     "Classified",
+    "Classifier",
     "Compared",
+    "Evaluation",
     "Gradient",
     "LanguageModel",
     "Perplexity",
@@ -56,6 +68,10 @@ __all__ = [
     "Reranked",
     "Sample",
     "Score",
+    "Tagged",
+    "Tagger",
+    "Translation",
+    "Translator",
     "__version__",
     "classify",
     "compare",

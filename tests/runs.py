@@ -62,12 +62,22 @@ def files(folder="."):
     return sorted(path.name for path in Path(folder).iterdir())
 
 
+def _disturbed(tensors):
+    """Weights that start at zero would pass no gradient on."""
+    random = np.random.default_rng(0)
+    return {
+        name: each + random.normal(0, 0.02, each.shape).astype(each.dtype) if each.dtype.kind == "f" else each
+        for name, each in tensors.items()
+    }
+
+
 def first_step(ranks, corpus=KOREAN, **options):
     """The loss and the gradients of a new run's first step, with every dropout on."""
     options = TrainOptions.from_keywords(FIXED | {"steps": 1, "ngrams": True, "recall": True} | options)
     corpus = Corpus.read(Sources([corpus]), options, None, ignore)
     plan, parts = corpus.start(options, options.seed, None, ranks, ignore)
     plan = replace(plan, input_dropout=0.1, weight_dropout=0.1, candidates=corpus.tokenizer.size // 2)
+    parts = replace(parts, tensors=_disturbed(parts.tensors))
     task = corpus.task(plan, parts, Cursor(), ranks, 1)
     weights = Weights(task, parts.tensors, plan, ranks)
     loss = task.loss(Draws.STEP.generator(plan.seed, 0), 0).mean

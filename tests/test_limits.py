@@ -11,10 +11,11 @@ from runs import KOREAN, NAMES, Run, files
 
 import charlm
 from charlm import CharlmError, limits
-from charlm.kinds.language.learning import holdout, spool
-from charlm.kinds.language.learning.corpus import prepare
+from charlm.kinds.language.learning import holdout
+from charlm.kinds.language.learning.corpus import Corpus
 from charlm.training.events import Preparing, ignore
 from charlm.training.options import TrainOptions
+from charlm.training.task import Sources
 
 
 def peak_mib(function, *arguments, **keywords):
@@ -41,8 +42,7 @@ def repeated(corpus, copies):
 
 
 def prepared(corpus, report=ignore, **keywords):
-    options = TrainOptions.from_keywords(keywords)
-    return prepare(spool.lines_of_files([corpus], options), options, report)
+    return Corpus.read(Sources([corpus]), TrainOptions.from_keywords(keywords), None, report)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/zero")

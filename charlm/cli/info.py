@@ -12,6 +12,16 @@ from charlm.kinds import load
 
 _CHART_WIDTH, _CHART_HEIGHT = 56, 10
 _MARKS = {"train_loss": "·", "valid_loss": "●"}
+_LISTED_LABELS = 20
+# What people are shown. --json gives all.
+_SIZES = (
+    *("cell", "layers", "hidden", "embedding", "bidirectional", "attention"),
+    *("counted_tokens", "recent", "ngram_orders", "recall_orders"),
+)
+_TRAINING = (
+    *("steps", "best_step", "seconds", "tokens_per_second", "batch_size", "bptt", "lr", "dropout", "weight_decay"),
+    *("seed", "fine_tuned", "device", "release"),
+)
 
 
 @with_flags
@@ -27,6 +37,12 @@ def command(*, model: ModelPath = None, as_json: AsJson = False) -> None:
         return
     curve = info.pop("curve")
     info["valid"] = info["training"].pop("valid", None)
+    info["training"] = {name: value for name, value in info["training"].items() if name in _TRAINING}
+    info["architecture"] = {name: value for name, value in info["architecture"].items() if name in _SIZES and value}
+    if "labels" in info:
+        labels = list(info.pop("labels"))
+        more = f" and {len(labels) - _LISTED_LABELS:,} more" * (len(labels) > _LISTED_LABELS)
+        info |= {"labels": ", ".join(labels[:_LISTED_LABELS]) + more} if labels else {}
     rows = [(name.replace("_", " "), _described(value)) for name, value in info.items()]
     if console.on_terminal():
         table = console.table("name", "value", text_columns=["name", "value"])

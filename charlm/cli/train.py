@@ -1,6 +1,5 @@
 """`charlm train`."""
 
-import shlex
 import time
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,7 +14,7 @@ from charlm.training.options import TrainOptions
 if TYPE_CHECKING:
     from charlm.training.run import Outcome
 
-Corpus = Annotated[list[str], typer.Argument(metavar="CORPUS", help="Text files, .gz files, folders, or - for stdin.")]
+Corpus = Annotated[list[str], typer.Argument(metavar="CORPUS", help="Text files, compressed or not, folders, or - for stdin.")]
 
 
 @with_flags
@@ -54,7 +53,7 @@ def _show_summary(model: Model[Any], outcome: "Outcome") -> None:
     console.note(f"{trained} {task.summary(parts)}".rstrip())
     console.note("\n" + "".join(f"  {line}\n" for line in task.preview(parts, 5)))
     command, *flags = model.command.split()
-    console.note(" ".join(["Next: charlm", command, "-m", shlex.quote(str(outcome.path)), *flags]))
+    console.note(" ".join(["Next: charlm", command, "-m", console.shell_quoted(outcome.path or ""), *flags]))
 
 
 def _print_result(model: Model[Any], outcome: "Outcome", as_json: bool) -> None:

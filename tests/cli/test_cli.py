@@ -144,7 +144,9 @@ def test_perplexity_gives_one_result_for_each_file(cli, trained):
 def test_info(cli, trained):
     [info] = objects(cli("info", "-m", trained("names"), "--json"))
     assert info == {"model": str(trained("names")), **charlm.load(trained("names")).info()}
-    assert (info["format_version"], info["architecture"]["hidden"], info["tokenizer"]["kind"]) == (1, 32, "char")
+    assert (info["format_version"], info["architecture"]["hidden"], info["tokenizer"]["kind"]) == (2, 32, "char")
+    shown = cli("info", "-m", trained("names")).stdout
+    assert "hidden=32" in shown and "slots" not in shown
     assert info["curve"][-1]["step"] == info["training"]["steps"] == 150
 
 

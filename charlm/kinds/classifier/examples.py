@@ -1,13 +1,12 @@
 """A classifier's labelled texts, and the features, sizes and rates that suit them. docs/labels.md gives the rules."""
 
-import os
-import json
+import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from charlm.arrays import Floats, Ids, Tensors
 from charlm.kinds.classifier.calibration import USUAL_MIX
@@ -18,33 +17,27 @@ from charlm.kinds.supervised.evaluation import Example
 from charlm.kinds.supervised.examples import SupervisedExamples, SupervisedPlan, architecture_for, first_weights, grown
 from charlm.kinds.supervised.labelling import labelled_batches
 from charlm.kinds.supervised.model import in_runs
-from charlm.layers.features import frequent_keys
+from charlm.layers.features import FeatureIndex, frequent_keys
 from charlm.text.features import Keys
 from charlm.text.labelled import LabelCounts
-from charlm.training.events import Note, Preparing, Report
+from charlm.training.events import Note, Report
 from charlm.training.options import TrainOptions
 from charlm.training.task import Cursor, Earlier, Sources, Task
 
 if TYPE_CHECKING:
     from charlm.training.processes import Ranks
 
-X = json.loads(os.environ.get("X", "{}"))
 _RUN_CHARACTERS = 2**16
-_TABLE_BYTES = 18_000_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class ClassifierPlan(SupervisedPlan):
-    vector_lr: float
-    linear_lr: float
-    feature_dropout: float
-    smoothing: float
+# These two keep a file under 20 MB, for up to 256 labels.
+_LINEAR_BYTES, _VECTOR_BYTES = 10_000_000, 8_000_000
+_FEW_TEXTS = 2000  # with fewer, a feature that is seen once is worth keeping
+_MANY_LABELS = 200
+RATE = 0.005
 
 
 class LabelledExamples(SupervisedExamples):
     model_class = Classifier
     parts_class = ClassifierParts
-    plan_class = ClassifierPlan
     own_flags = (*Classifier.reading_flags, "bidirectional")
     beside = Classifier.beside
 
@@ -70,29 +63,52 @@ class LabelledExamples(SupervisedExamples):
 
     def start(
         self, options: TrainOptions, seed: int, base: ClassifierParts | None, ranks: "Ranks", report: Report
-    ) -> tuple[ClassifierPlan, ClassifierParts]:
+    ) -> tuple[SupervisedPlan, ClassifierParts]:
         from charlm.training import hardware
 
         labels = Counter(base.labels if base else {})
-        labels.update(dict(sorted(Counter(label for _, label in self.train + self.valid * (not self.kept_valid)).items())))
-        features = Features(span=X.get("span", 12), ngrams=X.get("ngrams", 4), jamo=X.get("jamo", False), gaps=X.get("gaps", False))
-        architecture = architecture_for(options, hidden=64, embedding=64)
-        keys, counts = frequent_keys((features.spell(texts).keys for texts in in_runs((t for t, _ in self.train), 2**19)), 2, 500_000)
-        has_vector = (counts >= X.get("least", 4)).astype(np.uint8)
+        labels.update(sorted(label for _, label in self.train + ([] if self.kept_valid else self.valid)))
+        features = base.features if base else Features.suited_to([text for text, _ in self.train])
+        architecture = architecture_for(options, hidden=128 if len(labels) > _MANY_LABELS else 64, embedding=64)
+        epochs = min(40, max(4, 1200 / math.sqrt(len(self.train))))
+        fields = self.plan_fields(options, seed, ranks, most_epochs=epochs, batch_size=32, lr=RATE, dropout=0.3)
+        plan = SupervisedPlan(**fields)
+
+        keys, has_vector = self._known_features(features, linear_columns(len(labels)), architecture.embedding, base)
         shapes = tensor_shapes(architecture, len(labels), len(keys), int(has_vector.sum()))
-        tensors = first_weights(architecture, shapes, seed, {"vectors": X.get("init", 0.02), "linear_weight": 0})
-        tensors |= {"keys": keys, "has_vector": has_vector, "mix": USUAL_MIX}
+        tensors: dict[str, Any] = {"keys": keys, "has_vector": has_vector, "mix": USUAL_MIX}
         seen = self.seen(features, tensors)
+        floats_a_text = 12 * architecture.width * architecture.layers * int(seen.lengths.max())
+        hardware.check_memory(sum(map(math.prod, shapes.values())), plan.batch_size * floats_a_text, ranks)
+        tensors = first_weights(architecture, shapes, seed, {"vectors": 0.02, "linear_weight": 0}) | tensors
         tensors["scales"] = _scales(seen.by_text, answers_of(self.train, list(labels)), shapes["linear_weight"])
-        fields = self.plan_fields(options, seed, ranks, most_epochs=10, batch_size=32, lr=0.005, dropout=0.3, validations=1)
-        plan = ClassifierPlan(**fields, vector_lr=X.get("tlr", 0.05), linear_lr=X.get("wlr", 0.15), feature_dropout=X.get("fd", 0.4), smoothing=X.get("sm", 0.05))
-        parts = ClassifierParts(architecture=architecture, corpus=self.facts, labels=dict(labels), features=features, tensors=tensors, training={})
-        return plan, parts
+        return plan, ClassifierParts(
+            tensors=_inherited(tensors, base.tensors) if base else tensors,
+            training={},
+            architecture=architecture,
+            corpus=self.facts,
+            labels=dict(labels),
+            features=features,
+        )
 
     def task(self, plan: Any, parts: Any, cursor: Cursor, ranks: "Ranks", threads: int) -> Task:
         from charlm.kinds.classifier.task import ClassifierTask
 
         return ClassifierTask(self, plan, parts, cursor, ranks, threads)
+
+    def _known_features(
+        self, features: Features, columns: int, width: int, base: ClassifierParts | None
+    ) -> tuple[Keys, NDArray[np.uint8]]:
+        """The keys of the frequent features and of those of `base`, and which of them have a vector."""
+        batches = (features.spell(texts).keys for texts in in_runs((text for text, _ in self.train), 8 * _RUN_CHARACTERS))
+        least = 1 if len(self.train) < _FEW_TEXTS else 2
+        keys, counts = frequent_keys(batches, least, _LINEAR_BYTES // (11 + 2 * columns))
+        most_frequent = np.argsort(-counts, kind="stable")[: _VECTOR_BYTES // (2 * width)]
+        with_vectors = keys[most_frequent[counts[most_frequent] >= min(2 * least, counts.max())]]
+        if base:
+            keys = np.union1d(keys, base.tensors["keys"])
+            with_vectors = np.append(with_vectors, base.tensors["keys"][base.tensors["has_vector"] > 0])
+        return keys, np.isin(keys, with_vectors).astype(np.uint8)
 
     def seen(self, features: Features, tensors: Tensors) -> Seen:
         """The training texts as the network reads them. A run has one vocabulary, so this is worked out once."""
@@ -108,6 +124,17 @@ def answers_of(examples: list[Example], labels: list[str]) -> Ids:
     """Each example's place among `labels`, or -1."""
     places = {label: place for place, label in enumerate(labels)}
     return np.array([places.get(label, -1) for _, label in examples], np.int64)
+
+
+def _inherited(fresh: Tensors, base: Tensors) -> dict[str, Any]:
+    """For --init. New features sort in among the old ones, whose rows therefore move."""
+    by_feature = ("keys", "has_vector", "vectors", "scales", "linear_weight")
+    tensors = grown(fresh, {name: each for name, each in base.items() if name not in by_feature})
+    rows = FeatureIndex(fresh["keys"]).ids(base["keys"]) - 1
+    tensors["scales"][rows] = base["scales"]
+    tensors["linear_weight"][rows, : base["linear_weight"].shape[1]] = base["linear_weight"]
+    tensors["vectors"][fresh["has_vector"].cumsum(dtype=np.int64)[rows[base["has_vector"] > 0]] - 1] = base["vectors"]
+    return tensors
 
 
 def _joined(parts: tuple[Bags, ...]) -> Bags:

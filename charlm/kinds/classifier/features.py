@@ -22,7 +22,9 @@ WINDOW = 2**14  # the characters that are read at once
 
 _WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+|[^\s\p{L}\p{M}\p{N}]+")
 _LONGEST_NGRAM = 8
-_GAP = np.uint64(1)
+_SAMPLED_TEXTS = 2000
+_LONGEST_MEAN_WORD = 10  # a script with no spaces has far longer runs of letters
+_HANGUL = regex.compile(r"\p{Hangul}")
 
 
 class Bags(NamedTuple):
@@ -64,12 +66,17 @@ class Features:
     span: int  # a word is cut into tokens of this many characters
     ngrams: int  # character n-grams up to this long
     jamo: bool  # the first two jamo of each Hangul syllable
-    gaps: bool  # pairs of words that have one word between them
 
     def __post_init__(self) -> None:
         counts_fit = is_count(self.span) and self.span and is_count(self.ngrams) and self.ngrams <= _LONGEST_NGRAM
-        if not (counts_fit and isinstance(self.jamo, bool) and isinstance(self.gaps, bool)):
+        if not (counts_fit and isinstance(self.jamo, bool)):
             raise ValueError("its features are invalid")
+
+    @classmethod
+    def suited_to(cls, texts: Sequence[str]) -> "Features":
+        sample = " ".join(text[:1000] for text in texts[:: len(texts) // _SAMPLED_TEXTS + 1])
+        is_spaced = len(sample) <= _LONGEST_MEAN_WORD * len(sample.split())
+        return cls(span=12 if is_spaced else 2, ngrams=4, jamo=len(_HANGUL.findall(sample)) > len(sample) / 20)
 
     def spell(self, texts: Sequence[str]) -> Spelt:
         spaced = [_folded(_spaced(text)) for text in texts]
@@ -90,8 +97,6 @@ class Features:
 
         word_counts = np.add.reduceat(starts_word, text_starts, dtype=np.int64)
         by_word = [words, joined(shifted(words, word_counts, -1), words)]
-        if self.gaps:
-            by_word.append(joined(joined(_GAP, shifted(words, word_counts, -2)), words))
         by_character = [*range(self.ngrams), *[-1] * self.jamo]
         keys = np.zeros((len(is_space), len(by_character) + len(by_word)), np.uint64)
         keys[:, : len(by_character)] = characters[:, by_character]

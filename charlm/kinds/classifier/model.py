@@ -24,7 +24,7 @@ class Classifier(Labelling, SupervisedModel[ClassifierParts]):
     """Gives a text one of the labels that it was trained on. `charlm.load` and `charlm.train` make one."""
 
     parts_class = ClassifierParts
-    command = "classify"
+    command = 'classify "a text"'
 
     def __init__(self, parts: ClassifierParts) -> None:
         super().__init__(parts)
@@ -60,10 +60,8 @@ class Classifier(Labelling, SupervisedModel[ClassifierParts]):
         scores = np.zeros((len(texts), len(self._columns), 2), np.float32)
         for owners, windows in in_windows(texts, WINDOW):
             seen = self._vocabulary.read(windows)
-            from charlm.kinds.classifier.examples import X
-            ln = lambda x, k: (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) if X.get(k) else x
-            outputs = self._encoder(ln(seen.by_token.sums(tensors["vectors"], X["_ds"][seen.by_token.rows] if X.get("nb") else None, threads), "ln"), seen.lengths, threads)
-            recurrent = self._output(ln(np.maximum.reduceat(outputs, seen.lengths.cumsum() - seen.lengths), "pln"), threads)
+            outputs = self._encoder(seen.by_token.sums(tensors["vectors"], threads=threads), seen.lengths, threads)
+            recurrent = self._output(np.maximum.reduceat(outputs, seen.lengths.cumsum() - seen.lengths), threads)
             weights = unit_weights(seen.by_text, tensors["scales"])
             linear = seen.by_text.sums(tensors["linear_weight"], weights, threads) + tensors["linear_bias"]
             shares = [max(len(each), 1) / max(len(texts[at]), 1) for at, each in zip(owners, windows, strict=True)]

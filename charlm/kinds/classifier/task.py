@@ -7,47 +7,49 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from charlm.arrays import Floats, Ids
 from charlm.kinds.classifier.calibration import fitted_mix, mean_loss
-from charlm.kinds.classifier.examples import X, ClassifierPlan, LabelledExamples, answers_of
-from charlm.kinds.classifier.features import Bags, Seen, unit_weights
+from charlm.kinds.classifier.examples import RATE, LabelledExamples, answers_of
+from charlm.kinds.classifier.features import Bags, unit_weights
 from charlm.kinds.classifier.model import Classifier
 from charlm.kinds.classifier.parts import ClassifierParts
-from charlm.kinds.supervised.task import SupervisedTask
+from charlm.kinds.supervised.batches import grid
+from charlm.kinds.supervised.examples import SupervisedPlan
+from charlm.kinds.supervised.task import SupervisedTask, shortened
 from charlm.storage.parts import Parts
 from charlm.training.events import counted
-from charlm.training.nn.compiled_scan import cross_entropy, layer_norm, linear
+from charlm.training.nn.compiled_scan import cross_entropy, linear
 from charlm.training.nn.encoder import TrainableEncoder
 from charlm.training.nn.tables import SparseTable
 from charlm.training.processes import Ranks
 from charlm.training.task import Cursor, Validation
 
-_PREVIEW_CHARACTERS = 50
+_VECTOR_RATE, _LINEAR_RATE = 0.05, 0.15  # of Adagrad, at the usual --lr
+_FEATURE_DROPOUT = 4 / 3  # of the recurrent network's features, over --dropout
+_SMOOTHING = 0.05
 
 
 class Network(nn.Module):
-    def __init__(self, parts: ClassifierParts, plan: ClassifierPlan) -> None:
+    def __init__(self, parts: ClassifierParts, lr: float) -> None:
         super().__init__()
         shape, tensors = parts.architecture, parts.tensors
-        self.vectors = SparseTable(*tensors["vectors"].shape, plan.vector_lr, X.get("td", 0) / plan.steps, padding=False)
+        self.vectors = SparseTable(*tensors["vectors"].shape, _VECTOR_RATE * lr / RATE, padding=False)
         self.encoder = TrainableEncoder(shape.cell, shape.embedding, shape.hidden, shape.layers, shape.bidirectional)
         self.output_weight = nn.Parameter(torch.empty(tensors["output_weight"].shape))
         self.output_bias = nn.Parameter(torch.empty(tensors["output_bias"].shape))
-        self.linear_weight = SparseTable(*tensors["linear_weight"].shape, plan.linear_lr, padding=False)
+        self.linear_weight = SparseTable(*tensors["linear_weight"].shape, _LINEAR_RATE * lr / RATE, padding=False)
         self.linear_bias = nn.Parameter(torch.empty(tensors["linear_bias"].shape))
 
 
 class ClassifierTask(SupervisedTask):
     network: Network
-    plan: ClassifierPlan
     first_parts: ClassifierParts
 
     def __init__(
         self,
         examples: LabelledExamples,
-        plan: ClassifierPlan,
+        plan: SupervisedPlan,
         parts: ClassifierParts,
         cursor: Cursor,
         ranks: Ranks,
@@ -55,14 +57,13 @@ class ClassifierTask(SupervisedTask):
     ) -> None:
         seen = self._seen = examples.seen(parts.features, parts.tensors)
         super().__init__(examples, plan, parts, cursor, ranks, threads, seen.lengths)
-        self.network, self.blind_loss = Network(parts, plan), math.log(len(parts.labels))
-        self._ds = X["_ds"] = (lambda s: s / np.median(s))(parts.tensors["scales"][parts.tensors["has_vector"] > 0] ** X.get("nb", 0))
+        self.network, self.blind_loss = Network(parts, plan.lr), math.log(len(parts.labels))
         self._answers = answers_of(examples.train, list(parts.labels))
         self._token_bounds, self._text_bounds = _bounds(seen.lengths), _bounds(seen.by_text.sizes)
         self._vector_bounds = _bounds(seen.by_token.sizes)[self._token_bounds]
 
     def batch_loss(self, places: Ids, progress: float) -> Tensor:
-        seen, answers = self._seen, self._tensor(self._answers[places])
+        seen, answers = self._seen, self.tensor(self._answers[places])
         by_token = Bags(
             _slices(seen.by_token.rows, self._vector_bounds, places),
             _slices(seen.by_token.sizes, self._token_bounds, places),
@@ -71,42 +72,19 @@ class ClassifierTask(SupervisedTask):
         return (self._recurrent_loss(by_token, seen.lengths[places], answers) + self._linear_loss(by_text, answers)) / 2
 
     def _recurrent_loss(self, bags: Bags, lengths: Ids, answers: Tensor) -> Tensor:
-        network, plan = self.network, self.plan
-        bags = bags.keeping(self.random.random(len(bags.rows), np.float32) >= plan.feature_dropout)
-        w = self._tensor(self._ds[bags.rows]) if X.get("nb") else None
-        inputs = network.vectors(*map(self._tensor, bags), w) / (1 - plan.feature_dropout)
-        # A short text repeats its last token, which leaves its maximum as it is.
-        grid = (lengths.cumsum() - lengths)[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
-        mask = self.drop(torch.ones_like(inputs), X.get("idrop", 0)) * self._tensor((self.random.random((len(inputs), 1)) >= X.get("pd", 0)))
-        omask = self.drop(torch.ones(len(lengths), network.encoder.width))
-
-        def f(x):
-            if X.get("ln"):
-                x = layer_norm(x)
-            outputs = network.encoder(x * mask, lengths, self.drop)
-            pooled = outputs.index_select(0, self._tensor(grid.ravel())).view(*grid.shape, -1).max(dim=1).values
-            if X.get("pln"):
-                pooled = layer_norm(pooled)
-            scores = linear(pooled * omask, network.output_weight, network.output_bias)
-            return cross_entropy(scores, answers, plan.smoothing)
-
-        if X.get("adv"):
-            x = inputs.detach().requires_grad_()
-            (g,) = torch.autograd.grad(f(x), x)
-            own = self._tensor(np.repeat(np.arange(len(lengths)), lengths))
-            n = lambda v: torch.zeros(len(lengths)).index_add_(0, own, v.square().sum(1))
-            inputs = inputs + g * ((n(x.detach()) / (n(g) + 1e-24)).sqrt() * X["adv"])[own][:, None]
-        return f(inputs)
+        network, rate = self.network, min(_FEATURE_DROPOUT * self.plan.dropout, 0.9)
+        bags = bags.keeping(self.random.random(len(bags.rows), np.float32) >= rate)
+        outputs = network.encoder(network.vectors(*map(self.tensor, bags)) / (1 - rate), lengths, self.drop)
+        places, _ = grid(lengths)  # a short text repeats its last token, which leaves its maximum as it is
+        pooled = outputs.index_select(0, self.tensor(places.ravel())).view(*places.shape, -1).max(dim=1).values
+        return cross_entropy(linear(self.drop(pooled), network.output_weight, network.output_bias), answers, _SMOOTHING)
 
     def _linear_loss(self, bags: Bags, answers: Tensor) -> Tensor:
-        network = self.network
+        network, rate = self.network, self.plan.dropout
         weights = unit_weights(bags, self.first_parts.tensors["scales"])
-        weights *= (self.random.random(len(weights), np.float32) >= 0.3) / np.float32(0.7)
-        scores = network.linear_weight(*map(self._tensor, (*bags, weights))) + network.linear_bias
+        weights *= (self.random.random(len(weights), np.float32) >= rate) / np.float32(1 - rate)
+        scores = network.linear_weight(*map(self.tensor, (*bags, weights))) + network.linear_bias
         return cross_entropy(scores, answers % scores.shape[1])
-
-    def _tensor(self, array: Any) -> Tensor:
-        return torch.from_numpy(array).to(self.ranks.device)
 
     def validate(self, parts: ClassifierParts) -> Validation | None:
         scores, answers = self._held_out_scores(parts)
@@ -135,13 +113,11 @@ class ClassifierTask(SupervisedTask):
         }
 
     def preview(self, parts: ClassifierParts, count: int) -> list[str]:
-        examples = self.examples.valid or self.examples.train
-        texts = [text for text, _ in examples[:: max(1, len(examples) // count)][:count]]
-        lines = []
-        for result in Classifier(parts).classify(texts, threads=self.threads):
-            text = " ".join(result.text[:_PREVIEW_CHARACTERS].split()) + "…" * (len(result.text) > _PREVIEW_CHARACTERS)
-            lines.append(f"{text}  →  {result.label} ({max(result.probs.values()):.0%})")
-        return lines
+        texts = self.previewed(count)
+        return [
+            f"{shortened(result.text)}  →  {result.label} ({max(result.probs.values()):.0%})"
+            for result in Classifier(parts).classify(texts, threads=self.threads)
+        ]
 
 
 def _bounds(sizes: Ids) -> Ids:

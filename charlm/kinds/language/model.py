@@ -121,11 +121,11 @@ class LanguageModel(Labelling, Model[ModelParts]):
             return self.step_scorer.finish([state], 1)[0]
         return self.step_scorer.finish(_states(state), Computing(threads=threads).thread_count)
 
-    def inspect(self, text: str) -> "Inspection":
+    def inspect(self, text: str, label: str | None = None) -> "Inspection":
         """Each token's surprise, and each layer's state and gates after it, as arrays."""
         from charlm.kinds.language.inspection import inspect_text
 
-        return inspect_text(self, clean(text))
+        return inspect_text(self, clean(text), label)
 
     @staticmethod
     def examples_class() -> "type[Examples]":

@@ -133,7 +133,7 @@ class SupervisedExamples(Examples):
         lr: float,
         dropout: float,
         weight_decay: float = 0.1,
-        validations: int = 8,
+        validations: int = 4,
     ) -> dict[str, Any]:
         """The fields of a `SupervisedPlan`: the kind's choices, wherever the user's flags leave them open.
 

@@ -4,6 +4,8 @@ from abc import abstractmethod
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from charlm.arrays import Ids
@@ -59,6 +61,14 @@ class SupervisedTask(Task):
             random = Draws.DROPOUT.generator(self.plan.seed)
             self._dropouts[rate] = Dropout(rate, _MASK_VALUES, random, self.ranks.device)
         return self._dropouts[rate](values, self.random)
+
+    def tensor(self, array: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(array).to(self.ranks.device)
+
+    def previewed(self, count: int) -> list[Any]:
+        """The inputs of a few examples from all over the corpus, held-out ones if there are any."""
+        examples = self.examples.valid or self.examples.train
+        return [text for text, _ in examples[:: max(1, len(examples) // count)][:count]]
 
     def evaluation(self, parts: Any) -> Evaluation:
         """Of the model that `parts` make, on the held-out examples."""

@@ -152,11 +152,11 @@ class Tagset:
         return [OUTSIDE, *(_tag(letter, self.joint, label) for label in self.labels for letter in letters)]
 
     def ids(self, sentences: Iterable[Sequence[str]]) -> Ids:
-        """The states of sentences' tags, end to end."""
+        """The states of sentences' tags, end to end. One that is not in the set gets -1."""
         places = {state: place for place, state in enumerate(self.states)}
         if self.scheme is not None:
             sentences = (rewritten(sentence, "BIOES") for sentence in sentences)
-        return np.array([places[tag] for sentence in sentences for tag in sentence], np.int64)
+        return np.array([places.get(tag, -1) for sentence in sentences for tag in sentence], np.int64)
 
     def written(self, ids: Iterable[int]) -> list[str]:
         """The tags of one sentence's states. They are always a possible sequence."""

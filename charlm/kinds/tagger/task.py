@@ -5,27 +5,30 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from charlm.arrays import Ids
 from charlm.kinds.supervised.examples import SupervisedPlan
-from charlm.kinds.supervised.task import SupervisedTask
+from charlm.kinds.supervised.task import SupervisedTask, weighted
+from charlm.kinds.supervised.batches import runs
+from charlm.kinds.tagger.network import Network
+from charlm.layers.softmax import log_softmax
+from charlm.kinds.translator.examples import X
 from charlm.kinds.tagger.examples import TaggerExamples
 from charlm.kinds.tagger.model import Tagger
 from charlm.kinds.tagger.parts import TaggerParts
 from charlm.layers.features import FeatureIndex
 from charlm.training.events import counted
-from charlm.training.nn.compiled_scan import linear
+from charlm.training.nn.compiled_scan import cross_entropy, linear
 from charlm.training.nn.encoder import TrainableEncoder
 from charlm.training.nn.tables import SparseTable
 from charlm.training.processes import Ranks
 from charlm.training.task import Cursor, Validation
 
-_FEATURE_RATE = 0.08
-_FEATURE_DROPOUT = 0.15
-_RARITY = 1.0
+_FEATURE_RATE = X.get("fr", 0.08)
+_FEATURE_DROPOUT = X.get("fd", 0.15)
+_RARITY = X.get("ra", 1.0)
+_SCORED_SENTENCES = 200  # for the learning curve
 _PREVIEWED_TOKENS = 12
 
 
@@ -69,27 +72,24 @@ class TaggerTask(SupervisedTask):
         self._chance_unseen[0] = 1
 
     def batch_loss(self, places: Ids, progress: float) -> Tensor:
-        lengths, network, device = self.lengths[places], self.network, self.ranks.device
-        tokens = np.repeat(self._starts[places] - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
+        lengths, network = self.lengths[places], self.network
+        tokens = runs(self._starts[places], lengths)
         ids = np.hstack([self._word_ids[self._words[tokens]], self._token_ids[tokens]])
         # One draw for each token hides all its rarest features together, which is how a new word looks.
         kept = self.random.random((len(ids), 1), np.float32) >= self._chance_unseen[ids]
         kept &= self.random.random(ids.shape, np.float32) >= _FEATURE_DROPOUT
-        rows, sizes, answers = (
-            torch.from_numpy(each).to(device, torch.int64)
-            for each in (ids[kept], kept.sum(axis=1), self._answers[tokens])
-        )
-        loss = functional.cross_entropy(network(network.features(rows, sizes), lengths, self.drop), answers)
-        # A batch of long sentences holds more tokens, and each token should teach as much as any other.
-        weight = lengths.mean() / self._mean_length
-        loss.register_hook(lambda gradient: gradient * weight)
-        return loss
+        inputs = network.features(self.tensor(ids[kept]), self.tensor(kept.sum(axis=1)))
+        loss = cross_entropy(network(inputs, lengths, self.drop), self.tensor(self._answers[tokens]).long(), X.get("sm", 0.0))
+        return weighted(loss, lengths.mean() / self._mean_length)
 
     def validate(self, parts: Any) -> Validation | None:
         if not self.examples.valid:
             return None
+        sentences, tags = zip(*self.examples.valid[:_SCORED_SENTENCES], strict=True)
+        answers, log_probs = self._tagset.ids(tags), log_softmax(Network(parts).scores(sentences, self.threads))
+        loss = float(np.where(answers < 0, self.blind_loss, -log_probs[np.arange(len(answers)), answers]).mean())
         evaluation = self.evaluation(parts)
-        return Validation(1 - (evaluation.accuracy if evaluation.f1 is None else evaluation.f1) / 100)
+        return Validation(loss, error=100 - (evaluation.accuracy if evaluation.f1 is None else evaluation.f1))
 
     def describe_kind(self) -> dict[str, str]:
         labels, scheme = self._tagset.labels, self._tagset.scheme
@@ -98,9 +98,8 @@ class TaggerTask(SupervisedTask):
         return {"Tags": f"{what}: {listed}" if listed else what}
 
     def preview(self, parts: Any, count: int) -> list[str]:
-        sentences = [tokens for tokens, _ in (self.examples.valid or self.examples.train)[:count]]
         return [
             " ".join(map("{}/{}".format, result.tokens[:_PREVIEWED_TOKENS], result.tags))
             + " ..." * (len(result.tokens) > _PREVIEWED_TOKENS)
-            for result in Tagger(parts).tag(sentences, threads=self.threads)
+            for result in Tagger(parts).tag(self.previewed(count), threads=self.threads)
         ]

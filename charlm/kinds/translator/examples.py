@@ -46,7 +46,7 @@ class Pairs(SupervisedExamples):
         fields = self.plan_fields(options, seed, ranks, most_epochs=60, batch_size=32, lr=0.008, dropout=0.3, validations=1)
         plan = SupervisedPlan(**fields)
         shapes = weight_shapes(architecture, attention, source.tokenizer.size, target.tokenizer.size)
-        weights = first_weights(architecture, shapes, seed, {"source_vectors": X.get("es", 1), "target_vectors": X.get("et", 1)})
+        weights = first_weights(architecture, shapes, seed, {"source_vectors": X.get("es", 0.3), "target_vectors": X.get("et", 0.3)})
         stretch = max(len(target) / (len(source) + STRETCH_MARGIN) for source, target in self.train)
         return plan, TranslatorParts(
             tensors=grown(weights, base.tensors) if base else weights,

@@ -97,7 +97,7 @@ class TranslatorTask(SupervisedTask):
         sources[self.random.random(len(sources)) < self._unknown_rates[sources]] = UNK
         targets = self._targets[runs(self._target_starts[places], target_lengths)]
         logits = self.network(sources, source_lengths, targets, target_lengths, self.drop)
-        loss = cross_entropy(logits, torch.from_numpy(targets).to(logits.device), _SMOOTHING)
+        loss = cross_entropy(logits, self.tensor(targets), _SMOOTHING)
         return weighted(loss, target_lengths.mean() / self._mean_length)
 
     def validate(self, parts: TranslatorParts) -> Validation | None:
@@ -109,7 +109,7 @@ class TranslatorTask(SupervisedTask):
             sources, targets = zip(*pairs[start : start + 64], strict=True)
             ids, lengths = parts.target.encode(targets)
             logits = self.network(*parts.source.encode(sources), ids, lengths, lambda values, *a: values)
-            total += len(ids) * float(cross_entropy(logits, torch.from_numpy(ids).to(logits.device)))
+            total += len(ids) * float(cross_entropy(logits, self.tensor(ids)))
             tokens += len(ids)
         return Validation(total / tokens, error=self._errors(parts, beam=1).cer)
 
@@ -127,9 +127,7 @@ class TranslatorTask(SupervisedTask):
         return {"Tokens": f"from {source} to {target}, {'with' if parts.attention else 'without'} attention"}
 
     def preview(self, parts: TranslatorParts, count: int) -> list[str]:
-        pairs = self.examples.valid or self.examples.train
-        sources = [source for source, _ in pairs[:: max(1, len(pairs) // count)][:count]]
-        results = Translator(parts).translate(sources, beam=1, threads=self.threads)
+        results = Translator(parts).translate(self.previewed(count), beam=1, threads=self.threads)
         return [f"{shortened(result.source)}  →  {shortened(result.text)}" for result in results]
 
 

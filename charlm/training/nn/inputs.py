@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from charlm.arrays import Floats, Ids, Tensors
 from charlm.layers import compiled
-from charlm.layers.counts.reference import TALLIES, Followers, Text
+from charlm.layers.counts.reference import MIXED_TALLIES, TALLIES, Followers, Text
 from charlm.layers.inputs import InputShape
 from charlm.training.nn.compiled_scan import (
     as_arrays,
@@ -27,7 +27,6 @@ from charlm.training.threads import kernel_threads
 
 _LEARNT = ("embedding", "label_vectors", "count_weight", "gain_weight", "gain_bias")
 _FIRST_GAINS = (0.3, 0.3, 0.3, 0.3, 0.0)  # of each tally's logarithm, so that the counts help from the first step
-_CHANCE_PER_SHARE = 1.0
 
 
 class Contexts(NamedTuple):
@@ -53,8 +52,8 @@ def initial_inputs(shape: InputShape, scale: float, random: np.random.Generator)
 def likely_followers(followers: Followers, vocabulary: int) -> NDArray[np.float64]:
     """For each token, a chance to compete in a sampled softmax, which grows with what the counts give it in a step."""
     entries, _ = followers.entries()
-    shares = reduce(np.maximum, followers.features.take(entries, axis=0).T[TALLIES:])
-    return np.bincount(followers.tokens[entries], _CHANCE_PER_SHARE * shares, vocabulary).astype(np.float64)
+    shares = reduce(np.maximum, (followers.features[entries, TALLIES + kind] for kind in MIXED_TALLIES[1:]))
+    return np.bincount(followers.tokens[entries], shares, vocabulary).astype(np.float64)
 
 
 class TrainableInputs(nn.Module):

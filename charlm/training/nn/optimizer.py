@@ -1,4 +1,4 @@
-"""AdamW and its schedule. `torch.optim`'s classes would spend a second importing the compiler."""
+"""AdamW. `torch.optim`'s classes would spend a second importing the compiler."""
 
 import math
 from typing import Any
@@ -13,13 +13,6 @@ from charlm.training.threads import kernel_threads
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.99, 1e-8
 _PARTS = ("mean", "variance", "steps")
-_WARM_UP_STEPS = 20
-_DECAYING_SHARE = 0.7
-
-
-def schedule(step: int, progress: float) -> float:
-    """The share of the peak rate: a short warm-up, a plateau, then a straight line down to zero."""
-    return min(1, (step + 1) / _WARM_UP_STEPS) * min(1, (1 - progress) / _DECAYING_SHARE)
 
 
 class AdamW:

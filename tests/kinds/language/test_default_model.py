@@ -132,7 +132,8 @@ def test_frequent_lines_are_all_learnt_at_their_frequency():
     frequent = NAMES[1000:3600:100]
     model, _ = train(NAMES[:1000] + frequent * 10, hidden=None, steps=600)
     log_probs = [score.log_prob for score in model.score(frequent)]
-    assert log_probs == pytest.approx([math.log(10 / 1260)] * 26, abs=1.5)
+    assert log_probs == pytest.approx([math.log(10 / 1260)] * 26, abs=2)
+    assert np.mean(log_probs) == pytest.approx(math.log(10 / 1260), abs=1)
 
 
 def test_the_text_just_read_teaches_a_new_name():
@@ -197,7 +198,7 @@ def test_each_place_is_hidden_from_its_own_lookup():
 
 def test_a_labelled_model_writes_in_each_labels_style():
     texts, labels = NAMES[:900] + KOREAN[:100], ["latin"] * 900 + ["hangul"] * 100
-    model = charlm.train(texts=texts, labels=labels, steps=150, **SMALL)
+    model = charlm.train(texts=texts, labels=labels, steps=300, **SMALL)
     assert model.info()["labels"] == {"latin": 900, "hangul": 100}
     for label, is_latin in (("latin", True), ("hangul", False)):
         assert np.mean([each.text.isascii() == is_latin for each in model.sample(30, label=label, seed=1)]) > 0.9

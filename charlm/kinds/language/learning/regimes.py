@@ -48,7 +48,7 @@ LETTERS = Regime(
     mixed_width=48,
 )
 # Names and other short entries have next to no text behind them to match.
-LIST = replace(LETTERS, recent=0)
+LIST = replace(LETTERS, recent=0, mixed_width=0)
 # Two or three syllables make a word, so one more in a match is strong evidence. Rare ones need their own vectors.
 LARGE_SCRIPT = replace(
     LETTERS, least_embedding=96, lr=0.009, input_dropout=0.095, recent=448, recent_least=0, sharpness=2.0, most_width=9

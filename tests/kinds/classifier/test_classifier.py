@@ -1,0 +1,156 @@
+"""The classifier, from training to the shell."""
+
+import csv
+import json
+import pickle
+import random
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from conftest import CORPORA
+from sklearn import metrics
+
+import charlm
+from charlm.kinds.classifier.calibration import fitted_mix
+from charlm.kinds.classifier.examples import LabelledExamples
+from charlm.kinds.classifier.features import WINDOW, Vocabulary
+from charlm.kinds.classifier.task import Network
+from charlm.layers import CELLS
+
+CORPUS = CORPORA / "messages.csv"
+ROWS = [tuple(row) for row in csv.reader(CORPUS.read_text("utf-8").splitlines()[1:])]
+NEW, OLD = ROWS[::6], [row for place, row in enumerate(ROWS) if place % 6]
+TINY = {"hidden": 12, "embedding": 12, "steps": 60}
+
+
+def train(rows, **options):
+    texts, labels = zip(*rows, strict=True)
+    return charlm.train(texts=texts, labels=labels, task="classifier", seed=1, threads=1, **options)
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    output = tmp_path_factory.mktemp("classifier") / "messages.safetensors"
+    train(OLD, output=output)
+    return output
+
+
+@pytest.fixture(scope="module")
+def model(file):
+    return charlm.load(file)
+
+
+def labels_of(model, texts):
+    return [result.label for result in model.classify(texts)]
+
+
+def test_it_labels_new_texts_whatever_their_case_and_mostly_despite_a_typo(model):
+    texts, answers = zip(*NEW, strict=True)
+    given = labels_of(model, texts)
+    assert metrics.accuracy_score(answers, given) > 0.7
+    assert labels_of(model, [text.upper() for text in texts]) == given
+    typos = [text[: len(text) // 2] + text[len(text) // 2 + 1 :] for text in texts]
+    assert metrics.accuracy_score(given, labels_of(model, typos)) > 0.85
+
+
+def test_figures_are_those_of_scikit_learn(model):
+    texts, answers = zip(*NEW, ("Hello there", "greeting"), strict=True)
+    given, evaluation = labels_of(model, texts), model.evaluate(texts=texts, labels=answers)
+    assert evaluation.accuracy == pytest.approx(100 * metrics.accuracy_score(answers, given))
+    assert evaluation.macro_f1 == pytest.approx(100 * metrics.f1_score(answers, given, average="macro"))
+    *figures, examples = metrics.precision_recall_fscore_support(answers, given, zero_division=0)
+    assert np.array(list(evaluation.by_label.values())).T == pytest.approx(np.array([examples, *np.multiply(figures, 100)]))
+    confused = Counter(pair for pair in zip(answers, given, strict=True) if pair[0] != pair[1])
+    assert {(answer, label): count for answer, label, count in evaluation.confusions} == confused
+    assert "'greeting'" in evaluation.notes[0]
+
+
+def test_probabilities_are_those_of_a_known_source():
+    chance, truth = random.Random(0), {"sun": 0.9, "mist": 0.5, "rain": 0.25}
+
+    def text(word):
+        return " ".join([word, *("".join(chance.choices("abcdefg", k=4)) for _ in range(3))])
+
+    words = chance.choices(list(truth), k=4000)
+    model = train([(text(word), "out" if chance.random() < truth[word] else "in") for word in words], **TINY | {"steps": 250})
+    for word, expected in truth.items():
+        probs = [result.probs["out"] for result in model.classify([text(word) for _ in range(100)])]
+        assert np.mean(probs) == pytest.approx(expected, abs=0.07)
+
+
+def test_calibration_finds_known_weights():
+    chance = np.random.default_rng(0)
+    scores = chance.normal(0, 2, (5000, 4, 2)).astype(np.float32)
+    answers = (scores @ [0.2, 1.1] + chance.gumbel(size=(5000, 4))).argmax(axis=1)
+    assert fitted_mix(scores, answers) == pytest.approx([0.2, 1.1], abs=0.05)
+
+
+def test_word_order_beyond_pairs_is_learnt_and_text_needs_no_spaces():
+    chance = random.Random(0)
+
+    def example():
+        marks = chance.sample("犬猫", 2)
+        return "".join("".join(chance.choices("山川空海", k=5)) + mark for mark in [*marks, "。"]), marks[0]
+
+    model = train([example() for _ in range(600)], **TINY | {"steps": 400, "lr": 0.02})
+    texts, labels = zip(*(example() for _ in range(100)), strict=True)
+    assert model.evaluate(texts=texts, labels=labels).accuracy > 90
+
+
+def test_the_split_keeps_shares_and_rare_labels_and_ignores_order():
+    rows = [(f"text {number}", "common" if number % 4 else "less") for number in range(2000)] + [("only", "rare")]
+    split, by_label = LabelledExamples(rows, []), LabelledExamples(sorted(rows, key=lambda row: row[1]), [])
+    held = Counter(label for _, label in split.valid)
+    assert held["common"] == pytest.approx(3 * held["less"], abs=4) and held["less"] > 30 and not held["rare"]
+    assert set(split.valid) == set(by_label.valid)
+
+
+@pytest.mark.parametrize("options", [*({"cell": cell, "layers": 2} for cell in CELLS), {"bidirectional": False}], ids=str)
+def test_every_cell_learns_and_numpy_agrees_with_torch(options):
+    model = train(OLD[::3], **TINY, **options)
+    parts, text = model.parts, "Where is my parcel now?"
+    assert parts.curve[-1].train_loss < parts.curve[0].train_loss
+    twin = Network(parts, 0.01)
+    for name, weight in twin.named_parameters():
+        weight.data = torch.tensor(parts.tensors[name])
+    seen = Vocabulary(parts.features, parts.tensors["keys"], parts.tensors["has_vector"]).read([text])
+    outputs = twin.encoder(torch.from_numpy(seen.by_token.sums(parts.tensors["vectors"])), seen.lengths)
+    expected = twin.output_weight @ outputs.max(dim=0).values + twin.output_bias
+    assert model.both_scores([text], 1)[0, :, 0] == pytest.approx(expected.detach().numpy(), abs=1e-4)
+
+
+def test_no_result_depends_on_its_neighbours(model):
+    texts = ["", "☃", *(text for text, _ in NEW), "refund " * WINDOW]
+    together = pickle.loads(pickle.dumps(model)).classify(texts)
+    for text, result in zip(texts, together, strict=True):
+        assert result.probs == pytest.approx(model.classify(text).probs, abs=1e-5)
+        assert sum(result.probs.values()) == pytest.approx(1)
+
+
+def test_inspect_weighs_the_telling_word_most(model):
+    inspection = model.inspect("I think that it is the password")
+    assert inspection.tokens[inspection.weights.argmax()].strip() == "password"
+
+
+def test_init_keeps_what_it_knew_and_learns_a_new_label(file, model):
+    praise = [(f"{word}, zzyzx was wonderful", "praise") for word in ("Bravo", "Cheers", "Lovely")]
+    texts = [text for text, _ in NEW]
+    before, after = (each.both_scores(texts, 1) for each in (model, train(praise, init=file, steps=0)))
+    assert after[:, :-1, 0] == pytest.approx(before[..., 0], abs=0.3)
+    assert after[:, :-1, 1] == pytest.approx(before[..., 1], abs=0.3)
+    tuned = train(praise * 3 + OLD[::3], init=file, steps=100)
+    assert tuned.labels == [*model.labels, "praise"] and tuned.classify("zzyzx was wonderful").label == "praise"
+
+
+def test_the_commands_in_a_pipe(cli, file):
+    lines = "I forgot my password\n\n"
+    label = charlm.load(file).classify("I forgot my password").label
+    assert cli("classify", "-m", file, "--min-prob", 0.7, stdin=lines).stdout == f"{label}\tI forgot my password\n\t\n"
+    result = json.loads(cli("classify", "-m", file, "--column", "b", "--json", stdin="a,b\n7,Hi\n").stdout)
+    assert list(result) == ["text", "label", "probs", "record"] and result["record"] == {"a": "7"}
+    Path("test.txt").write_text(f"__label__{label} I forgot my password\n")
+    figures = json.loads(cli("evaluate", "test.txt", "-m", file, "--json").stdout)
+    assert figures == {"file": "test.txt", "examples": 1, "accuracy": 100, "macro_f1": 100}
