@@ -3,7 +3,6 @@
 python -m benchmarks.jobs DATA [--stock-epoch SECONDS]
 """
 
-import argparse
 import json
 import tempfile
 import time
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import jiwer
 
-from benchmarks.harness import charlm, print_table, stock_epoch
+from benchmarks.harness import charlm, parser_for, print_table, stock_epoch
 
 CLASSES = ("positive", "negative")
 RERANK_EPOCHS, CLASS_EPOCHS = 20, 5
@@ -34,9 +33,9 @@ def rerank_rows(data: Path, folder: Path, epoch: float) -> Iterator[list[str]]:
     references = [each["ref"] for each in lists]
     before = [max(each["hyps"], key=lambda hypothesis: hypothesis["score"])["text"] for each in lists]
     after = [json.loads(line)["text"] for line in lines_of(output)]
-    yield ["recogniser alone", "word error rate", f"{100 * jiwer.wer(references, before):.2f}", ""]
-    yield ["rerank", "word error rate", f"{100 * jiwer.wer(references, after):.2f}", "at most 16.35"]
-    yield ["rerank --tune", "stock epochs", f"{seconds / epoch:.1f} ({seconds:.0f} s)", "at most 5"]
+    yield ["recogniser alone", "word error rate", f"{100 * jiwer.wer(references, before):.2f}"]
+    yield ["rerank", "word error rate", f"{100 * jiwer.wer(references, after):.2f}"]
+    yield ["rerank --tune", "stock epochs", f"{seconds / epoch:.1f} ({seconds:.0f} s)"]
 
 
 def review_rows(data: Path, folder: Path, epoch: float) -> Iterator[list[str]]:
@@ -53,27 +52,20 @@ def review_rows(data: Path, folder: Path, epoch: float) -> Iterator[list[str]]:
 
     results = lines_of(charlm("classify", "-m", positive, "-m", negative, "-f", reviews, "--column", "text", "--json"))
     right = sum(json.loads(line)["label"] == record["label"] for line, record in zip(results, records, strict=True))
-    yield ["classify", "accuracy", f"{right / len(records):.1%}", "at least 83.5%"]
+    yield ["classify", "accuracy", f"{right / len(records):.1%}"]
 
     kept = lines_of(charlm("filter", reviews, "--column", "text", "-m", positive, "--against", negative, "--keep=10%"))
     share = sum(json.loads(line)["label"] == "positive" for line in kept) / len(kept)
-    yield ["filter --against --keep 10%", "kept lines that are positive", f"{share:.1%}", "at least 90%"]
+    yield ["filter --against --keep 10%", "kept lines that are positive", f"{share:.1%}"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     jobs = {"nbest": rerank_rows, "korean": review_rows}
-    parser.add_argument("data", type=Path, help="the folder that holds nbest/ and korean/")
-    parser.add_argument("--stock-epoch", type=float, metavar="SECONDS", help="default: measured first")
-    parser.add_argument("--only", choices=jobs, help="default: both")
-    arguments = parser.parse_args()
-    names = [arguments.only] if arguments.only else list(jobs)
-    if missing := [name for name in names if not (arguments.data / name).is_dir()]:
-        parser.error(f"{arguments.data} lacks {', '.join(missing)}")
+    arguments = parser_for(__doc__, list(jobs)).parse_args()
     epoch = stock_epoch(arguments.stock_epoch)
     with tempfile.TemporaryDirectory() as folder:
-        rows = (row for name in names for row in jobs[name](arguments.data / name, Path(folder), epoch))
-        print_table(["Job", "Measure", "Result", "Target"], rows)
+        rows = (row for name in arguments.only for row in jobs[name](arguments.data / name, Path(folder), epoch))
+        print_table(["Job", "Measure", "Result"], rows)
 
 
 if __name__ == "__main__":

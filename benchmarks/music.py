@@ -1,4 +1,4 @@
-"""Table 2 of Chung et al. 2014, on charlm's recurrent stack. docs/music.md gives the method and the results.
+"""Table 2 of Chung et al. 2014, as a task of charlm's training loop. docs/music.md gives the method and the results.
 
 python -m benchmarks.music DATA [--sets jsb pianomidi] [--cells rnn] [--seed 1]
 """
@@ -8,8 +8,8 @@ import itertools
 import json
 import math
 import sys
+import time
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,13 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.harness import print_table
 from charlm.training.nn.compiled_scan import linear
 from charlm.training.nn.recurrent import RecurrentStack
+from charlm.storage.parts import Parts
+from charlm.training.checkpoints import Checkpoint
+from charlm.training.loop import Loop
+from charlm.training.processes import Ranks
+from charlm.training.task import Draws, Loss, Plan, Task, Validation
+from charlm.training.threads import computing
+from charlm.training.weights import copy_into
 
 LOWEST_PITCH, KEYS = 21, 88
 UNITS = {"rnn": 100, "gru-original": 46, "lstm-peephole": 36}
@@ -32,7 +39,7 @@ PAPER = {
     "musedata": (6.23, 5.99, 6.23),
     "pianomidi": (9.03, 8.82, 9.03),
 }
-ROWS, BPTT, WARM_UP_STEPS, VALIDATIONS = 16, 32, 50, 10
+ROWS, BPTT, VALIDATIONS = 16, 32, 10
 
 
 @dataclass(frozen=True)
@@ -103,10 +110,10 @@ def _summed_loss(logits: Tensor, keys: Tensor) -> Tensor:
     return functional.binary_cross_entropy_with_logits(logits, keys.float(), reduction="sum")
 
 
-def batches(rolls: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+def batches(rolls: Sequence[Tensor], seed: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Inputs, targets and resets, [BPTT, ROWS, ...], without end. Each row goes on from the batch before."""
-    while True:
-        pieces = [rolls[index] for index in torch.randperm(len(rolls)).tolist()]
+    for epoch in itertools.count():
+        pieces = [rolls[index] for index in Draws.EPOCH.generator(seed, epoch).permutation(len(rolls))]
         targets = torch.cat(pieces)
         resets = torch.cat([torch.arange(len(piece)) == 0 for piece in pieces])
         inputs = delayed(targets)
@@ -119,37 +126,49 @@ def batches(rolls: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
             yield inputs[window], targets[window], resets[window]
 
 
+class MusicTask(Task):
+    network: PitchPredictor
+    blind_loss = KEYS * math.log(2)
+
+    def __init__(
+        self, network: PitchPredictor, rolls: Sequence[Tensor], valid: Sequence[Tensor], noise: float, seed: int
+    ) -> None:
+        self.network, self._valid, self._noise = network, valid, noise
+        self._batches, self._state = batches(rolls, seed), network.stack.start(ROWS)
+
+    def loss(self, random: np.random.Generator, progress: float) -> Loss:
+        inputs, targets, resets = next(self._batches)
+        # The gradient is taken at noisy weights, and applied to the clean ones.
+        noisy = {
+            name: weight + self._noise * torch.from_numpy(random.standard_normal(weight.shape, np.float32))
+            for name, weight in self.network.named_parameters()
+            if self._noise and name.endswith("weight")
+        }
+        logits, state = torch.func.functional_call(self.network, noisy, (inputs, self._state, resets))
+        self._state = state.detach()
+        return Loss(_summed_loss(logits, targets) / (ROWS * BPTT), ROWS * BPTT)
+
+    def validate(self, parts: Parts) -> Validation:
+        return Validation(nats_per_step(self.network, self._valid))
+
+    def carried(self) -> dict[str, Tensor]:
+        return {"state": self._state}
+
+
 def train(
     cell: str, hidden: int, rolls: Sequence[Tensor], valid: Sequence[Tensor], settings: Settings, seed: int
 ) -> tuple[PitchPredictor, float]:
     """The model that did best on `valid`, and its loss there."""
     torch.manual_seed(seed)
     model = PitchPredictor(cell, hidden, torch.cat(list(rolls)).float().mean(0))
-    matrices = [weight for name, weight in model.named_parameters() if name.endswith("weight")]
-    others = [weight for name, weight in model.named_parameters() if not name.endswith("weight")]
-    groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0.0}]
-    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-    state, best, best_loss = model.stack.start(ROWS), model, math.inf
-    stream = itertools.islice(batches(rolls), settings.steps)
-    for step, (inputs, targets, resets) in enumerate(stream, 1):
-        # The gradient is taken at noisy weights, and applied to the clean ones.
-        clean = [weight.data for weight in matrices]
-        if settings.weight_noise:
-            for weight in matrices:
-                weight.data = weight.data + settings.weight_noise * torch.randn_like(weight)
-        logits, state = model(inputs, state.detach(), resets)
-        optimizer.zero_grad()
-        (_summed_loss(logits, targets) / (ROWS * BPTT)).backward()
-        for weight, values in zip(matrices, clean, strict=True):
-            weight.data = values
-        nn.utils.clip_grad_norm_(matrices + others, 1.0)
-        for group in optimizer.param_groups:
-            group["lr"] = settings.lr * min(step / WARM_UP_STEPS, 1 - (step - 1) / settings.steps)
-        optimizer.step()
-        is_due = (settings.steps - step) % math.ceil(settings.steps / VALIDATIONS) == 0
-        if is_due and (loss := nats_per_step(model, valid)) < best_loss:
-            best, best_loss = deepcopy(model), loss
-    return best, best_loss
+    rates = {"lr": settings.lr, "weight_decay": settings.weight_decay, "clip": 1.0}
+    plan = Plan(seed=seed, steps=settings.steps, seconds=None, batch_size=ROWS, validations=VALIDATIONS, **rates)
+    first = Parts(tensors={name: weight.numpy().copy() for name, weight in model.state_dict().items()}, training={})
+    task = MusicTask(model, rolls, valid, settings.weight_noise, seed)
+    with computing(1) :
+        best, _ = Loop(task, Checkpoint(best=first, plan=plan), Ranks(torch.device("cpu")), 1, time.monotonic()).fit()
+    copy_into(dict(model.named_parameters()), best.tensors)
+    return model, nats_per_step(model, valid)
 
 
 def main() -> None:
@@ -160,7 +179,6 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
     rows = []
     for name in arguments.sets:
         folder = arguments.data / "music" / name

@@ -1,4 +1,4 @@
-"""Time and memory to prepare a large corpus, for each tokenizer. Linux only: it reads /proc.
+"""Time and memory to read and count a large corpus, for each tokenizer. Linux only: it reads /proc.
 
 python -m benchmarks.preparation DATA [--sizes 50 500]
 """
@@ -20,8 +20,7 @@ from benchmarks.harness import print_table
 
 SOURCES = ("shakespeare/train.txt", "nbest/train.txt", "korean/train.positive.txt", "korean/train.negative.txt")
 TOKENIZERS = ("char", "word", "sentencepiece")
-# The planner gives a larger corpus a larger model, whose memory is not preparation's.
-FIXED_RUN = "--steps 1 --hidden 64 --embedding 32 --layers 1 --batch-size 32 --bptt 32 --threads 1 --seed 1"
+FIXED_RUN = "--steps 1 --device cpu --seed 1"
 POLL_SECONDS = 0.01
 
 
@@ -72,8 +71,7 @@ def rows(data: Path, sizes: list[float], tokenizers: list[str]) -> Iterator[list
             write_corpus(data, corpus, megabytes)
         for tokenizer in tokenizers:
             (short, low), (long, high) = (measure(corpus, tokenizer) for corpus in corpora)
-            times = [f"{short:.1f}", f"{long:.1f}", f"{long / short:.1f}"]
-            yield [tokenizer, *times, f"{low:.0f}", f"{high:.0f}", f"{high / low:.2f}", f"{high - low:+.0f}"]
+            yield [f"`{tokenizer}`", f"{short:.0f}", f"{long:.0f}", f"{low:.0f}", f"{high:.0f}"]
 
 
 def main() -> None:
@@ -85,7 +83,7 @@ def main() -> None:
     if missing := [source for source in SOURCES if not (arguments.data / source).is_file()]:
         parser.error(f"{arguments.data} lacks {', '.join(missing)}")
     seconds, memory = ([f"{unit}, {size:g} MB" for size in arguments.sizes] for unit in ("Seconds", "MiB"))
-    header = ["Tokenizer", *seconds, "Time ratio", *memory, "Memory ratio", "Growth, MiB"]
+    header = ["Tokenizer", *seconds, *memory]
     print_table(header, rows(arguments.data, arguments.sizes, arguments.tokenizers))
 
 

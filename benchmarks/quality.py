@@ -1,102 +1,67 @@
-"""Test loss after a given time, with no tuning flag, and the memory that the models take in use.
+"""A language model's test loss after a given time, with no tuning flag, beside that of its network alone.
 
-python -m benchmarks.quality DATA [--only names korean] [--stock-epoch SECONDS] [--plot FILE]
+python -m benchmarks.quality DATA [--only names korean] [--stock-epoch SECONDS] [--most-epochs 20] [--no-plain]
 """
 
-import argparse
-import json
 import math
-import os
-import subprocess
-import sys
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from benchmarks.harness import charlm, print_table, stock_epoch
-from charlm.jobs.plots import panels
+from benchmarks.harness import megabytes, objects, parser_for, print_table, seconds_and_mebibytes, stock_epoch, train_for
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     corpus: str
-    tokenizer: str
     stock_epochs: int
-    target: float
+    tokenizer: str = "char"
+    plain_too: bool = True
 
 
 CASES = [
-    Case("names", "char", 1, 1.93),
-    Case("names", "char", 2, 1.977),
-    Case("shakespeare", "char", 2, 1.56),
-    Case("shakespeare", "char", 5, 1.465),
-    Case("shakespeare", "sentencepiece", 2, 1.53),
-    Case("shakespeare", "sentencepiece", 5, 1.425),
-    Case("shakespeare", "word", 2, 1.57),
-    Case("korean", "char", 10, 2.75),
-    Case("ptb", "word", 20, 82),
+    Case("names", 1),
+    Case("shakespeare", 1),
+    Case("shakespeare", 5),
+    Case("shakespeare", 2, "sentencepiece"),
+    Case("shakespeare", 2, "word"),
+    Case("korean", 10),
+    Case("dictionary", 3),
+    Case("dictionary", 16, plain_too=False),
+    Case("ptb", 20, "word"),
+    Case("ptb", 100, "word", plain_too=False),
 ]
 
 
-def measure(case: Case, folder: Path, model: Path, epoch: float) -> list[object]:
-    """A row of the table. The Penn Treebank comes tokenized, and is judged by perplexity."""
-    flags: list[object] = ["--tokenizer", case.tokenizer, "--time", f"{case.stock_epochs * epoch:.1f}", "--seed", 1]
+def test_loss(case: Case, folder: Path, model: Path, epoch: float, *flags: object) -> tuple[str, str]:
+    """With the seconds of training. The Penn Treebank comes tokenized, and is judged by perplexity."""
     if by_perplexity := case.corpus == "ptb":
-        flags += ["--pretokenized", "--carry", "--valid", folder / "valid.txt"]
-    run = json.loads(charlm("train", *sorted(folder.glob("train*.txt")), *flags, "-o", model, "--json"))
-    tests = sorted(folder.glob("test*.txt"))
-    scores = [json.loads(line) for line in charlm("perplexity", *tests, "-m", model, "--json").splitlines()]
+        flags += ("--pretokenized", "--carry", "--valid", folder / "valid.txt")
+    corpus, tests = (sorted(folder.glob(f"{split}*.txt")) for split in ("train", "test"))
+    seconds = train_for(case.stock_epochs * epoch, model, *corpus, "--tokenizer", case.tokenizer, *flags)
+    scores = objects("perplexity", *tests, "-m", model)
     nats = -sum(score["log_prob"] for score in scores) / sum(len(test.read_text("utf-8")) for test in tests)
-    result = f"perplexity {scores[0]['perplexity']:.1f}" if by_perplexity else f"{nats:.3f}"
-    memory = max(peak_mebibytes("score", "-f", tests[0], "-m", model), peak_mebibytes("sample", "-m", model))
-    return [case.corpus, case.tokenizer, case.stock_epochs, f"{run['seconds']:.0f}", result, case.target, memory]
+    return seconds, f"perplexity {scores[0]['perplexity']:.1f}" if by_perplexity else f"{nats:.3f}"
 
 
-def peak_mebibytes(*arguments: object) -> int:
-    """A child's peak counts the memory of the process that forked it, so a small one stands between."""
-    between = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    command = [sys.executable, "-c", between, sys.executable, "-m", "charlm", *map(str, arguments)]
-    peak = int(subprocess.run(command, check=True, capture_output=True).stdout)
-    return peak // (2**20 if os.uname().sysname == "Darwin" else 2**10)
-
-
-def plot(models: dict[Case, Path], path: Path) -> None:
-    with panels(path, 1) as (axes,):
-        for case, model in models.items():
-            curve = json.loads(charlm("info", "-m", model, "--json"))["curve"]
-            nats = [point["valid_bits_per_char"] * math.log(2) for point in curve]
-            label = f"{case.tokenizer}, {case.stock_epochs} stock epochs"
-            axes.plot([point["seconds"] for point in curve], nats, marker=".", label=label)
-        axes.set(title="Shakespeare", xlabel="Seconds since the command began", ylabel="Validation nats/char")
-        axes.legend()
+def measure(case: Case, folder: Path, model: Path, epoch: float, plain: bool) -> list[object]:
+    seconds, loss = test_loss(case, folder, model, epoch)
+    commands = [("score", "-f", next(folder.glob("test*.txt"))), ("sample",)]
+    sizes = megabytes(model), max(seconds_and_mebibytes(*command, "-m", model)[1] for command in commands)
+    alone = test_loss(case, folder, model, epoch, "--no-ngrams")[1] if plain and case.plain_too else ""
+    return [case.corpus, f"`{case.tokenizer}`", case.stock_epochs, seconds, loss, alone, *sizes]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    corpora = list(dict.fromkeys(case.corpus for case in CASES))
-    parser.add_argument("data", type=Path, help=f"a folder of corpora: {', '.join(corpora)}")
-    parser.add_argument("--only", nargs="+", choices=corpora, default=corpora)
-    parser.add_argument("--stock-epoch", type=float, metavar="SECONDS", help="default: measured first")
-    parser.add_argument("--plot", type=Path, help="draw the loss on Shakespeare against time")
+    parser = parser_for(__doc__, list(dict.fromkeys(case.corpus for case in CASES)))
+    parser.add_argument("--most-epochs", type=float, default=math.inf, help="leave out longer runs")
+    parser.add_argument("--no-plain", action="store_true", help="leave out the runs without counts")
     given = parser.parse_args()
-    present = [name for name in given.only if (given.data / name).is_dir()]
-    if missing := [name for name in given.only if name not in present]:
-        print(f"{given.data} lacks {', '.join(missing)}.", file=sys.stderr)
-    if not present:
-        sys.exit(1)
+    cases = [case for case in CASES if case.corpus in given.only and case.stock_epochs <= given.most_epochs]
     epoch = stock_epoch(given.stock_epoch)
+    header = ["Corpus", "Tokenizer", "Stock epochs", "Seconds", "Test nats/char", "Without counts", "File, MB", "MiB in use"]
     with tempfile.TemporaryDirectory() as folder:
-        models = {case: Path(folder, f"{number}.safetensors") for number, case in enumerate(CASES)}
-        models = {case: model for case, model in models.items() if case.corpus in present}
-        print_table(
-            ["Corpus", "Tokenizer", "Stock epochs", "Seconds", "Test nats/char", "Target", "MiB in use"],
-            (measure(case, given.data / case.corpus, model, epoch) for case, model in models.items()),
-        )
-        if given.plot and "shakespeare" in present:
-            plot({case: model for case, model in models.items() if case.corpus == "shakespeare"}, given.plot)
+        model = Path(folder, "model.safetensors")
+        print_table(header, (measure(case, given.data / case.corpus, model, epoch, not given.no_plain) for case in cases))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
-"""Tokens per second through the CLI, less start-up, over plain PyTorch at the same shapes. Also start-up itself.
+"""Speeds through the CLI, less start-up, over plain PyTorch in the same run. Also start-up itself, and a busy machine.
 
-python -m benchmarks.speed DATA
+python -m benchmarks.speed DATA [--only cells default busy decoder browser] [--stock-epoch SECONDS]
 """
 
-import argparse
-import json
+import os
 import statistics
 import subprocess
 import sys
@@ -14,14 +13,17 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import charlm, print_table
+from benchmarks.harness import charlm, objects, parser_for, print_table, stock_epoch, train_for
 from benchmarks.plain_torch import BPTT, EMBEDDING, HIDDEN, ROWS, PlainModel
-from charlm.layers import CELLS
+from charlm import load
+from charlm.cores import available_cores
 
-TARGETS = {"gru": (2.5, 1.8, 8), "lstm": (1.1, 1.1, 12)}
-RELATIVES = {"gru-original": "gru", "gru-simple": "gru", "lstm-peephole": "lstm"}
-SHAPES = ("--hidden", HIDDEN, "--embedding", EMBEDDING, "--batch-size", ROWS, "--bptt", BPTT, "--device", "cpu")
-FEW_STEPS, MANY_STEPS, SAMPLES = 10, 310, 3000
+Row = tuple[str, float, str, float]  # what was measured and its figure, then the same for what it is set beside
+
+SHAPES = ("--hidden", HIDDEN, "--embedding", EMBEDDING, "--batch-size", ROWS, "--bptt", BPTT)
+SMALL_BATCH = ("--batch-size", 16, "--bptt", 16)
+NAMES = Path(__file__).parent.parent / "corpora" / "names.txt"
+SAMPLES = 3000
 
 
 def seconds(work: Callable[[], object], runs: int = 3) -> float:
@@ -33,55 +35,104 @@ def seconds(work: Callable[[], object], runs: int = 3) -> float:
     return statistics.median(durations)
 
 
-def training_rate(cell: str, corpus: Path, model: Path) -> float:
-    train = partial(charlm, "train", corpus, *SHAPES, "--cell", cell, "--seed", 1, "-o", model, "--overwrite")
-    short, long = (seconds(partial(train, "--steps", steps)) for steps in (FEW_STEPS, MANY_STEPS))
-    return (MANY_STEPS - FEW_STEPS) * ROWS * BPTT / (long - short)
+def training_rate(corpus: Path, model: Path, steps: int, *flags: object, device: str = "cpu") -> float:
+    """As `train` reports it: of whole steps, with their batches, lookups and updates."""
+    charlm("train", corpus, *flags, "--steps", steps, "--seed", 1, "--device", device, "-o", model, "--overwrite")
+    return float(objects("info", "-m", model)[0]["training"]["tokens_per_second"])
 
 
 def scoring_rate(model: Path, text: Path) -> float:
     score = partial(charlm, "score", "-m", model)
-    tokens = sum(json.loads(line)["tokens"] for line in score("-f", text, "--json").splitlines())
+    tokens = sum(each["tokens"] for each in objects("score", "-m", model, "-f", text))
     return float(tokens / (seconds(partial(score, "-f", text)) - seconds(partial(score, "a"))))
 
 
-def sampling_rate(model: Path) -> float:
-    sample = partial(charlm, "sample", "-m", model, "--continuous", "--seed", 1, "-n")
-    tokens = sum(len(json.loads(line)["text"]) + 1 for line in sample(SAMPLES, "--json").splitlines())
-    return tokens / (seconds(partial(sample, SAMPLES)) - seconds(partial(sample, 0)))
+def sampling_rate(model: Path, count: int = SAMPLES, one_stream: bool = True) -> float:
+    arguments = ("sample", "-m", model, *["--continuous"] * one_stream, "--seed", 1, "-n")
+    characters = sum(len(each["text"]) + 1 for each in objects(*arguments, count))
+    return characters / (seconds(partial(charlm, *arguments, count)) - seconds(partial(charlm, *arguments, 0)))
 
 
-def rows_against_torch(corpus: Path, folder: Path, training_rates: dict[str, float]) -> Iterator[list[str]]:
-    for cell, targets in TARGETS.items():
-        plain, model = PlainModel(cell), folder / f"{cell}.safetensors"
-        jobs = {
-            "training": (training_rates[cell], plain.training_rate()),
-            "scoring": (scoring_rate(model, corpus), plain.scoring_rate()),
-            "sampling": (sampling_rate(model), plain.sampling_rate()),
-        }
-        for (job, (own, theirs)), target in zip(jobs.items(), targets, strict=True):
-            yield [f"`{cell}`", job, f"{own:,.0f}", f"{theirs:,.0f}", f"{own / theirs:.2f}", f"{target}"]
+def cells(data: Path, model: Path, epoch: float) -> Iterator[Row]:
+    corpus = data / "shakespeare" / "train.txt"
+    for cell in ("gru", "lstm"):
+        plain, rate = PlainModel(cell), training_rate(corpus, model, 400, *SHAPES, "--cell", cell)
+        yield f"`{cell}`, training", rate, "PyTorch", plain.training_rate()
+        yield f"`{cell}`, scoring", scoring_rate(model, corpus), "PyTorch", plain.scoring_rate()
+        yield f"`{cell}`, sampling", sampling_rate(model), "PyTorch", plain.sampling_rate()
+    all_threads, one = (training_rate(corpus, model, 1200, *SHAPES[:4], *SMALL_BATCH, *more) for more in ([], ["--threads", 1]))
+    yield "`lstm`, training on batches of 256", all_threads, "one thread", one
+
+
+def default(data: Path, model: Path, epoch: float) -> Iterator[Row]:
+    corpus, plain = data / "shakespeare" / "train.txt", PlainModel("lstm")
+    train_for(5 * epoch, model, corpus)
+    yield "Default model, scoring", scoring_rate(model, corpus), "PyTorch's LSTM", plain.scoring_rate()
+    yield "Default model, sampling", sampling_rate(model), "PyTorch's LSTM", plain.sampling_rate()
+    own = seconds(partial(charlm, "score", "emma", "-m", model), runs=7)
+    torch = seconds(partial(subprocess.run, [sys.executable, "-c", "import torch"], check=True), runs=7)
+    yield "Default model, one whole `score`, ms", 1000 * own, "`import torch`", 1000 * torch
+    train_for(epoch, model, data / "names" / "train.txt")
+    yield "Names, `sample -n 100000`", sampling_rate(model, 100_000, False), "one stream", sampling_rate(model, 20_000)
+
+
+def busy(data: Path, model: Path, epoch: float) -> Iterator[Row]:
+    rate = partial(training_rate, data / "shakespeare" / "train.txt", model, 200, *SHAPES)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+        try:
+            rates = rate(), rate("--threads", max(1, available_cores() - 1))
+        finally:
+            other.kill()
+    yield "Training with one core taken", rates[0], "`--threads` set to the free cores", rates[1]
+
+
+def decoder(data: Path, model: Path, epoch: float) -> Iterator[Row]:
+    corpus = data / "nbest" / "train.txt"
+    train_for(3 * epoch, model, corpus, "--tokenizer", "word")
+    language, words = load(model), (data / "nbest" / "train.txt").read_text("utf-8").split()[:20_000]
+    early, late = [], []
+    for start in range(0, len(words), 200):
+        state = language.start()
+        for place, word in enumerate(words[start : start + 200]):
+            began = time.perf_counter()
+            _, state = language.advance(state, " " * bool(place) + word)
+            (early if 0 < place < 4 else late if place >= 197 else []).append(time.perf_counter() - began)
+    yield "`advance` at word 200, µs", 1e6 * statistics.median(late), "at word 2", 1e6 * statistics.median(early)
+
+
+def browser(data: Path, model: Path, epoch: float) -> Iterator[Row]:
+    module = model.with_suffix(".mjs")
+    charlm("train", NAMES, "--device", "cpu", "-o", model, "--overwrite")
+    charlm("export", "-m", model, "-o", module)
+    yield "Starter names as JavaScript, kB", module.stat().st_size / 1000, "the model", model.stat().st_size / 1000
+    script = f"import {{sample}} from '{module.as_uri()}'; sample(+process.env.N, {{seed: 1}})"
+    many, few = (
+        seconds(partial(subprocess.run, ["node", "--input-type=module", "-e", script], env=os.environ | {"N": count}))
+        for count in (f"{SAMPLES + 1}", "1")
+    )
+    own = seconds(partial(load(model).sample, SAMPLES, continuous=True))
+    yield "Its names a second, in Node", SAMPLES / (many - few), "one stream in Python", SAMPLES / own
+
+
+def gpu(data: Path, model: Path, epoch: float) -> Iterator[Row]:
+    for hidden, rows in ((HIDDEN, ROWS), (1024, 128)):
+        flags = "--hidden", hidden, "--batch-size", rows, "--bptt", BPTT
+        rate = partial(training_rate, data / "shakespeare" / "train.txt", model)
+        yield f"Training {hidden} units on a GPU", rate(600, *flags, device="cuda"), "its CPU", rate(40, *flags)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder that holds shakespeare/train.txt")
-    corpus = parser.parse_args().data / "shakespeare" / "train.txt"
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        rates = {cell: training_rate(cell, corpus, folder / f"{cell}.safetensors") for cell in CELLS}
-        header = ["Cell", "Job", "charlm, tokens/s", "PyTorch, tokens/s", "Ratio", "Target"]
-        print_table(header, rows_against_torch(corpus, folder, rates))
+    parts = {part.__name__: part for part in (cells, default, busy, decoder, browser, gpu)}
+    parser = parser_for(__doc__, list(parts))
+    parser.set_defaults(only=list(parts)[:-1])
+    given = parser.parse_args()
+    epoch = stock_epoch(given.stock_epoch)
+    with tempfile.TemporaryDirectory() as folder:
+        rows = (row for name in given.only for row in parts[name](given.data, Path(folder, "model.safetensors"), epoch))
         print_table(
-            ["Cell", "Training, tokens/s", "Relative", "Ratio"],
-            (
-                [f"`{cell}`", f"{rates[cell]:,.0f}", f"`{other}`", f"{rates[cell] / rates[other]:.2f}"]
-                for cell, other in RELATIVES.items()
-            ),
+            ["Tokens a second, unless stated", "charlm", "Beside", "Its figure", "Ratio"],
+            ([what, f"{own:,.0f}", other, f"{theirs:,.0f}", f"{own / theirs:.2f}"] for what, own, other, theirs in rows),
         )
-        own = seconds(partial(charlm, "score", "emma", "-m", folder / "lstm.safetensors"), runs=7)
-    torch = seconds(partial(subprocess.run, [sys.executable, "-c", "import torch"], check=True), runs=7)
-    print(f"charlm score emma takes {own:.2f} s, which is {own / torch:.2f} of the {torch:.2f} s of import torch.")
 
 
 if __name__ == "__main__":

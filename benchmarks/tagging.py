@@ -3,9 +3,6 @@
 python -m benchmarks.tagging DATA [--only pos-korean] [--stock-epoch SECONDS] [--split dev]
 """
 
-import argparse
-import json
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -14,8 +11,7 @@ from pathlib import Path
 import pycrfsuite
 from seqeval.metrics import accuracy_score, f1_score
 
-from benchmarks.harness import charlm, print_table, stock_epoch
-from benchmarks.quality import peak_mebibytes
+from benchmarks.harness import objects, parser_for, print_table, seconds_and_mebibytes, stock_epoch, train_for
 from charlm.text.features import shapes
 from charlm.text.files import Reading
 from charlm.text.tagged import TaggedSentence, read_tagged
@@ -83,35 +79,27 @@ def speed_and_memory(sentences: list[TaggedSentence], model: Path) -> tuple[floa
     copies = -(-_TIMED_TOKENS // tokens)
     lines = model.with_suffix(".txt")
     lines.write_text("".join(" ".join(each.tokens) + "\n" for each in sentences) * copies, "utf-8")
-    began = time.perf_counter()
-    memory = peak_mebibytes("tag", "-f", lines, "-m", model)
-    return tokens * copies / (time.perf_counter() - began), memory
+    seconds, memory = seconds_and_mebibytes("tag", "-f", lines, "-m", model)
+    return tokens * copies / seconds, memory
 
 
 def measure(case: Case, data: Path, split: str, epoch: float, folder: Path) -> list[object]:
     train, dev, test = (next((data / case.corpus).glob(f"{name}.*")) for name in ("train", "dev", split))
     model = folder / f"{case.corpus}.safetensors"
-    flags = ["--task", "tagger", "--valid", dev, "--time", f"{case.stock_epochs * epoch:.1f}", "--seed", 1, *case.flags]
-    seconds = json.loads(charlm("train", train, *flags, "-o", model, "--json"))["seconds"]
-    figure = json.loads(charlm("evaluate", test, *case.flags, "-m", model, "--json"))[case.figure]
+    seconds = train_for(case.stock_epochs * epoch, model, train, "--task", "tagger", "--valid", dev, *case.flags)
+    figure = objects("evaluate", test, *case.flags, "-m", model)[0][case.figure]
     speed, memory = speed_and_memory(case.read(train), model)
     peer, peer_seconds = crfsuite(case, train, test, folder / "crfsuite")
     return [
-        *(case.corpus, "span F1" if case.figure == "f1" else "accuracy", case.stock_epochs, f"{seconds:.0f}"),
+        *(case.corpus, "span F1" if case.figure == "f1" else "accuracy", case.stock_epochs, seconds),
         *(f"{figure:.2f}", f"{peer:.2f}", f"{peer_seconds:.0f}", f"{speed:,.0f}", memory),
     ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    corpora = [case.corpus for case in CASES]
-    parser.add_argument("data", type=Path, help=f"a folder of corpora: {', '.join(corpora)}")
-    parser.add_argument("--only", nargs="+", choices=corpora, default=corpora)
-    parser.add_argument("--stock-epoch", type=float, metavar="SECONDS", help="default: measured first")
+    parser = parser_for(__doc__, [case.corpus for case in CASES])
     parser.add_argument("--split", choices=("test", "dev"), default="test", help="the files to measure on")
     given = parser.parse_args()
-    if missing := [name for name in given.only if not (given.data / name).is_dir()]:
-        sys.exit(f"{given.data} lacks {', '.join(missing)}. Choose among the others with --only.")
     epoch = stock_epoch(given.stock_epoch)
     header = [
         "Corpus",

@@ -1,12 +1,15 @@
 """Past a limit, input is refused early. Below it, memory and validation do not grow with the text."""
 
+import contextlib
 import gzip
+import os
 import sys
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from runs import KOREAN, NAMES, Run, files
 
 import charlm
@@ -14,6 +17,8 @@ from charlm import CharlmError, limits
 from charlm.kinds.language.learning import holdout
 from charlm.kinds.language.learning.corpus import Corpus
 from charlm.training.events import Preparing, ignore
+from charlm.cli.app import build_app
+from charlm.training.nn.recurrent import RecurrentStack
 from charlm.training.options import TrainOptions
 from charlm.training.task import Sources
 
@@ -108,3 +113,23 @@ def test_perplexity_streams(trained):
     small, large = repeated(KOREAN, 10), repeated(KOREAN, 20)
     growth = peak_mib(model.perplexity, large, threads=1) - peak_mib(model.perplexity, small, threads=1)
     assert growth < small.stat().st_size / 2**20 / 2
+
+
+def test_a_long_line_takes_little_more_memory_to_classify_or_to_list_than_to_score(trained):
+    paths = {"names": trained("names"), "korean": trained("korean")}
+    Path("line.txt").write_text("marisol ☃ " * 20_000, "utf-8")
+
+    def peak(*arguments):
+        with Path(os.devnull).open("w", encoding="utf-8") as nowhere, contextlib.redirect_stdout(nowhere):
+            return peak_mib(build_app(), [*map(str, arguments), "-f", "line.txt"], standalone_mode=False)
+
+    score = ["score", "-m", paths["names"]]
+    least = peak(*score)
+    assert peak(*score, "--tokens", "--json") < least + 10
+    assert peak("classify", "-m", paths["names"], "-m", paths["korean"]) < least + 20
+
+
+def test_memory_that_runs_out_inside_torch_is_a_refusal(monkeypatch):
+    monkeypatch.setattr(RecurrentStack, "forward", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
+    refused("ran out of memory.*--hidden", charlm.train, NAMES, steps=1, device="cpu", output="model")
+    assert "model" not in files()

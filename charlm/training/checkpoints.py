@@ -41,11 +41,11 @@ class Position:
 class Origin:
     """What a run was started on."""
 
-    digest: str
-    reading: dict[str, Any]
-    valid: Any  # the examples of --valid, as a JSON value
-    overwrite: bool
-    threads: int | None  # as asked
+    digest: str = ""
+    reading: dict[str, Any] = field(default_factory=dict)
+    valid: Any = None  # the examples of --valid, as a JSON value
+    overwrite: bool = False
+    threads: int | None = None  # as asked
 
     def __post_init__(self) -> None:
         try:
@@ -62,9 +62,9 @@ class Origin:
 class Checkpoint:
     best: Parts
     plan: Plan
-    origin: Origin
-    position: Position
-    tensors: Tensors  # a `Weights.snapshot`; empty before the first step
+    origin: Origin = field(default_factory=Origin)
+    position: Position = field(default_factory=Position)
+    tensors: Tensors = field(default_factory=dict)  # a `Weights.snapshot`; empty before the first step
     source: Path = Path()  # the file that it was read from
 
 

@@ -17,7 +17,7 @@ from charlm.storage import container
 from charlm.storage.parts import Parts
 from charlm.text.files import STDIN
 from charlm.training import checkpoints, interrupts, output, torchrun
-from charlm.training.checkpoints import Checkpoint, Origin, Position
+from charlm.training.checkpoints import Checkpoint, Origin
 from charlm.training.events import Note, Report
 from charlm.training.options import KIND_FLAGS, Budget, DataReading, Recipe, TrainOptions
 from charlm.training.task import Earlier, Examples, Sources, Task
@@ -104,7 +104,7 @@ def first_checkpoint(
         threads=options.threads,
     )
     best = replace(parts, training={**chosen, **record, **parts.training}, curve=())
-    return Checkpoint(best=best, plan=plan, origin=origin, position=Position(), tensors={})
+    return Checkpoint(best=best, plan=plan, origin=origin)
 
 
 def _join(options: TrainOptions, report: Report) -> AbstractContextManager["Ranks"]:

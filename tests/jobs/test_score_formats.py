@@ -73,3 +73,12 @@ def test_surprisal_has_one_header_and_numbers_sentences_across_batches(trained):
 
 def test_a_format_does_not_mix_with_json(cli, trained):
     assert "--json" in cli("score", "-m", trained("names"), "--format", "kenlm", "--json", "a", status=2).stderr
+
+
+@pytest.mark.parametrize("options", TOKENIZERS[:2])
+def test_for_speech_tools_whitespace_only_separates_words(trained, options):
+    model, plain, spaced = charlm.load(trained("korean", **options)), "오늘은 날씨가 좋네요.", " 오늘은  날씨가\t좋네요."
+    for name, lead in (("kenlm", ""), ("kaldi", "utt1 ")):
+        assert list(format_scores(model, [lead + spaced], name)) == list(format_scores(model, [lead + plain], name))
+    hyps = [{"text": "오늘은 zq 좋네요."}, {"text": spaced.replace(" ", " " * 20)}]
+    assert charlm.rerank(model, [{"id": 1, "hyps": hyps}]).choices[0].text.split() == plain.split()

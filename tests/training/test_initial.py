@@ -1,5 +1,9 @@
 """A new layer's long memory."""
 
+import datetime
+import random
+
+import charlm
 import numpy as np
 import pytest
 
@@ -21,3 +25,11 @@ def test_a_new_layer_still_tells_its_first_token_after_twenty_more(cell):
 
     without_biases = weights | {"bias": np.zeros_like(weights["bias"])}
     assert difference_at_the_end(weights) > 10 * difference_at_the_end(without_biases)
+
+
+def test_the_default_cell_rewrites_dates():
+    days = [datetime.date(1900, 1, 1) + datetime.timedelta(day) for day in random.Random(0).sample(range(45_000), 5050)]
+    lines = [f"{day.day} {day:%B %Y}\t{day}".lower() for day in days]
+    model = charlm.train(texts=lines[50:], steps=800, batch_size=16, seed=1, threads=1, device="cpu")
+    written = [model.sample(prompt=line[:-10], temperature=0)[0].text for line in lines[:50]]
+    assert sum(map(str.__eq__, written, lines)) >= 48

@@ -205,3 +205,16 @@ def test_a_run_that_has_written_nothing_yet_still_holds_its_name():
     with claim([NAMES], TrainOptions(), True) as first, claim([NAMES], TrainOptions(), True) as second:
         assert (first.name, second.name) == ("names.safetensors", "names-2.safetensors")
     assert files() == []
+
+
+def test_a_run_on_its_own_folder_does_not_read_its_checkpoint():
+    Path("names.txt").write_bytes(NAMES.read_bytes())
+    assert Run(".", stop_at=5, steps=10, output=MODEL, **FIXED).interrupted
+    assert Run(".", output=MODEL, resume=True).training["steps"] == 10
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes")
+def test_a_private_model_stays_private_when_it_is_replaced():
+    MODEL.touch(0o600)
+    Run(steps=1, output=MODEL, overwrite=True, **FIXED).model.save(MODEL)
+    assert MODEL.stat().st_mode & 0o777 == 0o600

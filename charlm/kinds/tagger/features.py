@@ -25,6 +25,11 @@ class Features(NamedTuple):
 def features_of(sentences: Sequence[Sequence[str]]) -> Features:
     lengths = np.array([len(sentence) for sentence in sentences], np.int64)
     spellings, words = distinct(chain.from_iterable(sentences))
-    of_words = word_keys([normalize(spelling) for spelling in spellings])
+    import os, json; X=json.loads(os.environ.get('X','{}'))
+    of_words = word_keys([normalize(spelling) for spelling in spellings], X.get('inner',0))
     shapes = of_words[words, _SHAPE]
-    return Features(of_words, words, joined(shifted(shapes, lengths, -1), shapes)[:, None], lengths)
+    cols = [joined(shifted(shapes, lengths, -1), shapes)]
+    lower = of_words[words, 0]
+    if X.get("pairs"):
+        cols += [joined(shifted(lower, lengths, -1), lower), joined(joined(np.uint64(1), lower), shifted(lower, lengths, 1))]
+    return Features(of_words, words, np.stack(cols, axis=1), lengths)

@@ -26,6 +26,8 @@ class Network:
         features = features_of(sentences)
         vectors = summed(self._vectors, self._index.ids(features.of_words))[features.words]
         vectors += summed(self._vectors, self._index.ids(features.of_tokens))
+        import os, json; X=json.loads(os.environ.get('X','{}'))
+        if X.get('ln'): vectors = (vectors - vectors.mean(1, keepdims=True)) / np.sqrt(vectors.var(1, keepdims=True) + 1e-5)
         return vectors, features.lengths
 
     def scores(self, sentences: Sequence[Sequence[str]], threads: int) -> Floats:

@@ -79,7 +79,9 @@ class TaggerTask(SupervisedTask):
         kept = self.random.random((len(ids), 1), np.float32) >= self._chance_unseen[ids]
         kept &= self.random.random(ids.shape, np.float32) >= _FEATURE_DROPOUT
         inputs = network.features(self.tensor(ids[kept]), self.tensor(kept.sum(axis=1)))
-        loss = cross_entropy(network(inputs, lengths, self.drop), self.tensor(self._answers[tokens]).long(), X.get("sm", 0.0))
+        from charlm.training.nn.compiled_scan import layer_norm
+        if X.get('ln'): inputs = layer_norm(inputs)
+        loss = cross_entropy(network(inputs, lengths, self.drop), self.tensor(self._answers[tokens]).long(), X.get("sm", 0.05))
         return weighted(loss, lengths.mean() / self._mean_length)
 
     def validate(self, parts: Any) -> Validation | None:

@@ -160,3 +160,16 @@ def test_every_text_of_a_small_set_is_found_and_the_shortfall_is_reported(cli, t
 def test_refusals(options, message):
     with pytest.raises(charlm.CharlmError, match=message):
         steered(tiny_model(), 1, **options)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("regex", ["[a~~b]", "[a-c&&b]", "[+--]|a", "a{,2}", "[]a]"])
+def test_characters_that_other_engines_take_for_operators_have_pythons_meaning(regex):
+    texts = {sample.text for sample in steered(tiny_model(), 200, regex=regex, max_length=2, temperature=100)}
+    assert texts == {text for text in exact_distribution() if meets(text, regex=regex, max_length=2)}
+
+
+@pytest.mark.parametrize(("regex", "name"), [("a*+", "possessive"), ("a{1, 2}", "a space in"), ("[[:alpha:]]", "POSIX")])
+def test_what_would_silently_differ_from_python_is_refused_by_name(regex, name):
+    with pytest.raises(charlm.CharlmError, match=name):
+        tiny_model().sample(regex=regex)

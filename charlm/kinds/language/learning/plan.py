@@ -11,7 +11,6 @@ class LanguagePlan(Plan):
     dropout: float  # on each layer's outputs
     input_dropout: float
     weight_dropout: float  # on the recurrent weights
-    undropped_share: float  # of the run: dropout starts after it
     candidates: int  # drawn for the sampled softmax; 0 for the exact one
     inherited_tokens: int  # the index starts with these, from the model of --init
     counted_room: int  # the most tokens of this corpus that the index takes

@@ -108,7 +108,6 @@ class Planner:
             dropout=dropout,
             input_dropout=input_dropout,
             weight_dropout=min(dropout, _WEIGHT_DROPOUT * max(0, doublings - _WEIGHT_DROPPED_DOUBLINGS)),
-            undropped_share=0.0,
             candidates=_candidates(architecture),
             validations=min(40, max(8, round(reading / 2e6))),
             inherited_tokens=self._inherited,

@@ -102,8 +102,6 @@ class Selection:
         stretches = self._repeats.corpus.edges.searchsorted(places, "right") - 1
         originals = self._repeats.originals[stretches]
         margins = self._repeats.running[stretches] * int(_NEARBY_SHARE / 2 * self._edges[-1])
-        import os, json
-        margins = np.maximum(margins, int(json.loads(os.environ.get('X','{}')).get('margin',0) / 2 * self._edges[-1]))
         return np.stack([self._edges[originals] - margins, self._edges[originals + 1] + margins], axis=1)
 
 

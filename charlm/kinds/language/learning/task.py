@@ -69,9 +69,7 @@ class LanguageTask(Task):
             added, guesses, wrong_guesses = self._old_tables(batch, random, self._rows, device)
             step, needed = step._replace(added=added, guesses=guesses), np.append(needed, wrong_guesses)
         followers, mixed = self._tally(batch)
-        step = step._replace(followers=followers, mixed=mixed)
-        if progress >= self._plan.undropped_share:
-            step = step._replace(masks=self._masks(random))
+        step = step._replace(followers=followers, mixed=mixed, masks=self._masks(random))
         if self._sampler:
             wanted = likely_followers(followers, self._shape.vocabulary) if followers else None
             step = step._replace(candidates=self._sampler.draw(needed, random, device, wanted))

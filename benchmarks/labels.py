@@ -1,0 +1,105 @@
+"""The classifier beside a linear SVM, and the labelled language model, with no tuning flag but --time.
+
+python -m benchmarks.labels DATA [--only banking] [--stock-epoch SECONDS]
+"""
+
+import random
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.svm import LinearSVC
+
+import charlm
+from benchmarks.harness import megabytes, parser_for, print_table, seconds_and_mebibytes, stock_epoch, train_for
+from charlm.options import flag_of
+from charlm.text.labelled import LabelledReading, read_labelled
+
+_BINS = 15
+_TIMED_TEXTS = 100_000
+
+
+class Case(NamedTuple):
+    corpus: str
+    stock_epochs: int
+    reading: dict[str, Any]
+
+
+CASES = [Case("korean", 3, {"label_by_file": True}), Case("banking", 2, {"column": "text", "label_column": "category"})]
+
+
+def read(files: Sequence[Path], reading: dict[str, Any]) -> tuple[list[str], list[str]]:
+    batches = list(read_labelled(files, LabelledReading(**reading)))
+    return [text for each in batches for text in each.texts], [label for each in batches for label in each.labels]
+
+
+def svm() -> Any:
+    """On TF-IDF of words, word pairs and character n-grams."""
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True)
+    return make_pipeline(make_union(words, characters), LinearSVC(C=0.5))
+
+
+def with_typo(text: str, chance: random.Random) -> str:
+    place = chance.randrange(len(text))
+    return text[:place] + text[place + 1 :]
+
+
+def classifier_row(case: Case, folder: Path, model: Path, epoch: float) -> list[object]:
+    train, test = (sorted(folder.glob(f"{split}.*")) for split in ("train", "test"))
+    flags = [flag_of(name) + ("" if value is True else f"={value}") for name, value in case.reading.items()]
+    seconds = train_for(case.stock_epochs * epoch, model, *train, "--task", "classifier", *flags)
+    # Korean's files are named like train.positive.txt.
+    texts, answers = read(test, case.reading)
+    answers = [answer.replace("test.", "train.") for answer in answers]
+    classifier, chance = charlm.load(model), random.Random(0)
+    results = classifier.classify(texts)
+    given, confidence = np.array([each.label for each in results]), np.array([max(each.probs.values()) for each in results])
+    right = given == answers
+    calibration_error = np.abs(np.bincount((confidence * _BINS).astype(int), right - confidence)).sum() / len(texts)
+    kept = given == [each.label for each in classifier.classify([with_typo(text, chance) for text in texts])]
+
+    lines = model.with_suffix(".txt")
+    lines.write_text("".join(text + "\n" for text in chance.choices(texts, k=_TIMED_TEXTS)), "utf-8")
+    labelling_seconds, memory = seconds_and_mebibytes("classify", "-f", lines, "-m", model)
+    began = time.perf_counter()
+    peer = svm().fit(*read(train, case.reading))
+    peer_figures = f"{time.perf_counter() - began:.0f}", f"{100 * peer.score(texts, answers):.2f}"
+    return [
+        *(case.corpus, case.stock_epochs, seconds, f"{100 * right.mean():.2f}", *peer_figures[::-1]),
+        *(f"{calibration_error:.3f}", f"{kept.mean():.1%}", f"{_TIMED_TEXTS / labelling_seconds:,.0f}", memory, megabytes(model)),
+    ]
+
+
+def surnames_row(folder: Path, model: Path, epoch: float) -> list[object]:
+    seconds = train_for(epoch, model, folder / "train", "--label-by-file")
+    columns = (folder / "test.csv").read_text("utf-8").partition("\n")[0].split(",")
+    names, labels = read([folder / "test.csv"], dict(zip(("column", "label_column"), columns, strict=True)))
+    language, characters = charlm.load(model), sum(len(name) + 1 for name in names)
+    given = sum(language.score(name, label=label).log_prob for name, label in zip(names, labels, strict=True))
+    mixed = sum(score.log_prob for score in language.score(names))
+    accuracy = language.evaluate(texts=names, labels=labels).accuracy
+    return ["surnames", 1, seconds, f"{-given / characters:.3f}", f"{-mixed / characters:.3f}", f"{accuracy:.1f}"]
+
+
+def main() -> None:
+    given = parser_for(__doc__, [*(case.corpus for case in CASES), "surnames"]).parse_args()
+    epoch, budget = stock_epoch(given.stock_epoch), ["Set", "Stock epochs", "Seconds"]
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, "model.safetensors")
+        print_table(
+            [*budget, "Accuracy", "SVM", "Its seconds", "ECE", "Kept with a typo", "Texts/s", "MiB in use", "File, MB"],
+            (classifier_row(case, given.data / case.corpus, model, epoch) for case in CASES if case.corpus in given.only),
+        )
+        if "surnames" in given.only:
+            header = [*budget, "Nats/char, given the label", "Of the mixture", "Accuracy"]
+            print_table(header, [surnames_row(given.data / "surnames", model, epoch)])
+
+
+if __name__ == "__main__":
+    main()
