@@ -31,12 +31,15 @@ def train_for(seconds: float, model: Path, *arguments: object) -> str:
 
 
 def seconds_and_mebibytes(*arguments: object) -> tuple[float, int]:
-    """Of a whole command. A child's peak counts the memory of the process that forked it, so a small one stands between."""
+    """Of a whole command. A child's peak counts its parent's memory, so a small process stands between."""
     between = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    command, began = [sys.executable, "-c", between, sys.executable, "-m", "charlm", *map(str, arguments)], time.perf_counter()
+    command, began = (
+        [sys.executable, "-c", between, sys.executable, "-m", "charlm", *map(str, arguments)],
+        time.perf_counter(),
+    )
     peak = int(subprocess.run(command, check=True, capture_output=True).stdout)
     return time.perf_counter() - began, peak // (2**20 if os.uname().sysname == "Darwin" else 2**10)
 

@@ -59,7 +59,10 @@ def classifier_row(case: Case, folder: Path, model: Path, epoch: float) -> list[
     answers = [answer.replace("test.", "train.") for answer in answers]
     classifier, chance = charlm.load(model), random.Random(0)
     results = classifier.classify(texts)
-    given, confidence = np.array([each.label for each in results]), np.array([max(each.probs.values()) for each in results])
+    given, confidence = (
+        np.array([each.label for each in results]),
+        np.array([max(each.probs.values()) for each in results]),
+    )
     right = given == answers
     calibration_error = np.abs(np.bincount((confidence * _BINS).astype(int), right - confidence)).sum() / len(texts)
     kept = given == [each.label for each in classifier.classify([with_typo(text, chance) for text in texts])]
@@ -72,7 +75,13 @@ def classifier_row(case: Case, folder: Path, model: Path, epoch: float) -> list[
     peer_figures = f"{time.perf_counter() - began:.0f}", f"{100 * peer.score(texts, answers):.2f}"
     return [
         *(case.corpus, case.stock_epochs, seconds, f"{100 * right.mean():.2f}", *peer_figures[::-1]),
-        *(f"{calibration_error:.3f}", f"{kept.mean():.1%}", f"{_TIMED_TEXTS / labelling_seconds:,.0f}", memory, megabytes(model)),
+        *(
+            f"{calibration_error:.3f}",
+            f"{kept.mean():.1%}",
+            f"{_TIMED_TEXTS / labelling_seconds:,.0f}",
+            memory,
+            megabytes(model),
+        ),
     ]
 
 
@@ -94,7 +103,11 @@ def main() -> None:
         model = Path(folder, "model.safetensors")
         print_table(
             [*budget, "Accuracy", "SVM", "Its seconds", "ECE", "Kept with a typo", "Texts/s", "MiB in use", "File, MB"],
-            (classifier_row(case, given.data / case.corpus, model, epoch) for case in CASES if case.corpus in given.only),
+            (
+                classifier_row(case, given.data / case.corpus, model, epoch)
+                for case in CASES
+                if case.corpus in given.only
+            ),
         )
         if "surnames" in given.only:
             header = [*budget, "Nats/char, given the label", "Of the mixture", "Accuracy"]

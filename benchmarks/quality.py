@@ -8,7 +8,15 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.harness import megabytes, objects, parser_for, print_table, seconds_and_mebibytes, stock_epoch, train_for
+from benchmarks.harness import (
+    megabytes,
+    objects,
+    parser_for,
+    print_table,
+    seconds_and_mebibytes,
+    stock_epoch,
+    train_for,
+)
 
 
 class Case(NamedTuple):
@@ -58,10 +66,21 @@ def main() -> None:
     given = parser.parse_args()
     cases = [case for case in CASES if case.corpus in given.only and case.stock_epochs <= given.most_epochs]
     epoch = stock_epoch(given.stock_epoch)
-    header = ["Corpus", "Tokenizer", "Stock epochs", "Seconds", "Test nats/char", "Without counts", "File, MB", "MiB in use"]
+    header = [
+        "Corpus",
+        "Tokenizer",
+        "Stock epochs",
+        "Seconds",
+        "Test nats/char",
+        "Without counts",
+        "File, MB",
+        "MiB in use",
+    ]
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model.safetensors")
-        print_table(header, (measure(case, given.data / case.corpus, model, epoch, not given.no_plain) for case in cases))
+        print_table(
+            header, (measure(case, given.data / case.corpus, model, epoch, not given.no_plain) for case in cases)
+        )
 
 
 if __name__ == "__main__":

@@ -60,7 +60,9 @@ def cells(data: Path, model: Path, epoch: float) -> Iterator[Row]:
         yield f"`{cell}`, training", rate, "PyTorch", plain.training_rate()
         yield f"`{cell}`, scoring", scoring_rate(model, corpus), "PyTorch", plain.scoring_rate()
         yield f"`{cell}`, sampling", sampling_rate(model), "PyTorch", plain.sampling_rate()
-    all_threads, one = (training_rate(corpus, model, 1200, *SHAPES[:4], *SMALL_BATCH, *more) for more in ([], ["--threads", 1]))
+    all_threads, one = (
+        training_rate(corpus, model, 1200, *SHAPES[:4], *SMALL_BATCH, *more) for more in ([], ["--threads", 1])
+    )
     yield "`lstm`, training on batches of 256", all_threads, "one thread", one
 
 
@@ -90,7 +92,7 @@ def decoder(data: Path, model: Path, epoch: float) -> Iterator[Row]:
     corpus = data / "nbest" / "train.txt"
     train_for(3 * epoch, model, corpus, "--tokenizer", "word")
     language, words = load(model), (data / "nbest" / "train.txt").read_text("utf-8").split()[:20_000]
-    early, late = [], []
+    early, late = list[float](), list[float]()
     for start in range(0, len(words), 200):
         state = language.start()
         for place, word in enumerate(words[start : start + 200]):
@@ -131,7 +133,10 @@ def main() -> None:
         rows = (row for name in given.only for row in parts[name](given.data, Path(folder, "model.safetensors"), epoch))
         print_table(
             ["Tokens a second, unless stated", "charlm", "Beside", "Its figure", "Ratio"],
-            ([what, f"{own:,.0f}", other, f"{theirs:,.0f}", f"{own / theirs:.2f}"] for what, own, other, theirs in rows),
+            (
+                [what, f"{own:,.0f}", other, f"{theirs:,.0f}", f"{own / theirs:.2f}"]
+                for what, own, other, theirs in rows
+            ),
         )
 
 

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from charlm.jobs.gradient_flow import Gradient, gradients
     from charlm.jobs.reranking import Choice, Reranked, rerank
     from charlm.kinds import load
+    from charlm.kinds.classifier.model import Classifier
     from charlm.kinds.language.model import LanguageModel
     from charlm.kinds.language.prediction import Prediction
     from charlm.kinds.language.results import Perplexity, Sample, Score
-    from charlm.kinds.train import train
-    from charlm.kinds.classifier.model import Classifier
     from charlm.kinds.supervised.evaluation import Evaluation
     from charlm.kinds.tagger.model import Tagged, Tagger
+    from charlm.kinds.train import train
     from charlm.kinds.translator.model import Translation, Translator
 
 # These load on first use, for every command pays for what is imported here.

@@ -14,10 +14,10 @@ from runs import KOREAN, NAMES, Run, files
 
 import charlm
 from charlm import CharlmError, limits
+from charlm.cli.app import build_app
 from charlm.kinds.language.learning import holdout
 from charlm.kinds.language.learning.corpus import Corpus
 from charlm.training.events import Preparing, ignore
-from charlm.cli.app import build_app
 from charlm.training.nn.recurrent import RecurrentStack
 from charlm.training.options import TrainOptions
 from charlm.training.task import Sources

@@ -14,7 +14,9 @@ from charlm.training.options import TrainOptions
 if TYPE_CHECKING:
     from charlm.training.run import Outcome
 
-Corpus = Annotated[list[str], typer.Argument(metavar="CORPUS", help="Text files, compressed or not, folders, or - for stdin.")]
+Corpus = Annotated[
+    list[str], typer.Argument(metavar="CORPUS", help="Text files, compressed or not, folders, or - for stdin.")
+]
 
 
 @with_flags

@@ -44,7 +44,7 @@ def as_labelling(models: Models) -> Labelling:
     given: Any = models[0] if isinstance(models, list | tuple) and len(models) == 1 else models
     if not (is_path(given) or isinstance(given, Model)):
         return _ModelForEachLabel(_labelled(given))
-    model = load(given) if is_path(given) else given
+    model: Any = load(given) if is_path(given) else given
     if not isinstance(model, Labelling):
         model = of_kind(model, model_class("classifier"), given if is_path(given) else "This model")
     labelling: Labelling = model

@@ -170,7 +170,7 @@ class Hints(NamedTuple):
 
     def flat(self) -> "Hints":
         followers = self.followers and self.followers._replace(spans=self.followers.spans.reshape(-1, 2))
-        return Hints(followers, self.guesses and self.guesses._make(each.ravel() for each in self.guesses))
+        return Hints(followers, self.guesses and version1.Guesses(*map(np.ravel, self.guesses)))
 
 
 class InputLayer:

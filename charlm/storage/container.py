@@ -41,7 +41,7 @@ class Contents(NamedTuple):
 
 def write(path: Path, contents: Contents) -> None:
     """The library would first copy every tensor into one buffer, so the file is laid out here."""
-    tensors = {name: _narrowed(np.ascontiguousarray(tensor)) for name, tensor in contents.tensors.items()}
+    tensors = {name: narrowed(np.ascontiguousarray(tensor)) for name, tensor in contents.tensors.items()}
     metadata = {name: json.dumps(section, allow_nan=False) for name, section in contents.sections.items()}
     metadata |= {"format": FORMAT, "format_version": str(FORMAT_VERSION), "kind": contents.kind}
     digest = _begin_checksum(FORMAT_VERSION, metadata, tensors)
@@ -104,7 +104,7 @@ def damaged(path: Path, reason: str) -> CharlmError:
     return CharlmError(f"{path} is damaged: {reason}. Copy it again, or train a new model.")
 
 
-def _narrowed(tensor: NDArray[Any]) -> NDArray[Any]:
+def narrowed(tensor: NDArray[Any]) -> NDArray[Any]:
     """Half precision, where that loses nothing."""
     if tensor.dtype != np.float32:
         return tensor

@@ -131,11 +131,12 @@ def _code_points(texts: Sequence[str]) -> tuple[Keys, Ids]:
 
 
 def _powers(base: int, count: int) -> Keys:
-    return np.cumprod(np.full(count, base, np.uint64))
+    powers: Keys = np.full(count, base, np.uint64).cumprod(dtype=np.uint64)
+    return powers
 
 
 def _scrambled(values: Keys) -> Keys:
     """The last step of SplitMix64: every bit of a value stirs every bit of its key."""
     values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> 31)
+    return values ^ (values >> np.uint64(31))

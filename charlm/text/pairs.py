@@ -1,5 +1,6 @@
 """Pairs of a source and a target, from lines with a tab or from two columns of a table."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -14,6 +15,8 @@ from charlm.text.files import PathLike, Reading
 
 Pair: TypeAlias = tuple[str, str]
 
+_QUOTED = re.compile('"((?:[^"]|"")*)"')
+
 
 @dataclass(frozen=True, kw_only=True)
 class PairReading(Reading):
@@ -27,7 +30,7 @@ def read_pairs(paths: Iterable[PathLike], reading: PairReading) -> Iterator[list
     for path in paths:
         for file in files.files_in(path):
             if reading.column is None and reading.target_column is None:
-                yield from ([pair for pair in batch if pair] for batch in files.parse_lines(file, reading, _line))
+                yield from ([pair for pair in batch if pair] for batch in files.parse_lines(file, reading, _Lines().pair))
             else:
                 yield from _table_rows(file, reading)
 
@@ -57,15 +60,27 @@ def check_side(text: str, side: str) -> None:
         )
 
 
-def _line(line: str, number: int) -> Pair | None:
-    source, *rest = normalize(line).rstrip().split("\t")
-    rest = [field for field in rest if field.strip()]
-    if len(rest) > 1 or (source and "\t" not in line):
-        raise CharlmError(
-            f"{f'{len(rest) + 1} fields' if rest else 'no tab'}, but a pair is source<TAB>target. "
-            "For a table with a header, add --column SOURCE --target-column TARGET."
-        )
-    return _pair(source, "".join(rest))
+class _Lines:
+    """A quote is text, unless a spreadsheet added it: around every field of the file, or around a doubled quote."""
+
+    def __init__(self) -> None:
+        self._all_are_quoted = True
+
+    def pair(self, line: str, number: int) -> Pair | None:
+        source, *rest = normalize(line).rstrip().split("\t")
+        rest = [field for field in rest if field.strip()]
+        if len(rest) > 1 or (source and "\t" not in line):
+            raise CharlmError(
+                f"{f'{len(rest) + 1} fields' if rest else 'no tab'}, but a pair is source<TAB>target. "
+                "For a table with a header, add --column SOURCE --target-column TARGET."
+            )
+        sides = source, "".join(rest)
+        self._all_are_quoted &= all(_QUOTED.fullmatch(side) for side in sides if side)
+        return _pair(*map(self._unquoted, sides))
+
+    def _unquoted(self, field: str) -> str:
+        quoted = _QUOTED.fullmatch(field)
+        return quoted[1].replace('""', '"') if quoted and (self._all_are_quoted or '""' in quoted[1]) else field
 
 
 def _table_rows(file: PathLike, reading: PairReading) -> Iterator[list[Pair]]:

@@ -78,7 +78,7 @@ def looks_like_table(lines: Sequence[str]) -> bool:
     if all(line.startswith('{"') and line.endswith("}") for line in lines):
         return True
     for delimiter in _DELIMITERS:
-        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
         try:
             header, *rows = csv.reader(lines, delimiter=delimiter, quoting=quoting)
         except csv.Error:

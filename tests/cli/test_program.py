@@ -42,10 +42,10 @@ def test_the_help_lists_each_command_once_and_cuts_nothing():
 def test_a_second_model_is_refused_where_one_is_taken(name):
     command = typer.main.get_command(build_app([name])).commands[name]
     for parameter in command.params:
-        if parameter.name in ("model", "init", "against", "file", "valid") and parameter.opts[0][0] == "-":
-            if not parameter.multiple:
-                with pytest.raises(OptionError, match="given 2 times"):
-                    invoke(name, parameter.opts[0], "a", f"{parameter.opts[-1]}=b")
+        is_single_flag = parameter.opts[0][0] == "-" and not parameter.multiple
+        if is_single_flag and parameter.name in ("model", "init", "against", "file", "valid"):
+            with pytest.raises(OptionError, match="given 2 times"):
+                invoke(name, parameter.opts[0], "a", f"{parameter.opts[-1]}=b")
 
 
 @pytest.mark.parametrize(

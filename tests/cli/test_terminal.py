@@ -45,7 +45,10 @@ def test_train_shows_a_plan_a_bar_samples_and_the_next_command():
     assert "unit line" in plan
     assert re.search(r"━.* \d+% \d+:\d\d left  [\d,]+ tokens/s  train [\d.]+  valid [\d.]+", rest)
     assert re.search(r"step +\d+  ", rest)
-    assert re.search(r"bits/char.*\n.*holds your corpus.*\n\n(  .*\n){5}\nNext: charlm sample -m checkpoints/korean\.safetensors", rest)
+    assert re.search(
+        r"bits/char.*\n.*holds your corpus.*\n\n(  .*\n){5}\nNext: charlm sample -m checkpoints/korean\.safetensors",
+        rest,
+    )
     assert widest(shown.partition("Trained")[0]) <= 80
 
 

@@ -23,10 +23,21 @@ NAMES = ("anna", "민수", "otto")
 CORPORA = {
     "corpus.txt": LINES,
     "labelled.csv": ["text,label", *(f"{line},{line.split()[-1]}" for line in LINES)],
-    "tagged.conll": ["".join(f"{word} {'B-PER' if word in NAMES else 'O'}\n" for word in line.split()) for line in LINES],
+    "tagged.conll": [
+        "".join(f"{word} {'B-PER' if word in NAMES else 'O'}\n" for word in line.split()) for line in LINES
+    ],
     "pairs.tsv": [f"{line}\t{line.split()[0].upper()}" for line in LINES],
 }
-SMALL = {"hidden": 6, "embedding": 4, "batch_size": 4, "lr": 0.03, "steps": 60, "seed": 1, "threads": 1, "device": "cpu"}
+SMALL = {
+    "hidden": 6,
+    "embedding": 4,
+    "batch_size": 4,
+    "lr": 0.03,
+    "steps": 60,
+    "seed": 1,
+    "threads": 1,
+    "device": "cpu",
+}
 COUNTS, COLUMNS = {"bptt": 8, "ngrams": True, "recall": True}, {"column": "text", "label_column": "label"}
 # Each is written as a model, and as the resume file of the same run.
 RUNS = {

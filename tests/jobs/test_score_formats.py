@@ -77,7 +77,11 @@ def test_a_format_does_not_mix_with_json(cli, trained):
 
 @pytest.mark.parametrize("options", TOKENIZERS[:2])
 def test_for_speech_tools_whitespace_only_separates_words(trained, options):
-    model, plain, spaced = charlm.load(trained("korean", **options)), "오늘은 날씨가 좋네요.", " 오늘은  날씨가\t좋네요."
+    model, plain, spaced = (
+        charlm.load(trained("korean", **options)),
+        "오늘은 날씨가 좋네요.",
+        " 오늘은  날씨가\t좋네요.",
+    )
     for name, lead in (("kenlm", ""), ("kaldi", "utt1 ")):
         assert list(format_scores(model, [lead + spaced], name)) == list(format_scores(model, [lead + plain], name))
     hyps = [{"text": "오늘은 zq 좋네요."}, {"text": spaced.replace(" ", " " * 20)}]

@@ -3,10 +3,10 @@
 import datetime
 import random
 
-import charlm
 import numpy as np
 import pytest
 
+import charlm
 from charlm.layers import CELLS
 from charlm.layers.tracing import trace_layer
 from charlm.training.nn.initial import initial_layer

@@ -13,6 +13,7 @@ from charlm.kinds.language.drawing import banned_tokens
 from charlm.kinds.language.modelfile import ModelParts
 from charlm.layers.counts import reference
 from charlm.layers.reference import LAYER_NORM_EPSILON
+from charlm.storage.container import narrowed
 from charlm.text.tokenizers import EOS, Tokenizer
 from charlm.version import __version__
 
@@ -33,7 +34,7 @@ def page(parts: ModelParts, name: str) -> str:
 
 
 def _script(parts: ModelParts, title: str) -> str:
-    tensors = {name: _smallest(tensor) for name, tensor in parts.tensors.items()}
+    tensors = {name: narrowed(tensor) for name, tensor in parts.tensors.items()}
     if parts.architecture.counted_tokens <= _MOST_SORTED_ON_LOAD:
         tensors.pop("counted_order", None)
     if (size := sum(tensor.nbytes for tensor in tensors.values()) * 4 // 3) > _MOST_CHARACTERS:
@@ -112,15 +113,6 @@ def _tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
         described["tokens"] = [tokenizer.pieces[token].decode() for token in learnt]
         described["scores"] = [library.get_score(token) for token in learnt]
     return described
-
-
-def _smallest(tensor: NDArray[Any]) -> NDArray[Any]:
-    """In half precision, where that loses nothing."""
-    if tensor.dtype != np.float32:
-        return tensor
-    with np.errstate(over="ignore"):
-        halves = tensor.astype(np.float16)
-    return halves if np.array_equal(halves, tensor) else tensor
 
 
 def _base64(array: NDArray[Any]) -> str:

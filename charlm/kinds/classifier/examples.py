@@ -14,7 +14,14 @@ from charlm.kinds.classifier.features import WINDOW, Bags, Features, Seen, Vocab
 from charlm.kinds.classifier.model import Classifier
 from charlm.kinds.classifier.parts import ClassifierParts, linear_columns, tensor_shapes
 from charlm.kinds.supervised.evaluation import Example
-from charlm.kinds.supervised.examples import SupervisedExamples, SupervisedPlan, architecture_for, first_weights, grown
+from charlm.kinds.supervised.examples import (
+    Size,
+    SupervisedExamples,
+    SupervisedPlan,
+    architecture_for,
+    first_weights,
+    grown,
+)
 from charlm.kinds.supervised.labelling import labelled_batches
 from charlm.kinds.supervised.model import in_runs
 from charlm.layers.features import FeatureIndex, frequent_keys
@@ -69,7 +76,7 @@ class LabelledExamples(SupervisedExamples):
         labels = Counter(base.labels if base else {})
         labels.update(sorted(label for _, label in self.train + ([] if self.kept_valid else self.valid)))
         features = base.features if base else Features.suited_to([text for text, _ in self.train])
-        architecture = architecture_for(options, hidden=128 if len(labels) > _MANY_LABELS else 64, embedding=64)
+        architecture = architecture_for(options, Size(1, 128 if len(labels) > _MANY_LABELS else 64, 64))
         epochs = min(40, max(4, 1200 / math.sqrt(len(self.train))))
         fields = self.plan_fields(options, seed, ranks, most_epochs=epochs, batch_size=32, lr=RATE, dropout=0.3)
         plan = SupervisedPlan(**fields)
@@ -100,7 +107,9 @@ class LabelledExamples(SupervisedExamples):
         self, features: Features, columns: int, width: int, base: ClassifierParts | None
     ) -> tuple[Keys, NDArray[np.uint8]]:
         """The keys of the frequent features and of those of `base`, and which of them have a vector."""
-        batches = (features.spell(texts).keys for texts in in_runs((text for text, _ in self.train), 8 * _RUN_CHARACTERS))
+        batches = (
+            features.spell(texts).keys for texts in in_runs((text for text, _ in self.train), 8 * _RUN_CHARACTERS)
+        )
         least = 1 if len(self.train) < _FEW_TEXTS else 2
         keys, counts = frequent_keys(batches, least, _LINEAR_BYTES // (11 + 2 * columns))
         most_frequent = np.argsort(-counts, kind="stable")[: _VECTOR_BYTES // (2 * width)]
@@ -148,4 +157,5 @@ def _scales(by_text: Bags, answers: Ids, shape: tuple[int, ...]) -> Floats:
     counts = np.bincount(cells, minlength=features * columns).reshape(shape).astype(np.float32)
     rarity = 1 + np.log(len(answers) / counts.sum(axis=1).clip(min=1))
     spread = np.log((counts + 1) / (counts + 1).sum(axis=0)).std(axis=1)
-    return np.sqrt(rarity * (spread + 0.01)).astype(np.float16).astype(np.float32)
+    scales: Floats = np.sqrt(rarity * (spread + 0.01)).astype(np.float16).astype(np.float32)
+    return scales

@@ -125,7 +125,7 @@ class Vocabulary:
         """Each token's known features, and each text's number of tokens."""
         keys, sizes, lengths = self._features.spell(texts)
         present = Bags(keys.ravel(), sizes * keys.shape[1]).keeping(keys.ravel() != 0)
-        ids = self._index.ids(present.rows) - 1
+        ids = self._index.ids(present.rows.view(np.uint64)) - 1
         return Bags(ids, present.sizes).keeping(ids >= 0), lengths
 
     def read(self, texts: Sequence[str]) -> Seen:
@@ -141,7 +141,8 @@ def unit_weights(bags: Bags, scales: Floats) -> Floats:
     """The scale of each of the bags' rows, with each bag brought to unit length."""
     weights, owners = scales[bags.rows], bags.owners()
     norms = np.sqrt(np.bincount(owners, weights**2, len(bags.sizes)) + 1e-6)
-    return (weights / norms[owners]).astype(np.float32)
+    scaled: Floats = (weights / norms[owners]).astype(np.float32)
+    return scaled
 
 
 def _spaced(text: str) -> str:

@@ -70,7 +70,7 @@ class Classifier(Labelling, SupervisedModel[ClassifierParts]):
         return scores
 
     def inspect(self, text: str) -> Inspection:
-        """What the network does as it reads `text`, and what each token adds to its label's lead over the mean label."""
+        """What the network does as it reads `text`, and what each token adds to its label's lead over the mean."""
         text, tensors = clean(text), self.parts.tensors
         check_length(len(text.split()))
         tokens = self.parts.features.tokens(text)

@@ -28,7 +28,9 @@ class ClassifierParts(SupervisedParts):
     @classmethod
     def own_fields(cls, sections: Mapping[str, Any], tensors: Tensors) -> dict[str, Any]:
         common, labels = super().own_fields(sections, tensors), sections["labels"]
-        if not 2 <= len(labels) <= limits.LABELS or not all(name.encode() and is_count(n) for name, n in labels.items()):
+        if not 2 <= len(labels) <= limits.LABELS or not all(
+            name.encode() and is_count(n) for name, n in labels.items()
+        ):
             raise ValueError("its labels are invalid")
         keys, has_vector = tensors["keys"], tensors["has_vector"]
         if keys.dtype != np.uint64 or (keys[1:] <= keys[:-1]).any() or not np.isin(has_vector, (0, 1)).all():
@@ -39,7 +41,7 @@ class ClassifierParts(SupervisedParts):
 
 
 def linear_columns(labels: int) -> int:
-    """The linear model has a column for each label. Past a few hundred, labels share: label n has column n % columns."""
+    """The linear model has a column for each label. Past a few hundred, they share: label n has n % columns."""
     return min(labels, _MOST_COLUMNS)
 
 

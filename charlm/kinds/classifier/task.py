@@ -34,11 +34,13 @@ class Network(nn.Module):
     def __init__(self, parts: ClassifierParts, lr: float) -> None:
         super().__init__()
         shape, tensors = parts.architecture, parts.tensors
-        self.vectors = SparseTable(*tensors["vectors"].shape, _VECTOR_RATE * lr / RATE, padding=False)
+        self.vectors = SparseTable(len(tensors["vectors"]), shape.embedding, _VECTOR_RATE * lr / RATE, padding=False)
         self.encoder = TrainableEncoder(shape.cell, shape.embedding, shape.hidden, shape.layers, shape.bidirectional)
         self.output_weight = nn.Parameter(torch.empty(tensors["output_weight"].shape))
         self.output_bias = nn.Parameter(torch.empty(tensors["output_bias"].shape))
-        self.linear_weight = SparseTable(*tensors["linear_weight"].shape, _LINEAR_RATE * lr / RATE, padding=False)
+        self.linear_weight = SparseTable(
+            len(tensors["keys"]), len(tensors["linear_bias"]), _LINEAR_RATE * lr / RATE, padding=False
+        )
         self.linear_bias = nn.Parameter(torch.empty(tensors["linear_bias"].shape))
 
 

@@ -36,7 +36,8 @@ class Batches:
 
 def runs(starts: Ids, lengths: Ids) -> Ids:
     """The places in runs that have these starts and lengths, end to end."""
-    return np.repeat(starts - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
+    places: Ids = np.repeat(starts - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
+    return places
 
 
 def grid(lengths: Ids) -> tuple[Ids, Flags]:

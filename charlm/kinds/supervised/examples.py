@@ -2,9 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 import xxhash
@@ -25,11 +25,19 @@ if TYPE_CHECKING:
 _Value = TypeVar("_Value")
 
 _DEFAULT_SECONDS = 280.0
-_START_UP_SECONDS = 5.0
+_START_UP_SECONDS = 3.0
+_STEP_COST = 5e7  # of the Python in one step, in the unit of `hardware.weights_per_second`
+_RESETS_A_TOKEN = 0.1
 _FEWEST_TO_HOLD_OUT = 5
 _MOST_VALID = 5000
 _FINE_TUNING_RATE_SHARE = 0.4
 _RATE_SHARES = {"rnn": 0.3}  # with no gate to damp it, its state blows up at the others' rate
+
+
+class Size(NamedTuple):
+    layers: int
+    hidden: int
+    embedding: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,17 +118,33 @@ class SupervisedExamples(Examples):
             valid = [valid[index * len(valid) // _MOST_VALID] for index in range(_MOST_VALID)]
         return valid
 
-    def affordable_epochs(self, options: TrainOptions, ranks: "Ranks", epoch_cost: float, batch_size: int) -> float:
-        """The passes that the budget allows. `epoch_cost` is in the unit of `hardware.weights_per_second`."""
+    def sized(
+        self,
+        options: TrainOptions,
+        ranks: "Ranks",
+        sizes: Sequence[Size],
+        cost: Callable[[Architecture], float],
+        *,
+        batch_size: int,
+        fewest_epochs: float,
+    ) -> tuple[Architecture, float]:
+        """The last of `sizes` that the budget can take through `fewest_epochs`, or else the first; and its epochs.
+
+        `cost` counts the weights that one pass over the examples meets, at each of their tokens.
+        """
         from charlm.training import hardware
 
-        if options.steps is not None:
-            return options.steps * (options.batch_size or batch_size) / len(self.train)
-        if options.epochs:
-            return options.epochs
-        seconds = options.time or _DEFAULT_SECONDS
-        seconds = max(seconds - _START_UP_SECONDS, seconds / 2)
-        return seconds * hardware.weights_per_second(ranks.device) * ranks.size / epoch_cost
+        steps_an_epoch = len(self.train) / (options.batch_size or batch_size)
+        shapes = [architecture_for(options, size) for size in sizes]
+        if options.epochs or options.steps is not None:
+            epochs = [options.epochs or (options.steps or 0) / steps_an_epoch] * len(shapes)
+        else:
+            seconds = options.time or _DEFAULT_SECONDS
+            speed = hardware.weights_per_second(ranks.device, _RESETS_A_TOKEN) * ranks.size
+            work = max(seconds - _START_UP_SECONDS, seconds / 2) * speed
+            epochs = [work / (cost(shape) + steps_an_epoch * _STEP_COST * (1 + shape.layers)) for shape in shapes]
+        chosen = max((place for place, each in enumerate(epochs) if each >= fewest_epochs), default=0)
+        return shapes[chosen], epochs[chosen]
 
     def plan_fields(
         self,
@@ -160,13 +184,13 @@ def either(given: _Value | None, usual: _Value) -> _Value:
     return usual if given is None else given
 
 
-def architecture_for(options: TrainOptions, *, hidden: int, embedding: int, layers: int = 1) -> Architecture:
+def architecture_for(options: TrainOptions, size: Size) -> Architecture:
     """The kind's sizes, wherever the user's flags leave them open. With --init, `options` holds that model's."""
     return Architecture(
         cell=options.cell or "lstm",
-        layers=options.layers or layers,
-        hidden=options.hidden or hidden,
-        embedding=options.embedding or embedding,
+        layers=options.layers or size.layers,
+        hidden=options.hidden or size.hidden,
+        embedding=options.embedding or size.embedding,
         bidirectional=either(options.bidirectional, True),
     )
 

@@ -1,5 +1,6 @@
 """What the files of the three kinds have in common."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -31,6 +32,10 @@ class Architecture:
     def width(self) -> int:
         """Of the encoder's output."""
         return len(directions(self.bidirectional)) * self.hidden
+
+    @property
+    def encoder_parameters(self) -> int:
+        return sum(map(math.prod, self.encoder_shapes().values()))
 
     def encoder_shapes(self) -> dict[str, tuple[int, ...]]:
         shapes = encoder_shapes(self.cell, self.embedding, self.hidden, self.layers, self.bidirectional)

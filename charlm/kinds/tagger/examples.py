@@ -10,7 +10,14 @@ import numpy as np
 
 from charlm.errors import CharlmError
 from charlm.kinds.supervised.evaluation import Example
-from charlm.kinds.supervised.examples import SupervisedExamples, SupervisedPlan, architecture_for, first_weights, grown
+from charlm.kinds.supervised.examples import (
+    Size,
+    SupervisedExamples,
+    SupervisedPlan,
+    architecture_for,
+    first_weights,
+    grown,
+)
 from charlm.kinds.tagger.cutting import Cutter
 from charlm.kinds.tagger.features import Features, features_of
 from charlm.kinds.tagger.model import Tagger
@@ -66,7 +73,7 @@ class TaggerExamples(SupervisedExamples):
 
         tokens = len(self.features.words)
         batch_size = max(1, round(min(_BATCH_TOKENS, 2 * tokens**0.5) * len(self.train) / tokens))
-        architecture = architecture_for(options, hidden=96, embedding=64)
+        architecture = architecture_for(options, Size(1, 96, 64))
         fields = self.plan_fields(
             options, seed, ranks, most_epochs=20, batch_size=batch_size, lr=0.006, dropout=0.3, validations=4
         )
@@ -115,8 +122,9 @@ class TaggerExamples(SupervisedExamples):
     def _frequent_keys(self) -> Keys:
         of_words, words, of_tokens, _ = self.features
         runs = (slice(start, start + _COUNTED_TOKENS) for start in range(0, len(words), _COUNTED_TOKENS))
-        batches = (np.hstack([of_words[words[run]], of_tokens[run]]) for run in runs)
-        return frequent_keys(batches, 1, _MOST_FEATURES)[0]
+        runs = list(runs)
+        spelling = frequent_keys((of_words[words[run]] for run in runs), 1, _MOST_FEATURES)[0]
+        return np.union1d(spelling, frequent_keys((of_tokens[run] for run in runs), 2, _MOST_FEATURES // 2)[0])
 
 
 def _check_count(tags: int) -> None:

@@ -8,16 +8,15 @@ import numpy as np
 from torch import Tensor, nn
 
 from charlm.arrays import Ids
+from charlm.kinds.supervised.batches import runs
 from charlm.kinds.supervised.examples import SupervisedPlan
 from charlm.kinds.supervised.task import SupervisedTask, weighted
-from charlm.kinds.supervised.batches import runs
-from charlm.kinds.tagger.network import Network
-from charlm.layers.softmax import log_softmax
-from charlm.kinds.translator.examples import X
 from charlm.kinds.tagger.examples import TaggerExamples
 from charlm.kinds.tagger.model import Tagger
+from charlm.kinds.tagger.network import Network
 from charlm.kinds.tagger.parts import TaggerParts
 from charlm.layers.features import FeatureIndex
+from charlm.layers.softmax import log_softmax
 from charlm.training.events import counted
 from charlm.training.nn.compiled_scan import cross_entropy, linear
 from charlm.training.nn.encoder import TrainableEncoder
@@ -25,6 +24,10 @@ from charlm.training.nn.tables import SparseTable
 from charlm.training.processes import Ranks
 from charlm.training.task import Cursor, Validation
 
+import json
+import os
+
+X = json.loads(os.environ.get("X", "{}"))
 _FEATURE_RATE = X.get("fr", 0.08)
 _FEATURE_DROPOUT = X.get("fd", 0.15)
 _RARITY = X.get("ra", 1.0)
@@ -36,7 +39,7 @@ class TrainableTagger(nn.Module):
     def __init__(self, parts: TaggerParts) -> None:
         super().__init__()
         shape = parts.architecture
-        self.features = SparseTable(len(parts.tensors["features"]), shape.embedding, _FEATURE_RATE)
+        self.features = SparseTable(*parts.tensors["features"].shape, _FEATURE_RATE)
         self.encoder = TrainableEncoder(shape.cell, shape.embedding, shape.hidden, shape.layers, shape.bidirectional)
         self.output = nn.Linear(shape.width, len(parts.tagset.states))
 
@@ -80,8 +83,19 @@ class TaggerTask(SupervisedTask):
         kept &= self.random.random(ids.shape, np.float32) >= _FEATURE_DROPOUT
         inputs = network.features(self.tensor(ids[kept]), self.tensor(kept.sum(axis=1)))
         from charlm.training.nn.compiled_scan import layer_norm
-        if X.get('ln'): inputs = layer_norm(inputs)
-        loss = cross_entropy(network(inputs, lengths, self.drop), self.tensor(self._answers[tokens]).long(), X.get("sm", 0.05))
+
+        if X.get("ln"):
+            inputs = layer_norm(inputs)
+        if X.get("wide"):
+            n = len(self._tagset.states)
+            a = self.tensor(self._answers[tokens]).long()
+            loss = cross_entropy(network(inputs[:, :-n], lengths, self.drop), a, 0.05) + X.get("ww", 1) * cross_entropy(
+                inputs[:, -n:].contiguous(), a
+            )
+            return weighted(loss, lengths.mean() / self._mean_length)
+        loss = cross_entropy(
+            network(inputs, lengths, self.drop), self.tensor(self._answers[tokens]).long(), X.get("sm", 0.05)
+        )
         return weighted(loss, lengths.mean() / self._mean_length)
 
     def validate(self, parts: Any) -> Validation | None:

@@ -4,13 +4,14 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from charlm.kinds.supervised.examples import (
+    Size,
     SupervisedExamples,
     SupervisedPlan,
-    architecture_for,
     either,
     first_weights,
     grown,
 )
+from charlm.kinds.supervised.parts import Architecture
 from charlm.kinds.translator.model import Translator
 from charlm.kinds.translator.parts import STRETCH_MARGIN, TranslatorParts, weight_shapes
 from charlm.kinds.translator.sides import Side
@@ -22,8 +23,13 @@ from charlm.training.task import Cursor, Task
 if TYPE_CHECKING:
     from charlm.training.processes import Ranks
 
-import json, os
-X = json.loads(os.environ.get("X", "{}"))
+_SIZES = [Size(1, 48, 48), Size(1, 64, 64), *(Size(2, hidden, 64) for hidden in (64, 96, 128)), Size(2, 256, 128)]
+_WIDEST = 0.4  # over the square root of the targets' tokens: a wider network would only memorise them
+_BATCH_TOKENS = 2000  # at most
+_LARGE_CORPUS = 20_000  # pairs, from which a batch is twice as large
+_RATE = 0.006
+_DROPOUT, _MOST_DROPOUT = 0.055, 0.35  # for each doubling of the epochs
+
 
 class Pairs(SupervisedExamples):
     model_class = Translator
@@ -34,19 +40,41 @@ class Pairs(SupervisedExamples):
     def start(
         self, options: TrainOptions, seed: int, base: TranslatorParts | None, ranks: "Ranks", report: Report
     ) -> tuple[SupervisedPlan, TranslatorParts]:
+
         from charlm.training import hardware
 
         if options.tokenizer:
             tokenizers.class_of(options.tokenizer).check_options(options.vocab_size, False)
         sources, targets = zip(*self.train, strict=True)
-        source = Side.learn(sources, True, options.tokenizer, options.vocab_size, base and base.source.tokenizer)
-        target = Side.learn(targets, False, options.tokenizer, options.vocab_size, base and base.target.tokenizer)
-        attention = either(options.attention, True)
-        architecture = architecture_for(options, hidden=64, embedding=64)
-        fields = self.plan_fields(options, seed, ranks, most_epochs=60, batch_size=32, lr=0.008, dropout=0.3, validations=1)
-        plan = SupervisedPlan(**fields)
-        shapes = weight_shapes(architecture, attention, source.tokenizer.size, target.tokenizer.size)
-        weights = first_weights(architecture, shapes, seed, {"source_vectors": X.get("es", 0.3), "target_vectors": X.get("et", 0.3)})
+        bases = (base.source.tokenizer, base.target.tokenizer) if base else (None, None)
+        source = Side.learn(sources, True, options.tokenizer, options.vocab_size, bases[0])
+        target = Side.learn(targets, False, options.tokenizer, options.vocab_size, bases[1])
+        attention, vocabularies = either(options.attention, True), (source.tokenizer.size, target.tokenizer.size)
+        source_lengths, target_lengths = source.encode(sources)[1], target.encode(targets)[1]
+        pairs, read, written = len(self.train), int(source_lengths.sum()), int(target_lengths.sum())
+
+        def cost(shape: Architecture) -> float:
+            shapes = weight_shapes(shape, attention, *vocabularies)
+            decoding = (
+                math.prod(size) for name, size in shapes.items() if name.startswith(("decoder", "readout", "output"))
+            )
+            return read * shape.encoder_parameters + written * sum(decoding)
+
+        batch_size = max(4, min(64 if pairs >= _LARGE_CORPUS else 32, _BATCH_TOKENS * pairs // (read + written)))
+        sizes = [size for size in _SIZES if size.hidden <= max(64, _WIDEST * math.sqrt(written))]
+        fewest, most = max(10, 2000 / math.sqrt(pairs)), max(20, 5000 / math.sqrt(pairs))
+        architecture, epochs = self.sized(options, ranks, sizes, cost, batch_size=batch_size, fewest_epochs=fewest)
+        dropout = min(_MOST_DROPOUT, _DROPOUT * math.log2(1 + min(epochs, most)))
+        lr = _RATE * min(1, math.sqrt(64 / architecture.hidden))
+        plan = SupervisedPlan(
+            **self.plan_fields(options, seed, ranks, most_epochs=most, batch_size=batch_size, lr=lr, dropout=dropout)
+        )
+
+        shapes = weight_shapes(architecture, attention, *vocabularies)
+        longest = int(max(source_lengths.max(), target_lengths.max()))
+        floats_a_token = 24 * architecture.width * architecture.layers + 3 * longest + 2 * vocabularies[1]
+        hardware.check_memory(sum(map(math.prod, shapes.values())), plan.batch_size * longest * floats_a_token, ranks)
+        weights = first_weights(architecture, shapes, seed, {"source_vectors": 0.3, "target_vectors": 0.3})
         stretch = max(len(target) / (len(source) + STRETCH_MARGIN) for source, target in self.train)
         return plan, TranslatorParts(
             tensors=grown(weights, base.tensors) if base else weights,

@@ -82,7 +82,9 @@ class Translator(SupervisedModel[TranslatorParts]):
         results = [result for run in self.translated(texts, settings) for result in run]
         return results[0] if isinstance(text, str) else results
 
-    def translated(self, texts: Iterable[str], options: TranslateOptions, first_id: int = 1) -> Iterator[list[Translation]]:
+    def translated(
+        self, texts: Iterable[str], options: TranslateOptions, first_id: int = 1
+    ) -> Iterator[list[Translation]]:
         """The results for clean texts, in batches of bounded size. All before a text that is too long are given."""
         for run in in_runs(texts, _BATCH_CHARACTERS, lambda text: len(text) * options.n):
             fitting = next((at for at, text in enumerate(run) if len(text) > limits.SOURCE_CHARACTERS), len(run))
@@ -136,7 +138,9 @@ class Translator(SupervisedModel[TranslatorParts]):
         answers = answers_by_source(pair for batch in batches for pair in batch)
         outputs = [result.text for result in self.translate(list(answers), threads=threads)]
         most = max(map(len, answers.values()))
-        references = [[each[rank] if rank < len(each) else None for each in answers.values()] for rank in range(most)]
+        references: Any = [
+            [each[rank] if rank < len(each) else None for each in answers.values()] for rank in range(most)
+        ]
         chrf, bleu = (
             metric.corpus_score(outputs, references).score for metric in (sacrebleu.CHRF(), sacrebleu.BLEU(force=True))
         )

@@ -33,7 +33,9 @@ class Network:
         state = np.tanh(self._bridge(ends, threads)).reshape(count, self._shape.layers, -1)
         return memory, state.swapaxes(0, 1)
 
-    def step(self, memory: Floats, tokens: Ids, state: Floats, threads: int = 1) -> tuple[Floats, Floats, Floats | None]:
+    def step(
+        self, memory: Floats, tokens: Ids, state: Floats, threads: int = 1
+    ) -> tuple[Floats, Floats, Floats | None]:
         """Read `tokens` [sources, beam]. Gives log-probabilities for each row, the new state, and the attention."""
         outputs, state = self._decoder.run(tokens.reshape(1, -1), state, threads=threads)
         outputs, attention = outputs.reshape(*tokens.shape, -1), None

@@ -58,7 +58,7 @@ class Side:
         """The characters that each token adds to a text, with the space before it if one is implied."""
         tokenizer = self.tokenizer
         # Each character has one byte that is no continuation byte.
-        widths = np.array([sum(byte >> 6 != 2 for byte in piece) for piece in tokenizer.pieces]) + tokenizer.words
+        widths: Ids = np.array([sum(byte >> 6 != 2 for byte in piece) for piece in tokenizer.pieces]) + tokenizer.words
         if tokenizer.by_character:
             widths[[bool(_JOINING_JAMO.match(piece.decode())) for piece in tokenizer.pieces]] = 0
         widths[EOS] = 0
@@ -79,11 +79,17 @@ def suited_kind(texts: Sequence[str]) -> str:
     fields = Counter(field for text in sample for field in text.split())
     letters = sum(count * sum(not unicodedata.combining(each) for each in field) for field, count in fields.items())
     is_closed = len(fields) <= _MOST_SYMBOLS and [*fields.values()].count(1) <= _RARE_SYMBOL_SHARE * fields.total()
-    is_short = letters <= _LONGEST_SYMBOL * fields.total() and not any(len(each) > 1 for each in filter(str.isdigit, fields))
+    is_short = letters <= _LONGEST_SYMBOL * fields.total() and not any(
+        len(each) > 1 for each in filter(str.isdigit, fields)
+    )
     if fields.total() >= 2 * len(sample) and is_closed and is_short:
         return "word"
     words = [count for field, count in fields.items() if field[0].isalpha()]
-    return "sentencepiece" if sum(words) >= _FEWEST_WORDS * len(sample) and len(words) >= _FEWEST_DISTINCT_WORDS else "char"
+    return (
+        "sentencepiece"
+        if sum(words) >= _FEWEST_WORDS * len(sample) and len(words) >= _FEWEST_DISTINCT_WORDS
+        else "char"
+    )
 
 
 def _decomposed(text: str, accents_too: bool) -> str:

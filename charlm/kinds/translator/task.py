@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from charlm.arrays import Ids
+from charlm.kinds.supervised.batches import grid, runs
 from charlm.kinds.supervised.evaluation import Evaluation, Example
 from charlm.kinds.supervised.examples import SupervisedPlan
-from charlm.kinds.supervised.batches import grid, runs
 from charlm.kinds.supervised.task import SupervisedTask, shortened, weighted
-from charlm.kinds.translator.examples import X, Pairs
+from charlm.kinds.translator.examples import Pairs
 from charlm.kinds.translator.model import Translator, answers_by_source
 from charlm.kinds.translator.parts import TranslatorParts
 from charlm.text.tokenizers import EOS, UNK
@@ -23,7 +23,7 @@ from charlm.training.nn.recurrent import RecurrentStack
 from charlm.training.processes import Ranks
 from charlm.training.task import Cursor, Validation
 
-_SMOOTHING = X.get("sm", 0.1)
+_SMOOTHING = 0.03
 _UNKNOWN_RATE, _UNKNOWN_RATE_IF_SEEN_ONCE = 0.001, 0.5  # how often a source's token is read as UNK
 _VALID_TOKENS = 8000
 
@@ -31,7 +31,8 @@ _VALID_TOKENS = 8000
 class TrainableTranslator(nn.Module):
     def __init__(self, parts: TranslatorParts) -> None:
         super().__init__()
-        self._shape, self._attends = shape, _ = parts.architecture, parts.attention
+        self._shape = shape = parts.architecture
+        self._attends = parts.attention
         self.source_vectors = nn.Parameter(torch.empty(parts.tensors["source_vectors"].shape))
         self.target_vectors = nn.Parameter(torch.empty(parts.tensors["target_vectors"].shape))
         self.encoder = TrainableEncoder(shape.cell, shape.embedding, shape.hidden, shape.layers, shape.bidirectional)
@@ -40,25 +41,24 @@ class TrainableTranslator(nn.Module):
             nn.Linear(*parts.tensors[f"{name}.weight"].shape[::-1]) for name in ("bridge", "readout", "output")
         )
 
-    def forward(self, sources: Ids, source_lengths: Ids, targets: Ids, target_lengths: Ids, drop: Callable[[Tensor], Tensor]) -> Tensor:
+    def forward(
+        self, sources: Ids, source_lengths: Ids, targets: Ids, target_lengths: Ids, drop: Callable[[Tensor], Tensor]
+    ) -> Tensor:
         """The logits of each of `targets`, given those before it. Both sides' ids lie end to end."""
         shape, device = self._shape, self.source_vectors.device
 
         def tensor(array: Any) -> Tensor:
             return torch.from_numpy(array).to(device)
 
-        idrop = drop if "id" not in X else (lambda x: drop(x, X["id"]))
-        mdrop = (lambda x: drop(x, X["md"])) if "md" in X else (lambda x: x)
-        memory = self.encoder(idrop(look_up(self.source_vectors, tensor(sources))), source_lengths, drop)
+        memory = self.encoder(drop(look_up(self.source_vectors, tensor(sources))), source_lengths, drop)
         places, is_source = grid(source_lengths)
-        memory = mdrop(memory)
         memory = memory.index_select(0, tensor(places.ravel())).view(*places.shape, -1)
         ends = torch.cat([memory[:, -1, : shape.hidden], memory[:, 0, shape.hidden :]], dim=1)
         state = _apply(self.bridge, ends).tanh().view(len(ends), shape.layers, -1).transpose(0, 1)
 
         places, is_target = grid(target_lengths)
         before = np.append(EOS, targets)[places.T.copy()]
-        inputs = idrop(look_up(self.target_vectors, tensor(before)))
+        inputs = drop(look_up(self.target_vectors, tensor(before)))
         between = [drop(inputs.new_ones(*before.shape, shape.width)) for _ in range(shape.layers - 1)]
         outputs = self.decoder(inputs, state, between_masks=between)[0].transpose(0, 1)
         if self._attends:
@@ -66,8 +66,7 @@ class TrainableTranslator(nn.Module):
             attention = torch.baddbmm(barred, outputs, memory.transpose(1, 2)).softmax(dim=2)
             outputs = torch.cat([outputs, attention @ memory], dim=2)
         outputs = outputs.flatten(0, 1).index_select(0, tensor(np.flatnonzero(is_target)))
-        odrop = (lambda x: drop(x, X["od"])) if "od" in X else (lambda x: x)
-        return _apply(self.output, odrop(_apply(self.readout, drop(outputs)).tanh()))
+        return _apply(self.output, _apply(self.readout, drop(outputs)).tanh())
 
 
 class TranslatorTask(SupervisedTask):
@@ -83,7 +82,9 @@ class TranslatorTask(SupervisedTask):
         (self._targets, self._target_lengths) = parts.target.encode(targets)
         super().__init__(examples, plan, parts, cursor, ranks, threads, self._source_lengths + self._target_lengths)
         self.network, self.blind_loss = TrainableTranslator(parts), math.log(parts.target.tokenizer.size)
-        self._source_starts, self._target_starts = (each.cumsum() - each for each in (self._source_lengths, self._target_lengths))
+        self._source_starts, self._target_starts = (
+            each.cumsum() - each for each in (self._source_lengths, self._target_lengths)
+        )
         counts = np.bincount(self._sources, minlength=parts.source.tokenizer.size)
         self._unknown_rates = np.where(counts == 1, _UNKNOWN_RATE_IF_SEEN_ONCE, _UNKNOWN_RATE)
         self._unknown_rates[EOS] = 0
@@ -108,7 +109,7 @@ class TranslatorTask(SupervisedTask):
         for start in range(0, len(pairs), 64):
             sources, targets = zip(*pairs[start : start + 64], strict=True)
             ids, lengths = parts.target.encode(targets)
-            logits = self.network(*parts.source.encode(sources), ids, lengths, lambda values, *a: values)
+            logits = self.network(*parts.source.encode(sources), ids, lengths, lambda values: values)
             total += len(ids) * float(cross_entropy(logits, self.tensor(ids)))
             tokens += len(ids)
         return Validation(total / tokens, error=self._errors(parts, beam=1).cer)

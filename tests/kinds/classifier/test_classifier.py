@@ -62,7 +62,10 @@ def test_figures_are_those_of_scikit_learn(model):
     assert evaluation.accuracy == pytest.approx(100 * metrics.accuracy_score(answers, given))
     assert evaluation.macro_f1 == pytest.approx(100 * metrics.f1_score(answers, given, average="macro"))
     *figures, examples = metrics.precision_recall_fscore_support(answers, given, zero_division=0)
-    assert np.array(list(evaluation.by_label.values())).T == pytest.approx(np.array([examples, *np.multiply(figures, 100)]))
+    assert (
+        pytest.approx(np.array([examples, *np.multiply(figures, 100)]))
+        == np.array(list(evaluation.by_label.values())).T
+    )
     confused = Counter(pair for pair in zip(answers, given, strict=True) if pair[0] != pair[1])
     assert {(answer, label): count for answer, label, count in evaluation.confusions} == confused
     assert "'greeting'" in evaluation.notes[0]
@@ -75,7 +78,9 @@ def test_probabilities_are_those_of_a_known_source():
         return " ".join([word, *("".join(chance.choices("abcdefg", k=4)) for _ in range(3))])
 
     words = chance.choices(list(truth), k=4000)
-    model = train([(text(word), "out" if chance.random() < truth[word] else "in") for word in words], **TINY | {"steps": 250})
+    model = train(
+        [(text(word), "out" if chance.random() < truth[word] else "in") for word in words], **TINY | {"steps": 250}
+    )
     for word, expected in truth.items():
         probs = [result.probs["out"] for result in model.classify([text(word) for _ in range(100)])]
         assert np.mean(probs) == pytest.approx(expected, abs=0.07)
@@ -108,7 +113,9 @@ def test_the_split_keeps_shares_and_rare_labels_and_ignores_order():
     assert set(split.valid) == set(by_label.valid)
 
 
-@pytest.mark.parametrize("options", [*({"cell": cell, "layers": 2} for cell in CELLS), {"bidirectional": False}], ids=str)
+@pytest.mark.parametrize(
+    "options", [*({"cell": cell, "layers": 2} for cell in CELLS), {"bidirectional": False}], ids=str
+)
 def test_every_cell_learns_and_numpy_agrees_with_torch(options):
     model = train(OLD[::3], **TINY, **options)
     parts, text = model.parts, "Where is my parcel now?"

@@ -24,7 +24,9 @@ def texts(samples):
 
 
 def test_what_is_not_excluded_keeps_its_odds():
-    expected = normalized({text: p for text, p in exact_distribution().items() if "ab" not in text and "cc" not in text})
+    expected = normalized(
+        {text: p for text, p in exact_distribution().items() if "ab" not in text and "cc" not in text}
+    )
     drawn = texts(tiny_model().sample(3000, exclude=["AB", "cc"], seed=1))
     assert not [text for text in drawn if "ab" in text or "cc" in text]
     assert distance(drawn, expected) < 1.5 * noise(expected, 3000)

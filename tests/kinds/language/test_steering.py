@@ -169,7 +169,9 @@ def test_characters_that_other_engines_take_for_operators_have_pythons_meaning(r
     assert texts == {text for text in exact_distribution() if meets(text, regex=regex, max_length=2)}
 
 
-@pytest.mark.parametrize(("regex", "name"), [("a*+", "possessive"), ("a{1, 2}", "a space in"), ("[[:alpha:]]", "POSIX")])
+@pytest.mark.parametrize(
+    ("regex", "name"), [("a*+", "possessive"), ("a{1, 2}", "a space in"), ("[[:alpha:]]", "POSIX")]
+)
 def test_what_would_silently_differ_from_python_is_refused_by_name(regex, name):
     with pytest.raises(charlm.CharlmError, match=name):
         tiny_model().sample(regex=regex)

@@ -45,7 +45,9 @@ def test_the_steps_add_up_to_the_score(file, conditions):
 def test_context_gives_the_conditional_probability(label):
     model = random_model("lstm", index=300, recent=8, labels="xy")
     whole, context = model.score("ab가c", label=label), model.score("ab", eos=False, label=label)
-    assert model.score("가c", context="ab", label=label).log_prob == pytest.approx(whole.log_prob - context.log_prob, abs=1e-4)
+    assert model.score("가c", context="ab", label=label).log_prob == pytest.approx(
+        whole.log_prob - context.log_prob, abs=1e-4
+    )
     assert stepped(model, "ab가c", label=label) == pytest.approx(whole.log_prob, abs=1e-4)
 
 

@@ -86,8 +86,10 @@ def test_the_probabilities_of_all_outputs_sum_to_one():
 def test_attention_copies_what_a_plain_decoder_cannot():
     chance = random.Random(0)
     words = ["".join(chance.choices("abcdefgh", k=chance.randint(6, 12))) for _ in range(1600)]
-    sizes = {"hidden": 16, "embedding": 12, "steps": 400, "lr": 0.02}
-    attending, plain = (train(zip(words[100:], words[100:], strict=True), attention=each, **sizes) for each in (True, False))
+    sizes = {"hidden": 16, "embedding": 12, "steps": 400, "lr": 0.02, "dropout": 0, "layers": 1}
+    attending, plain = (
+        train(zip(words[100:], words[100:], strict=True), attention=each, **sizes) for each in (True, False)
+    )
     errors = [each.evaluate(texts=words[:100], targets=words[:100]).cer for each in (attending, plain)]
     assert errors[0] < 5 < 20 < errors[1]
     assert plain.inspect("abcdefgh").attention is None
@@ -97,8 +99,8 @@ def test_attention_copies_what_a_plain_decoder_cannot():
 
 
 def test_jamo_carry_over_to_syllables_that_it_has_never_met(model):
-    assert not set("묨쥰") & set(CORPUS.read_text("utf-8"))
-    assert [result.text for result in model.translate(["하늘", "묨", "쥰"])] == ["haneul", "myom", "jyun"]
+    assert not set("묨쿰") & set(CORPUS.read_text("utf-8"))
+    assert [result.text for result in model.translate(["하늘", "묨", "쿰"])] == ["haneul", "myom", "kum"]
 
 
 def test_hangul_output_is_in_nfc_and_max_length_counts_its_syllables():
@@ -113,7 +115,7 @@ def test_hangul_output_is_in_nfc_and_max_length_counts_its_syllables():
 
 def test_each_side_gets_the_tokens_that_suit_it():
     chance, names = random.Random(0), (CORPORA / "names.txt").read_text("utf-8").split()
-    phones = [" ".join(chance.choices(["k", "a̠", "t͡ɕʰ", "AH0", "ŋ"], k=5)) for _ in range(200)]
+    phones = [" ".join(chance.choices(["k", "a̠", "t͡ɕʰ", "AH0", "ŋ"], k=5)) for _ in range(300)]
     dates = [f"{chance.randint(1, 28)} {chance.randint(1, 12)} {chance.randint(10, 99)}" for _ in range(2000)]
     sentences = [" ".join(chance.choices(names, k=6)) for _ in range(300)]
     assert list(map(suited_kind, (names, dates, phones, sentences))) == ["char", "char", "word", "sentencepiece"]
@@ -183,7 +185,9 @@ def test_the_commands_in_a_pipe(cli, file, trained):
     first = json.loads(printed.stdout.splitlines()[0])
     assert list(first) == ["id", "source", "text", "finish", "log_prob", "hyps"] and "'☃'" in printed.stderr
     assert first["hyps"][0] == {"text": "namu", "score": first["log_prob"]}
-    assert cli("rerank", "-", "-m", trained("names"), "--weight", 0, stdin=printed.stdout).stdout.startswith("1\tnamu\n")
+    assert cli("rerank", "-", "-m", trained("names"), "--weight", 0, stdin=printed.stdout).stdout.startswith(
+        "1\tnamu\n"
+    )
     table = "en,ko\nhaneul,하늘\n"
     flags = ["--column", "ko", "--target-column", "en", "--json"]
     figures = json.loads(cli("evaluate", "-", "-m", file, *flags, stdin=table).stdout)

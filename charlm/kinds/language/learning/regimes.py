@@ -51,11 +51,11 @@ LETTERS = Regime(
 LIST = replace(LETTERS, recent=0, mixed_width=0)
 # Two or three syllables make a word, so one more in a match is strong evidence. Rare ones need their own vectors.
 LARGE_SCRIPT = replace(
-    LETTERS, least_embedding=96, lr=0.009, input_dropout=0.095, recent=448, recent_least=0, sharpness=2.0, most_width=9
+    LETTERS, least_embedding=96, lr=0.0035, input_dropout=0.095, recent=256, recent_least=0, sharpness=2.0, most_width=9
 )
 # A word that came once tends to come again, whatever stands before it. Most weights are in the vocabulary's vectors.
 WORDS = replace(
-    LARGE_SCRIPT, embedding_share=0.5, largest_untied=300, lr=0.012, input_dropout=0.115, sharpness=3.0, most_width=20
+    LARGE_SCRIPT, embedding_share=1, largest_untied=300, lr=0.0045, input_dropout=0.115, sharpness=3.0, most_width=20
 )
 # A guess: pieces lie between syllables and words.
 PIECES = replace(WORDS, sharpness=2.0, most_width=14)
