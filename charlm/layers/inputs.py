@@ -170,7 +170,8 @@ class Hints(NamedTuple):
 
     def flat(self) -> "Hints":
         followers = self.followers and self.followers._replace(spans=self.followers.spans.reshape(-1, 2))
-        return Hints(followers, self.guesses and version1.Guesses(*map(np.ravel, self.guesses)))
+        guesses = self.guesses and version1.Guesses(self.guesses.tokens.ravel(), self.guesses.boosts.ravel())
+        return Hints(followers, guesses)
 
 
 class InputLayer:

@@ -30,7 +30,9 @@ def read_pairs(paths: Iterable[PathLike], reading: PairReading) -> Iterator[list
     for path in paths:
         for file in files.files_in(path):
             if reading.column is None and reading.target_column is None:
-                yield from ([pair for pair in batch if pair] for batch in files.parse_lines(file, reading, _Lines().pair))
+                yield from (
+                    [pair for pair in batch if pair] for batch in files.parse_lines(file, reading, _Lines().pair)
+                )
             else:
                 yield from _table_rows(file, reading)
 

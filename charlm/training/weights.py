@@ -24,7 +24,7 @@ class Weights:
         }
         self.by_name = self._dense | {name: table.vectors for name, table in self._tables.items()}
         copy_into(self.by_name, first)
-        self._optimizer = AdamW(dict(self._dense), plan.weight_decay)
+        self._optimizer = AdamW(dict(self._dense), plan.weight_decay, task.rate_shares)
         self._moments = self._optimizer.state | {f"squares.{name}": each.squares for name, each in self._tables.items()}
         self._good = {name: weight.detach().clone() for name, weight in self.by_name.items()}
 

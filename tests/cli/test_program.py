@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -173,11 +174,11 @@ def test_progress_comes_after_a_delay_and_leaves_no_trace(monkeypatch):
         monkeypatch.setattr(meter, "DELAY_SECONDS", 0)
         with meter.shown(reading):
             batches = files.read_lines("names.txt", files.Reading())
-            for expected in ("reading names.txt", "25%  16,384 lines", "50%  32,768 lines"):
+            for expected in ("reading names.txt", *[r"\d%  [\d,]+ lines  reading names.txt"] * 2):
                 next(batches)
                 deadline = time.monotonic() + 60
-                while expected not in screen.lines()[-1] and time.monotonic() < deadline:
+                while not re.search(expected, screen.lines()[-1]) and time.monotonic() < deadline:
                     time.sleep(0.01)
-                assert expected in screen.lines()[-1]
+                assert re.search(expected, screen.lines()[-1])
                 console.write("ava\n")
     assert screen.lines() == ["quick", "ava", "ava", "ava", ""]

@@ -14,7 +14,6 @@ from charlm.kinds.supervised.examples import (
     Size,
     SupervisedExamples,
     SupervisedPlan,
-    architecture_for,
     first_weights,
     grown,
 )
@@ -34,7 +33,13 @@ if TYPE_CHECKING:
 
 _LONGEST = 256  # tokens; a longer sentence is learnt in pieces
 _BATCH_TOKENS = 500
-_MOST_FEATURES = 250_000
+_MOST_SPELLINGS, _MOST_PAIRS = 200_000, 100_000  # features
+RATE = 0.006
+_SIZES = [Size(1, 64, 64), Size(1, 96, 96), Size(1, 128, 128), Size(2, 128, 128)]  # the last is a guess
+_LARGE_CORPUS = 100_000  # tokens; a smaller one has no use for the larger sizes
+_FEWEST_EPOCHS = 10
+_FEATURE_COST = 1000  # of one column of a token's features, in weights
+_DROPOUT, _MOST_DROPOUT = 0.075, 0.35  # for each doubling of the epochs
 _COUNTED_TOKENS = 2**17
 
 
@@ -73,9 +78,18 @@ class TaggerExamples(SupervisedExamples):
 
         tokens = len(self.features.words)
         batch_size = max(1, round(min(_BATCH_TOKENS, 2 * tokens**0.5) * len(self.train) / tokens))
-        architecture = architecture_for(options, Size(1, 96, 64))
+        architecture, epochs = self.sized(
+            options,
+            ranks,
+            _SIZES if tokens >= _LARGE_CORPUS else _SIZES[:2],
+            lambda shape: tokens * (shape.encoder_parameters + _FEATURE_COST * shape.embedding),
+            batch_size=batch_size,
+            fewest_epochs=_FEWEST_EPOCHS,
+        )
+        most = min(40, max(10, 8000 / math.sqrt(tokens)))
+        dropout = min(_MOST_DROPOUT, _DROPOUT * math.log2(1 + min(epochs, most)))
         fields = self.plan_fields(
-            options, seed, ranks, most_epochs=20, batch_size=batch_size, lr=0.006, dropout=0.3, validations=4
+            options, seed, ranks, most_epochs=most, batch_size=batch_size, lr=RATE, dropout=dropout
         )
         plan = SupervisedPlan(**fields)
 
@@ -121,10 +135,10 @@ class TaggerExamples(SupervisedExamples):
 
     def _frequent_keys(self) -> Keys:
         of_words, words, of_tokens, _ = self.features
-        runs = (slice(start, start + _COUNTED_TOKENS) for start in range(0, len(words), _COUNTED_TOKENS))
-        runs = list(runs)
-        spelling = frequent_keys((of_words[words[run]] for run in runs), 1, _MOST_FEATURES)[0]
-        return np.union1d(spelling, frequent_keys((of_tokens[run] for run in runs), 2, _MOST_FEATURES // 2)[0])
+        runs = [slice(start, start + _COUNTED_TOKENS) for start in range(0, len(words), _COUNTED_TOKENS)]
+        spellings, _ = frequent_keys((of_words[words[run]] for run in runs), 1, _MOST_SPELLINGS)
+        pairs, _ = frequent_keys((of_tokens[run] for run in runs), 2, _MOST_PAIRS)
+        return np.union1d(spellings, pairs)
 
 
 def _check_count(tags: int) -> None:

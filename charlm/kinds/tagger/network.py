@@ -26,25 +26,11 @@ class Network:
         features = features_of(sentences)
         vectors = summed(self._vectors, self._index.ids(features.of_words))[features.words]
         vectors += summed(self._vectors, self._index.ids(features.of_tokens))
-        import json
-        import os
-
-        X = json.loads(os.environ.get("X", "{}"))
-        if X.get("ln"):
-            vectors = (vectors - vectors.mean(1, keepdims=True)) / np.sqrt(vectors.var(1, keepdims=True) + 1e-5)
         return vectors, features.lengths
 
     def scores(self, sentences: Sequence[Sequence[str]], threads: int) -> Floats:
         """The logits, [tokens, states]."""
-        import json
-        import os
-
-        X = json.loads(os.environ.get("X", "{}"))
-        v, lengths = self.inputs(sentences)
-        if X.get("wide"):
-            n = self._output.outputs
-            return self._output(self.encoder(v[:, :-n].copy(), lengths, threads), threads) + X["wide"] * v[:, -n:]
-        return self._output(self.encoder(v, lengths, threads), threads)
+        return self._output(self.encoder(*self.inputs(sentences), threads), threads)
 
     def states(self, sentences: Sequence[Sequence[str]], threads: int) -> list[list[int]]:
         """The likeliest possible states of each sentence. None may be empty."""

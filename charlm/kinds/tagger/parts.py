@@ -1,7 +1,5 @@
 """What a tagger's file holds."""
 
-import json
-import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -14,13 +12,11 @@ from charlm.kinds.tagger.cutting import Cutter
 from charlm.kinds.tagger.schemes import Tagset
 from charlm.storage.parts import checked_tensors
 
-X = json.loads(os.environ.get("X", "{}"))
-
 
 def weight_shapes(architecture: Architecture, features: int, states: int) -> dict[str, tuple[int, ...]]:
     """Row 0 of `features` stands for no feature."""
     return {
-        "features": (features + 1, architecture.embedding + states * bool(X.get("wide"))),
+        "features": (features + 1, architecture.embedding),
         **architecture.encoder_shapes(),
         "output.weight": (states, architecture.width),
         "output.bias": (states,),

@@ -11,7 +11,7 @@ from charlm.arrays import Ids
 from charlm.kinds.supervised.batches import runs
 from charlm.kinds.supervised.examples import SupervisedPlan
 from charlm.kinds.supervised.task import SupervisedTask, weighted
-from charlm.kinds.tagger.examples import TaggerExamples
+from charlm.kinds.tagger.examples import RATE, TaggerExamples
 from charlm.kinds.tagger.model import Tagger
 from charlm.kinds.tagger.network import Network
 from charlm.kinds.tagger.parts import TaggerParts
@@ -24,22 +24,18 @@ from charlm.training.nn.tables import SparseTable
 from charlm.training.processes import Ranks
 from charlm.training.task import Cursor, Validation
 
-import json
-import os
-
-X = json.loads(os.environ.get("X", "{}"))
-_FEATURE_RATE = X.get("fr", 0.08)
-_FEATURE_DROPOUT = X.get("fd", 0.15)
-_RARITY = X.get("ra", 1.0)
+_FEATURE_RATE = 0.05  # of Adagrad, at the usual --lr
+_FEATURE_DROPOUT = 0.15
+_SMOOTHING = 0.05
 _SCORED_SENTENCES = 200  # for the learning curve
 _PREVIEWED_TOKENS = 12
 
 
 class TrainableTagger(nn.Module):
-    def __init__(self, parts: TaggerParts) -> None:
+    def __init__(self, parts: TaggerParts, lr: float = RATE) -> None:
         super().__init__()
         shape = parts.architecture
-        self.features = SparseTable(*parts.tensors["features"].shape, _FEATURE_RATE)
+        self.features = SparseTable(len(parts.tensors["features"]), shape.embedding, _FEATURE_RATE * lr / RATE)
         self.encoder = TrainableEncoder(shape.cell, shape.embedding, shape.hidden, shape.layers, shape.bidirectional)
         self.output = nn.Linear(shape.width, len(parts.tagset.states))
 
@@ -62,7 +58,7 @@ class TaggerTask(SupervisedTask):
     ) -> None:
         of_words, self._words, of_tokens, lengths = examples.features
         super().__init__(examples, plan, parts, cursor, ranks, threads, lengths)
-        self.network, self._tagset = TrainableTagger(parts), parts.tagset
+        self.network, self._tagset = TrainableTagger(parts, plan.lr), parts.tagset
         self.blind_loss = math.log(len(parts.tagset.states) + 1)
         index = FeatureIndex(parts.tensors["feature_keys"])
         self._word_ids, self._token_ids = index.ids(of_words), index.ids(of_tokens)
@@ -71,7 +67,7 @@ class TaggerTask(SupervisedTask):
         rows = len(parts.tensors["features"])
         counts = np.bincount(self._word_ids.ravel(), np.bincount(self._words).repeat(of_words.shape[1]), rows)
         counts += np.bincount(self._token_ids.ravel(), minlength=rows)
-        self._chance_unseen = (_RARITY / (_RARITY + counts)).astype(np.float32)
+        self._chance_unseen = (1 / (1 + counts)).astype(np.float32)
         self._chance_unseen[0] = 1
 
     def batch_loss(self, places: Ids, progress: float) -> Tensor:
@@ -82,20 +78,7 @@ class TaggerTask(SupervisedTask):
         kept = self.random.random((len(ids), 1), np.float32) >= self._chance_unseen[ids]
         kept &= self.random.random(ids.shape, np.float32) >= _FEATURE_DROPOUT
         inputs = network.features(self.tensor(ids[kept]), self.tensor(kept.sum(axis=1)))
-        from charlm.training.nn.compiled_scan import layer_norm
-
-        if X.get("ln"):
-            inputs = layer_norm(inputs)
-        if X.get("wide"):
-            n = len(self._tagset.states)
-            a = self.tensor(self._answers[tokens]).long()
-            loss = cross_entropy(network(inputs[:, :-n], lengths, self.drop), a, 0.05) + X.get("ww", 1) * cross_entropy(
-                inputs[:, -n:].contiguous(), a
-            )
-            return weighted(loss, lengths.mean() / self._mean_length)
-        loss = cross_entropy(
-            network(inputs, lengths, self.drop), self.tensor(self._answers[tokens]).long(), X.get("sm", 0.05)
-        )
+        loss = cross_entropy(network(inputs, lengths, self.drop), self.tensor(self._answers[tokens]), _SMOOTHING)
         return weighted(loss, lengths.mean() / self._mean_length)
 
     def validate(self, parts: Any) -> Validation | None:

@@ -74,7 +74,7 @@ class Pairs(SupervisedExamples):
         longest = int(max(source_lengths.max(), target_lengths.max()))
         floats_a_token = 24 * architecture.width * architecture.layers + 3 * longest + 2 * vocabularies[1]
         hardware.check_memory(sum(map(math.prod, shapes.values())), plan.batch_size * longest * floats_a_token, ranks)
-        weights = first_weights(architecture, shapes, seed, {"source_vectors": 0.3, "target_vectors": 0.3})
+        weights = first_weights(architecture, shapes, seed, {"source_vectors": 0.5, "target_vectors": 0.5})
         stretch = max(len(target) / (len(source) + STRETCH_MARGIN) for source, target in self.train)
         return plan, TranslatorParts(
             tensors=grown(weights, base.tensors) if base else weights,

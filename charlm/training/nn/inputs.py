@@ -44,7 +44,7 @@ def initial_inputs(shape: InputShape, scale: float, random: np.random.Generator)
     weights["embedding"] = random.standard_normal(weights["embedding"].shape, np.float32) * np.float32(scale)
     if shape.has_counts:
         size = weights["count_weight"].shape
-        weights["count_weight"] = (2 * random.random(size, np.float32) - 1) * np.float32(size[1] ** -0.5)
+        weights["count_weight"] = (2 * random.random(size, np.float32) - 1) * np.float32(0.3 * size[1] ** -0.5)
         weights["gain_bias"][:TALLIES] = _FIRST_GAINS
     return weights
 

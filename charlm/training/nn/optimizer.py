@@ -1,6 +1,7 @@
 """AdamW. `torch.optim`'s classes would spend a second importing the compiler."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -16,10 +17,17 @@ _PARTS = ("mean", "variance", "steps")
 
 
 class AdamW:
-    """The weights and the tensors of `state` may be changed in place, but not replaced."""
+    """The weights and the tensors of `state` may be changed in place, but not replaced.
 
-    def __init__(self, weights: dict[str, Tensor], weight_decay: float) -> None:
-        self._weights, self._weight_decay = weights, weight_decay
+    `rate_shares` names the weights that take only a share of the rate. They decay as quickly as the others.
+    """
+
+    def __init__(self, weights: dict[str, Tensor], weight_decay: float, rate_shares: Mapping[str, float] = {}) -> None:
+        self._weights = weights
+        shares = {name: rate_shares.get(name, 1.0) for name in weights}
+        self._settings = {
+            name: (shares[name], weight_decay * (weights[name].ndim > 1) / shares[name]) for name in weights
+        }
         self.state: dict[str, Tensor] = {}
         for name, weight in weights.items():
             self.state[f"mean.{name}"] = torch.zeros_like(weight)
@@ -51,16 +59,16 @@ class AdamW:
         for name, gradient in self._gradients().items():
             weight, mean, variance, steps = self._arrays[name]
             steps[0] += 1
-            decay, constants = self._weight_decay * (gradient.ndim > 1), (_BETA1, _BETA2, _EPSILON)
+            (share, decay), constants = self._settings[name], (_BETA1, _BETA2, _EPSILON)
             compiled.extension.adamw(
-                path, _flat(gradient), weight, mean, variance, steps[0], rate, decay, scale, constants, threads
+                path, _flat(gradient), weight, mean, variance, steps[0], rate * share, decay, scale, constants, threads
             )
 
     @torch.no_grad()
     def _update_in_torch(self, rate: float, shrink: float) -> None:
         gradients = self._gradients()
-        for is_matrix in {gradient.ndim > 1 for gradient in gradients.values()}:
-            names = [name for name, gradient in gradients.items() if (gradient.ndim > 1) == is_matrix]
+        for share, decay in {self._settings[name] for name in gradients}:
+            names = [name for name in gradients if self._settings[name] == (share, decay)]
             weights = [self._weights[name] for name in names]
             means, variances, steps = ([self.state[f"{part}.{name}"] for name in names] for part in _PARTS)
             adamw(
@@ -75,8 +83,8 @@ class AdamW:
                 amsgrad=False,
                 beta1=_BETA1,
                 beta2=_BETA2,
-                lr=rate,
-                weight_decay=self._weight_decay * is_matrix,
+                lr=rate * share,
+                weight_decay=decay,
                 eps=_EPSILON,
                 maximize=False,
             )

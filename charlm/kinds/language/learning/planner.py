@@ -28,8 +28,9 @@ _START_UP_SECONDS = 2.0  # importing torch, the last validation, and writing the
 _VALIDATING_SHARE = 0.05
 
 # What work costs, in the unit of `hardware.weights_per_second`
-_TOKEN_COST = 150_000  # besides its products
+_TOKEN_COST = 70_000  # besides its products
 _LOOKUP_COST = 60_000
+_FOLLOWER_COST = 1500  # of each recent token, where they all count
 _UPDATE_COST = 150  # of one parameter in one step
 _SORTING_COST = 8_000  # of one token of the index
 
@@ -76,6 +77,7 @@ class Planner:
         self._size = corpus.repeats.distinct_tokens if corpus.valid else len(corpus.tokens)
         self._inherited = len(corpus.repeats.inherited.tokens)
         self._room = self._counted_room()
+        self._reach = math.inf if corpus.facts.carry else len(corpus.tokens) / corpus.facts.sequences
 
     def choose(self, seed: int) -> tuple[LanguagePlan, Architecture]:
         """The architecture's `counted_tokens` is a bound, until the index is made."""
@@ -135,7 +137,7 @@ class Planner:
         left = max(seconds / 2, seconds - _START_UP_SECONDS - self._corpus.seconds_to_read - sorting)
         work, reading = left * (1 - _VALIDATING_SHARE) * speed, most
         for _ in range(12):
-            cost = _token_cost(self._architecture(reading), math.prod(self._batch_shape(reading)))
+            cost = _token_cost(self._architecture(reading), math.prod(self._batch_shape(reading)), self._reach)
             reading = min(most, math.sqrt(reading * work / cost))
         return reading
 
@@ -222,12 +224,15 @@ def _names_both_sizes(options: TrainOptions) -> bool:
     return bool(options.hidden and options.embedding)
 
 
-def _token_cost(architecture: Architecture, batch: int) -> float:
+def _token_cost(architecture: Architecture, batch: int, reach: float) -> float:
+    """`reach` is how many tokens a context usually has."""
     columns = min(architecture.vocabulary, _CANDIDATES + batch / 3 if _candidates(architecture) else math.inf)
     hidden, embedding = architecture.hidden, architecture.embedding
     output = embedding * (hidden + columns) if architecture.tied else hidden * columns
     update = _UPDATE_COST * replace(architecture, recall_orders=(), ngram_orders=()).parameters / batch
-    return architecture.recurrent_parameters + output + update + _TOKEN_COST + _LOOKUP_COST * architecture.has_counts
+    followers = 0 if architecture.recent_least else min(architecture.recent, reach)
+    lookup = _LOOKUP_COST * architecture.has_counts + _FOLLOWER_COST * followers
+    return architecture.recurrent_parameters + output + update + _TOKEN_COST + lookup
 
 
 def _candidates(architecture: Architecture) -> int:

@@ -1,6 +1,7 @@
 """The kinds of corpus that need different settings, in one table. planner.py applies them.
 
-Values were measured on held-out text of the benchmark corpora, unless they are marked as a guess.
+Rates, sharpness, embeddings and mixing were compared on held-out text of the benchmark corpora. Widths and dropouts
+are guesses that a few such runs did not better.
 """
 
 from dataclasses import dataclass, replace
@@ -38,7 +39,7 @@ LETTERS = Regime(
     embedding_share=0.25,
     least_embedding=64,
     largest_untied=12_000,
-    lr=0.006,
+    lr=0.008,
     dropout=0.06,
     input_dropout=0.035,
     neighbours=64,
@@ -47,15 +48,16 @@ LETTERS = Regime(
     sharpness=1.0,
     mixed_width=48,
 )
-# Names and other short entries have next to no text behind them to match.
-LIST = replace(LETTERS, recent=0, mixed_width=0)
+# Names and other short entries have next to no text behind them to match. A list is read so often that the network
+# comes to know its counts, and would read the answer from the follower that is missing among the mixed vectors.
+LIST = replace(LETTERS, lr=0.006, recent=0, mixed_width=0)
 # Two or three syllables make a word, so one more in a match is strong evidence. Rare ones need their own vectors.
 LARGE_SCRIPT = replace(
-    LETTERS, least_embedding=96, lr=0.0035, input_dropout=0.095, recent=256, recent_least=0, sharpness=2.0, most_width=9
+    LETTERS, least_embedding=96, lr=0.005, input_dropout=0.095, recent=256, recent_least=0, sharpness=2.0, most_width=9
 )
 # A word that came once tends to come again, whatever stands before it. Most weights are in the vocabulary's vectors.
 WORDS = replace(
-    LARGE_SCRIPT, embedding_share=1, largest_untied=300, lr=0.0045, input_dropout=0.115, sharpness=3.0, most_width=20
+    LARGE_SCRIPT, embedding_share=1, largest_untied=300, lr=0.007, input_dropout=0.115, sharpness=3.0, most_width=20
 )
 # A guess: pieces lie between syllables and words.
 PIECES = replace(WORDS, sharpness=2.0, most_width=14)

@@ -1,7 +1,8 @@
 """The language model as the loop sees it."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -31,6 +32,8 @@ _PREVIEW_CHARACTERS = 70
 
 class LanguageTask(Task):
     network: TrainableNetwork
+    # Much of what the counts say is the same at every token. At the full rate it grows until it drowns the token.
+    rate_shares: ClassVar[Mapping[str, float]] = {"count_weight": 0.15, "gain_weight": 0.2}
 
     def __init__(
         self, corpus: Corpus, plan: LanguagePlan, parts: ModelParts, cursor: Cursor, ranks: Ranks, threads: int
