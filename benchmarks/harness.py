@@ -52,17 +52,19 @@ def parser_for(description: str | None, cases: Sequence[str]) -> argparse.Argume
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder that docs/benchmarks.md describes")
     parser.add_argument("--only", nargs="+", choices=cases, default=cases)
-    parser.add_argument("--stock-epoch", type=float, metavar="SECONDS", help="default: measured first")
+    parser.add_argument("--stock-epoch", type=float, metavar="SECONDS", help="default: measured before each run")
     return parser
 
 
 def stock_epoch(given: float | None = None) -> float:
-    """Seconds that plain PyTorch's LSTM takes here to train on a million tokens, measured unless given."""
+    """Seconds that plain PyTorch's LSTM takes here to train on a million tokens, measured unless given.
+
+    A shared machine's speed drifts, so this is measured again before each run.
+    """
     if given is None:
         from benchmarks.plain_torch import PlainModel
 
         given = 1e6 / PlainModel("lstm").training_rate()
-    print(f"A stock epoch is {given:.1f} s.\n", flush=True)
     return given
 
 

@@ -14,7 +14,7 @@ import jiwer
 from benchmarks.harness import charlm, parser_for, print_table, stock_epoch
 
 CLASSES = ("positive", "negative")
-RERANK_EPOCHS, CLASS_EPOCHS = 20, 5
+RERANK_EPOCHS, CLASS_EPOCHS = 10, 2
 WORDS = ("--tokenizer", "word", "--vocab-size", 40_000)
 
 
@@ -22,9 +22,9 @@ def lines_of(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n")
 
 
-def rerank_rows(data: Path, folder: Path, epoch: float) -> Iterator[list[str]]:
+def rerank_rows(data: Path, folder: Path, epoch: float | None) -> Iterator[list[str]]:
     model = folder / "transcripts.safetensors"
-    charlm("train", data / "train.txt", *WORDS, "--time", RERANK_EPOCHS * epoch, "--seed", 1, "-o", model)
+    charlm("train", data / "train.txt", *WORDS, "--time", RERANK_EPOCHS * stock_epoch(epoch), "--seed", 1, "-o", model)
     began = time.monotonic()
     output = charlm("rerank", data / "test.jsonl", "-m", model, "--tune", data / "dev.jsonl", "--json")
     seconds = time.monotonic() - began
@@ -35,13 +35,15 @@ def rerank_rows(data: Path, folder: Path, epoch: float) -> Iterator[list[str]]:
     after = [json.loads(line)["text"] for line in lines_of(output)]
     yield ["recogniser alone", "word error rate", f"{100 * jiwer.wer(references, before):.2f}"]
     yield ["rerank", "word error rate", f"{100 * jiwer.wer(references, after):.2f}"]
-    yield ["rerank --tune", "stock epochs", f"{seconds / epoch:.1f} ({seconds:.0f} s)"]
+    yield ["rerank --tune", "stock epochs", f"{seconds / stock_epoch(epoch):.1f} ({seconds:.0f} s)"]
 
 
-def review_rows(data: Path, folder: Path, epoch: float) -> Iterator[list[str]]:
+def review_rows(data: Path, folder: Path, epoch: float | None) -> Iterator[list[str]]:
     positive, negative = models = [folder / f"{label}.safetensors" for label in CLASSES]
     for label, model in zip(CLASSES, models, strict=True):
-        charlm("train", data / f"train.{label}.txt", "--time", CLASS_EPOCHS * epoch, "--seed", 1, "-o", model)
+        charlm(
+            "train", data / f"train.{label}.txt", "--time", CLASS_EPOCHS * stock_epoch(epoch), "--seed", 1, "-o", model
+        )
     reviews = folder / "reviews.jsonl"
     records = [
         {"label": label, "text": text}
@@ -62,7 +64,7 @@ def review_rows(data: Path, folder: Path, epoch: float) -> Iterator[list[str]]:
 def main() -> None:
     jobs = {"nbest": rerank_rows, "korean": review_rows}
     arguments = parser_for(__doc__, list(jobs)).parse_args()
-    epoch = stock_epoch(arguments.stock_epoch)
+    epoch = arguments.stock_epoch
     with tempfile.TemporaryDirectory() as folder:
         rows = (row for name in arguments.only for row in jobs[name](arguments.data / name, Path(folder), epoch))
         print_table(["Job", "Measure", "Result"], rows)

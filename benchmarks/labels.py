@@ -50,10 +50,10 @@ def with_typo(text: str, chance: random.Random) -> str:
     return text[:place] + text[place + 1 :]
 
 
-def classifier_row(case: Case, folder: Path, model: Path, epoch: float) -> list[object]:
+def classifier_row(case: Case, folder: Path, model: Path, epoch: float | None) -> list[object]:
     train, test = (sorted(folder.glob(f"{split}.*")) for split in ("train", "test"))
     flags = [flag_of(name) + ("" if value is True else f"={value}") for name, value in case.reading.items()]
-    seconds = train_for(case.stock_epochs * epoch, model, *train, "--task", "classifier", *flags)
+    seconds = train_for(case.stock_epochs * stock_epoch(epoch), model, *train, "--task", "classifier", *flags)
     # Korean's files are named like train.positive.txt.
     texts, answers = read(test, case.reading)
     answers = [answer.replace("test.", "train.") for answer in answers]
@@ -85,8 +85,8 @@ def classifier_row(case: Case, folder: Path, model: Path, epoch: float) -> list[
     ]
 
 
-def surnames_row(folder: Path, model: Path, epoch: float) -> list[object]:
-    seconds = train_for(epoch, model, folder / "train", "--label-by-file")
+def surnames_row(folder: Path, model: Path, epoch: float | None) -> list[object]:
+    seconds = train_for(stock_epoch(epoch), model, folder / "train", "--label-by-file")
     columns = (folder / "test.csv").read_text("utf-8").partition("\n")[0].split(",")
     names, labels = read([folder / "test.csv"], dict(zip(("column", "label_column"), columns, strict=True)))
     language, characters = charlm.load(model), sum(len(name) + 1 for name in names)
@@ -98,7 +98,7 @@ def surnames_row(folder: Path, model: Path, epoch: float) -> list[object]:
 
 def main() -> None:
     given = parser_for(__doc__, [*(case.corpus for case in CASES), "surnames"]).parse_args()
-    epoch, budget = stock_epoch(given.stock_epoch), ["Set", "Stock epochs", "Seconds"]
+    epoch, budget = given.stock_epoch, ["Set", "Stock epochs", "Seconds"]
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model.safetensors")
         print_table(

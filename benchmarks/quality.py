@@ -35,23 +35,23 @@ CASES = [
     Case("korean", 10),
     Case("dictionary", 3),
     Case("dictionary", 16, plain_too=False),
-    Case("ptb", 20, "word"),
+    Case("ptb", 20, "word", plain_too=False),
     Case("ptb", 100, "word", plain_too=False),
 ]
 
 
-def test_loss(case: Case, folder: Path, model: Path, epoch: float, *flags: object) -> tuple[str, str]:
+def test_loss(case: Case, folder: Path, model: Path, epoch: float | None, *flags: object) -> tuple[str, str]:
     """With the seconds of training. The Penn Treebank comes tokenized, and is judged by perplexity."""
     if by_perplexity := case.corpus == "ptb":
         flags += ("--pretokenized", "--carry", "--valid", folder / "valid.txt")
     corpus, tests = (sorted(folder.glob(f"{split}*.txt")) for split in ("train", "test"))
-    seconds = train_for(case.stock_epochs * epoch, model, *corpus, "--tokenizer", case.tokenizer, *flags)
+    seconds = train_for(case.stock_epochs * stock_epoch(epoch), model, *corpus, "--tokenizer", case.tokenizer, *flags)
     scores = objects("perplexity", *tests, "-m", model)
     nats = -sum(score["log_prob"] for score in scores) / sum(len(test.read_text("utf-8")) for test in tests)
     return seconds, f"perplexity {scores[0]['perplexity']:.1f}" if by_perplexity else f"{nats:.3f}"
 
 
-def measure(case: Case, folder: Path, model: Path, epoch: float, plain: bool) -> list[object]:
+def measure(case: Case, folder: Path, model: Path, epoch: float | None, plain: bool) -> list[object]:
     seconds, loss = test_loss(case, folder, model, epoch)
     commands = [("score", "-f", next(folder.glob("test*.txt"))), ("sample",)]
     sizes = megabytes(model), max(seconds_and_mebibytes(*command, "-m", model)[1] for command in commands)
@@ -65,7 +65,7 @@ def main() -> None:
     parser.add_argument("--no-plain", action="store_true", help="leave out the runs without counts")
     given = parser.parse_args()
     cases = [case for case in CASES if case.corpus in given.only and case.stock_epochs <= given.most_epochs]
-    epoch = stock_epoch(given.stock_epoch)
+    epoch = given.stock_epoch
     header = [
         "Corpus",
         "Tokenizer",

@@ -53,7 +53,7 @@ def sampling_rate(model: Path, count: int = SAMPLES, one_stream: bool = True) ->
     return characters / (seconds(partial(charlm, *arguments, count)) - seconds(partial(charlm, *arguments, 0)))
 
 
-def cells(data: Path, model: Path, epoch: float) -> Iterator[Row]:
+def cells(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
     corpus = data / "shakespeare" / "train.txt"
     for cell in ("gru", "lstm"):
         plain, rate = PlainModel(cell), training_rate(corpus, model, 400, *SHAPES, "--cell", cell)
@@ -66,19 +66,19 @@ def cells(data: Path, model: Path, epoch: float) -> Iterator[Row]:
     yield "`lstm`, training on batches of 256", all_threads, "one thread", one
 
 
-def default(data: Path, model: Path, epoch: float) -> Iterator[Row]:
+def default(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
     corpus, plain = data / "shakespeare" / "train.txt", PlainModel("lstm")
-    train_for(5 * epoch, model, corpus)
+    train_for(5 * stock_epoch(epoch), model, corpus)
     yield "Default model, scoring", scoring_rate(model, corpus), "PyTorch's LSTM", plain.scoring_rate()
     yield "Default model, sampling", sampling_rate(model), "PyTorch's LSTM", plain.sampling_rate()
     own = seconds(partial(charlm, "score", "emma", "-m", model), runs=7)
     torch = seconds(partial(subprocess.run, [sys.executable, "-c", "import torch"], check=True), runs=7)
     yield "Default model, one whole `score`, ms", 1000 * own, "`import torch`", 1000 * torch
-    train_for(epoch, model, data / "names" / "train.txt")
+    train_for(stock_epoch(epoch), model, data / "names" / "train.txt")
     yield "Names, `sample -n 100000`", sampling_rate(model, 100_000, False), "one stream", sampling_rate(model, 20_000)
 
 
-def busy(data: Path, model: Path, epoch: float) -> Iterator[Row]:
+def busy(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
     rate = partial(training_rate, data / "shakespeare" / "train.txt", model, 200, *SHAPES)
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
         try:
@@ -88,9 +88,9 @@ def busy(data: Path, model: Path, epoch: float) -> Iterator[Row]:
     yield "Training with one core taken", rates[0], "`--threads` set to the free cores", rates[1]
 
 
-def decoder(data: Path, model: Path, epoch: float) -> Iterator[Row]:
+def decoder(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
     corpus = data / "nbest" / "train.txt"
-    train_for(3 * epoch, model, corpus, "--tokenizer", "word")
+    train_for(3 * stock_epoch(epoch), model, corpus, "--tokenizer", "word")
     language, words = load(model), (data / "nbest" / "train.txt").read_text("utf-8").split()[:20_000]
     early, late = list[float](), list[float]()
     for start in range(0, len(words), 200):
@@ -102,7 +102,7 @@ def decoder(data: Path, model: Path, epoch: float) -> Iterator[Row]:
     yield "`advance` at word 200, µs", 1e6 * statistics.median(late), "at word 2", 1e6 * statistics.median(early)
 
 
-def browser(data: Path, model: Path, epoch: float) -> Iterator[Row]:
+def browser(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
     module = model.with_suffix(".mjs")
     charlm("train", NAMES, "--device", "cpu", "-o", model, "--overwrite")
     charlm("export", "-m", model, "-o", module)
@@ -116,7 +116,7 @@ def browser(data: Path, model: Path, epoch: float) -> Iterator[Row]:
     yield "Its names a second, in Node", SAMPLES / (many - few), "one stream in Python", SAMPLES / own
 
 
-def gpu(data: Path, model: Path, epoch: float) -> Iterator[Row]:
+def gpu(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
     for hidden, rows in ((HIDDEN, ROWS), (1024, 128)):
         flags = "--hidden", hidden, "--batch-size", rows, "--bptt", BPTT
         rate = partial(training_rate, data / "shakespeare" / "train.txt", model)
@@ -128,7 +128,7 @@ def main() -> None:
     parser = parser_for(__doc__, list(parts))
     parser.set_defaults(only=list(parts)[:-1])
     given = parser.parse_args()
-    epoch = stock_epoch(given.stock_epoch)
+    epoch = given.stock_epoch
     with tempfile.TemporaryDirectory() as folder:
         rows = (row for name in given.only for row in parts[name](given.data, Path(folder, "model.safetensors"), epoch))
         print_table(

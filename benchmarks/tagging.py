@@ -83,10 +83,12 @@ def speed_and_memory(sentences: list[TaggedSentence], model: Path) -> tuple[floa
     return tokens * copies / seconds, memory
 
 
-def measure(case: Case, data: Path, split: str, epoch: float, folder: Path) -> list[object]:
+def measure(case: Case, data: Path, split: str, epoch: float | None, folder: Path) -> list[object]:
     train, dev, test = (next((data / case.corpus).glob(f"{name}.*")) for name in ("train", "dev", split))
     model = folder / f"{case.corpus}.safetensors"
-    seconds = train_for(case.stock_epochs * epoch, model, train, "--task", "tagger", "--valid", dev, *case.flags)
+    seconds = train_for(
+        case.stock_epochs * stock_epoch(epoch), model, train, "--task", "tagger", "--valid", dev, *case.flags
+    )
     figure = objects("evaluate", test, *case.flags, "-m", model)[0][case.figure]
     speed, memory = speed_and_memory(case.read(train), model)
     peer, peer_seconds = crfsuite(case, train, test, folder / "crfsuite")
@@ -100,7 +102,7 @@ def main() -> None:
     parser = parser_for(__doc__, [case.corpus for case in CASES])
     parser.add_argument("--split", choices=("test", "dev"), default="test", help="the files to measure on")
     given = parser.parse_args()
-    epoch = stock_epoch(given.stock_epoch)
+    epoch = given.stock_epoch
     header = [
         "Corpus",
         "Figure",

@@ -14,7 +14,7 @@ import charlm
 from benchmarks.harness import objects, parser_for, print_table, seconds_and_mebibytes, stock_epoch, train_for
 from charlm.text.pairs import Pair
 
-STOCK_EPOCHS = {"korean": 5, "french": 5, "english": 20, "dates": 1, "messages": 10}
+STOCK_EPOCHS = {"korean": 5, "french": 5, "english": 20, "dates": 1, "messages": 5}
 SPELLINGS = (
     *("%-d %B %Y", "%B %-d, %Y", "%d.%m.%Y", "%m/%d/%Y", "%-d %b %Y", "%b %-d %Y", "%A, %-d %B %Y", "%a %b %d %Y"),
     *("%Y%m%d", "%Y년 %-m월 %-d일", "%d-%b-%Y", "day %-d of %B, %Y"),
@@ -48,9 +48,9 @@ def written(pairs: Sequence[Pair], folder: Path) -> list[Path]:
     return paths
 
 
-def measure(name: str, files: Sequence[Path], model: Path, epoch: float) -> list[object]:
+def measure(name: str, files: Sequence[Path], model: Path, epoch: float | None) -> list[object]:
     train, dev, test = files
-    seconds = train_for(STOCK_EPOCHS[name] * epoch, model, train, "--task", "translator", "--valid", dev)
+    seconds = train_for(STOCK_EPOCHS[name] * stock_epoch(epoch), model, train, "--task", "translator", "--valid", dev)
     (figures,) = objects("evaluate", test, "-m", model)
     sources = "".join(line.partition("\t")[0] + "\n" for line in test.read_text("utf-8").splitlines())
     sources *= _TIMED_CHARACTERS // len(sources) + 1
@@ -80,7 +80,7 @@ def main() -> None:
     parser = parser_for(__doc__, [*STOCK_EPOCHS, "attention"])
     parser.add_argument("--catalogues", type=Path, default=Path("/usr/share/locale/ko/LC_MESSAGES"), metavar="FOLDER")
     given = parser.parse_args()
-    epoch = stock_epoch(given.stock_epoch)
+    epoch = given.stock_epoch
     with tempfile.TemporaryDirectory() as folder:
 
         def files_of(name: str) -> list[Path]:

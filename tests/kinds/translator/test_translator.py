@@ -38,7 +38,7 @@ def train(pairs, **options):
 @pytest.fixture(scope="module")
 def file(tmp_path_factory):
     output = tmp_path_factory.mktemp("translator") / "romanisation.safetensors"
-    charlm.train(CORPUS, task="translator", output=output, steps=500, hidden=32, seed=1, threads=1)
+    charlm.train(CORPUS, task="translator", output=output, steps=500, hidden=32, layers=1, seed=1, threads=1)
     return output
 
 

@@ -32,7 +32,7 @@ _TOKEN_COST = 70_000  # besides its products
 _LOOKUP_COST = 60_000
 _FOLLOWER_COST = 1500  # of each recent token, where they all count
 _UPDATE_COST = 150  # of one parameter in one step
-_SORTING_COST = 8_000  # of one token of the index
+_SORTING_COST = 4_500  # of one token of the index
 
 # The index
 _FEWEST_COUNTED = 10_000  # in a smaller corpus it would only make samples copy
