@@ -39,7 +39,7 @@ def old_entries(tokens, orders):
 
 
 def random_model(
-    cell, *, layers=2, tied=False, index=0, recent=0, labels=(), orders=(), recall=(), carry=False, **tensors
+    cell, *, layers=2, tied=False, index=0, recent=0, mixed=2, labels=(), orders=(), recall=(), carry=False, **tensors
 ):
     """Five units wide, over `LETTERS`. Keywords replace tensors, with `__` for the dots in their names.
 
@@ -49,7 +49,7 @@ def random_model(
     sizes, counted = {"labels": len(labels)}, {}
     if index or recent:
         sizes |= {"counted_tokens": index, "neighbours": 8, "recent": recent, "recent_least": 1}
-        sizes |= {"sharpness": 1.5, "mixed_width": 2, "carried": carry}
+        sizes |= {"sharpness": 1.5, "mixed_width": mixed, "carried": carry}
     if index:
         text = np.append([EOS] * reference.MATCH_LIMIT, random.integers(0, tokenizer.size, index)).astype(np.uint8)
         counted |= {"counted_text": text, "counted_order": reference.sorted_places(text)}

@@ -49,7 +49,7 @@ def assert_drawn_at(drawn, probs):
 SHAPES = [
     {},
     {"tied": True, "index": 3000, "recent": 12, "carry": True},
-    {"layers": 3, "index": 5},
+    {"layers": 3, "index": 5, "mixed": 0},
     {"recent": 600},
     {"orders": (2, 5), "recall": (1, 3)},
     {"tied": True, "index": 250_000, "recall": (2,)},

@@ -52,7 +52,7 @@ class Exported:
 SHAPES = [
     {"layers": 1},
     {"tied": True, "index": 3000, "recent": 12},
-    {"layers": 3, "index": 5},
+    {"layers": 3, "index": 5, "mixed": 0},
     {"recent": 600},
     {"orders": (2, 5), "recall": (3,)},
     {"tied": True, "recall": (1,)},

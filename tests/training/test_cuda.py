@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from conftest import CORPORA
 from runs import FIXED, MODEL, NAMES, Run, first_step
 
 import charlm
@@ -44,6 +45,21 @@ def test_a_run_from_a_gpu_resumes_on_either_device(device):
     Run(steps=40, stop_at=15, output=MODEL, **ON_GPU)
     resumed = Run(output=MODEL, resume=True, device=device)
     assert resumed.losses == pytest.approx({step: whole.losses[step] for step in range(16, 41)}, rel=0.02)
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    ("task", "corpus", "columns"),
+    [
+        ("classifier", "messages.csv", {"column": "text", "label_column": "topic"}),
+        ("tagger", "entities.conll", {}),
+        ("translator", "romanisation.tsv", {}),
+    ],
+)
+def test_the_other_kinds_take_the_same_steps(task, corpus, columns):
+    options = {"task": task, "steps": 20, "layers": 2, "seed": 1, **columns}
+    on_cpu, on_gpu = (Run(CORPORA / corpus, device=name, **options) for name in ("cpu", "cuda"))
+    assert on_gpu.losses == pytest.approx(on_cpu.losses, rel=0.02)
 
 
 @needs_gpu

@@ -78,8 +78,8 @@ class TranslatorTask(SupervisedTask):
         self, examples: Pairs, plan: SupervisedPlan, parts: TranslatorParts, cursor: Cursor, ranks: Ranks, threads: int
     ) -> None:
         sources, targets = zip(*examples.train, strict=True)
-        (self._sources, self._source_lengths) = parts.source.encode(sources)
-        (self._targets, self._target_lengths) = parts.target.encode(targets)
+        self._sources, self._source_lengths = parts.source.encode(sources)
+        self._targets, self._target_lengths = parts.target.encode(targets)
         super().__init__(examples, plan, parts, cursor, ranks, threads, self._source_lengths + self._target_lengths)
         self.network, self.blind_loss = TrainableTranslator(parts), math.log(parts.target.tokenizer.size)
         self._source_starts, self._target_starts = (
