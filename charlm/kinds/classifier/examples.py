@@ -77,7 +77,7 @@ class LabelledExamples(SupervisedExamples):
         labels.update(sorted(label for _, label in self.train + ([] if self.kept_valid else self.valid)))
         features = base.features if base else Features.suited_to([text for text, _ in self.train])
         architecture = architecture_for(options, Size(1, 128 if len(labels) > _MANY_LABELS else 64, 64))
-        epochs = min(40, max(4, 1200 / math.sqrt(len(self.train))))
+        epochs = min(40, max(3, 1000 / math.sqrt(len(self.train))))
         fields = self.plan_fields(options, seed, ranks, most_epochs=epochs, batch_size=32, lr=RATE, dropout=0.3)
         plan = SupervisedPlan(**fields)
 

@@ -39,9 +39,10 @@ class Contexts(NamedTuple):
 
 
 def initial_inputs(shape: InputShape, scale: float, random: np.random.Generator) -> dict[str, Floats]:
-    """Fresh weights. The embedding has the spread `scale`."""
+    """Fresh weights. The tokens' and the labels' vectors have the spread `scale`."""
     weights = {name: np.zeros(size, np.float32) for name, size in InputShape.shapes(shape).items() if name in _LEARNT}
-    weights["embedding"] = random.standard_normal(weights["embedding"].shape, np.float32) * np.float32(scale)
+    for name in sorted({"embedding", "label_vectors"} & weights.keys()):
+        weights[name] = random.standard_normal(weights[name].shape, np.float32) * np.float32(scale)
     if shape.has_counts:
         size = weights["count_weight"].shape
         weights["count_weight"] = (2 * random.random(size, np.float32) - 1) * np.float32(0.3 * size[1] ** -0.5)

@@ -201,4 +201,9 @@ def test_a_labelled_model_writes_in_each_labels_style():
     model = charlm.train(texts=texts, labels=labels, steps=300, **SMALL)
     assert model.info()["labels"] == {"latin": 900, "hangul": 100}
     for label, is_latin in (("latin", True), ("hangul", False)):
-        assert np.mean([each.text.isascii() == is_latin for each in model.sample(30, label=label, seed=1)]) > 0.9
+        assert (
+            np.mean(
+                [each.text.isascii() == is_latin for each in model.sample(200, label=label, temperature=0.7, seed=1)]
+            )
+            > 0.95
+        )

@@ -75,6 +75,8 @@ class LanguageTask(Task):
         step = step._replace(followers=followers, mixed=mixed, masks=self._masks(random))
         if self._sampler:
             wanted = likely_followers(followers, self._shape.vocabulary) if followers else None
+            if wanted is not None and self._ranks.size > 1:
+                wanted = np.array(self._ranks.summed(wanted.tolist()))
             step = step._replace(candidates=self._sampler.draw(needed, random, device, wanted))
         loss, state = self.network(step, self._state)
         self._state = state.detach()
