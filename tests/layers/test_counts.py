@@ -5,9 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from random_models import random_model
 
-from charlm.kinds.language.network import Stream
 from charlm.layers.counts import reference
 from charlm.layers.counts.index import Index, boost, id_type, sort_places
 from charlm.layers.counts.reference import FEATURES, MATCH_LIMIT, RECENT_ALL, TALLIES, Settings
@@ -115,16 +113,6 @@ def test_a_context_gets_the_same_bits_alone_and_among_the_steps_of_rows(path, vo
     for at, expected in enumerate(as_dicts(together)):
         alone = index.tally(embedding, text, ends[at : at + 1], ends[at : at + 1])
         np.testing.assert_equal((as_dicts(alone[0])[0], alone[1][0]), (expected, mixed[at]))
-
-
-@pytest.mark.parametrize(("cell", "tied", "labels"), [("lstm", False, ()), ("gru", True, ("a", "b"))])
-def test_a_stream_has_the_counts_of_a_batch(path, cell, tied, labels):
-    network = random_model(cell, tied=tied, labels=labels, index=300, recent=20).network
-    ids, start = np.random.default_rng(0).choice(6, 90, p=[0.03, 0.07, 0.5, 0.2, 0.1, 0.1]), network.start()
-    start = network.start(1, np.array([1])) if labels else start
-    stream, outputs = Stream(network, start), network.read(ids[:, None], start)[0]
-    found = [stream.step(token) for token in ids.tolist()]
-    np.testing.assert_allclose(found, network.log_probs(outputs.flat()), atol=1e-4)
 
 
 def test_hiding_nothing_changes_nothing_and_hidden_places_are_as_if_absent():

@@ -47,7 +47,8 @@ class Search:
     def __init__(self, states: Sequence[str]) -> None:
         self._legal = legal_moves(states)
         # Few sets of states can come before a state: the closed ones, or the open ones of its own label.
-        sets, self._set_before = np.unique(self._legal[:, :-1].T, axis=0, return_inverse=True)
+        sets, places = np.unique(self._legal[:, :-1].T, axis=0, return_inverse=True)
+        self._set_before = places.ravel()
         self._barred = np.where(sets, 0.0, -np.inf)
 
     def __call__(self, scores: Floats, starts: Ids, ends: Ids) -> Ids:

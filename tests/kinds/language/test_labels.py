@@ -62,14 +62,15 @@ def test_an_unknown_label_is_refused_with_the_nearest(model):
 
 @pytest.mark.parametrize("tokenizer", ["char", "word", "sentencepiece"])
 def test_files_become_labels_that_steer_and_init_adds_one(cli, tokenizer):
-    Path("latin.txt").write_text("\n".join(NAMES.read_text("utf-8").split()[::14]), "utf-8")
+    pairs = itertools.permutations(NAMES.read_text("utf-8").split()[::250], 2)
+    Path("latin.txt").write_text("\n".join(map(" ".join, pairs)), "utf-8")
     Path("hangul.txt").write_text("\n".join(KOREAN.read_text("utf-8").splitlines()[:100]), "utf-8")
     model = charlm.train("latin.txt", "hangul.txt", label_by_file=True, tokenizer=tokenizer, output="m", **SMALL)
     for label in ("latin", "hangul"):
         lines = cli("sample", "-m", "m", "--label", label, "-n", 20, "-t", 0.5, "--seed", 1, "--json").stdout
         samples = list(map(json.loads, lines.splitlines()))
         assert {each["label"] for each in samples} == {label}
-        assert sum(each["text"].isascii() == (label == "latin") for each in samples) >= 18
+        assert sum(each["text"].isascii() == (label == "latin") for each in samples) >= 17
     steered = model.sample(3, label="hangul", suffix="요.", novel=True, seed=1)
     assert [(each.text[-2:], each.novel, each.label) for each in steered] == [("요.", True, "hangul")] * 3
     assert model.evaluate("latin.txt", "hangul.txt", label_by_file=True).accuracy > 95

@@ -105,3 +105,13 @@ def test_a_stream_equals_a_batch_far_past_the_window_of_recent_text():
         [stream.step(token) for token in ids.tolist()], network.log_probs(outputs.flat()), atol=1e-4
     )
     np.testing.assert_array_equal(stream.state.history.ids, state.history.ids)
+
+
+@pytest.mark.parametrize(("cell", "tied", "labels"), [("lstm", False, ()), ("gru", True, ("a", "b"))])
+def test_a_stream_has_the_counts_of_a_batch(path, cell, tied, labels):
+    network = random_model(cell, tied=tied, labels=labels, index=300, recent=20).network
+    ids, start = np.random.default_rng(0).choice(6, 90, p=[0.03, 0.07, 0.5, 0.2, 0.1, 0.1]), network.start()
+    start = network.start(1, np.array([1])) if labels else start
+    stream, outputs = Stream(network, start), network.read(ids[:, None], start)[0]
+    found = [stream.step(token) for token in ids.tolist()]
+    np.testing.assert_allclose(found, network.log_probs(outputs.flat()), atol=1e-4)
