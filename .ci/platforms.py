@@ -99,6 +99,7 @@ def main() -> None:
             if name == "windows" and arguments.wine:
                 wine = {"PYTHONPATH": "", "WINEPREFIX": f"{folder}/wine", "WINEDEBUG": "-all"}
                 wine["WINEDLLOVERRIDES"] = "ucrtbase=n,b"  # NumPy needs functions that Wine's own C library lacks
+                (python / "DLLs/_wmi.pyd").unlink()  # it crashes Wine, and Python does without
                 test(system, ["wine", python / "python.exe"], copy, wine)
                 run("wineserver", "--wait", env=os.environ | wine)
 
