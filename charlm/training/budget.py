@@ -8,12 +8,19 @@ from charlm.training.task import Plan
 # Writing the model, showing samples and leaving Python.
 _WIND_DOWN_SECONDS = 0.4
 _WARM_UP_STEPS = 20
-_DECAYING_SHARE = 0.7
+_DECAYING_SHARE, _AVERAGED_SHARE = 0.7, 0.4
+_AVERAGED_STRIDE = 4  # neighbouring steps' weights differ too little to be worth the time
 
 
-def schedule(step: int, progress: float) -> float:
-    """The share of the peak rate: a short warm-up, a plateau, then a straight line down to zero."""
-    return min(1, (step + 1) / _WARM_UP_STEPS) * min(1, (1 - progress) / _DECAYING_SHARE)
+def schedule(step: int, progress: float, averaging: float = 0.0) -> float:
+    """The share of the peak rate: a short warm-up, a plateau, then a straight line down to `averaging`."""
+    falling = min(1, (1 - progress) / _DECAYING_SHARE)
+    return min(1, (step + 1) / _WARM_UP_STEPS) * (averaging + (1 - averaging) * falling)
+
+
+def is_averaged(step: int, progress: float, averaging: float) -> bool:
+    """Whether the weights after this step count towards the model's."""
+    return progress > 1 - _AVERAGED_SHARE * averaging and step % _AVERAGED_STRIDE == 0
 
 
 @dataclass

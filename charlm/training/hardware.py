@@ -70,8 +70,8 @@ def check_memory(parameters: int, activations: int, ranks: Ranks) -> None:
             f"This model would have {parameters:,} parameters, over the limit of {limits.PARAMETERS:,}. "
             "Use a smaller --hidden, --layers, --embedding or --vocab-size."
         )
-    # Weights, gradients, two moments, the last good and the best weights, and a checkpoint being written.
-    needed = 4 * (14 * parameters + activations // ranks.size)
+    # Weights, gradients, two moments, the last good, the best and the average weights, and a checkpoint being written.
+    needed = 4 * (15 * parameters + activations // ranks.size)
     if needed > (memory := memory_bytes(ranks.device)):
         raise OptionError(
             f"Training would take about {needed / 2**30:,.0f} GiB, and there is {memory / 2**30:,.0f} GiB of memory. "

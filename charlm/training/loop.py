@@ -13,7 +13,7 @@ from charlm.errors import CharlmError
 from charlm.layers import scan_path
 from charlm.storage.parts import CurvePoint, Parts, are_usable, checking
 from charlm.storage.versions import FORMAT_VERSION
-from charlm.training.budget import Clock, schedule
+from charlm.training.budget import Clock, is_averaged, schedule
 from charlm.training.checkpoints import Checkpoint
 from charlm.training.events import Note, Planned, Report, Stepped, Validated, ignore
 from charlm.training.processes import Ranks
@@ -96,7 +96,9 @@ class Loop:
             return
         if watchdog.keeps(step):
             weights.mark_good()
-        weights.update(step, schedule(step, progress) * watchdog.rate_share, gradient_norm)
+        weights.update(step, schedule(step, progress, plan.averaging) * watchdog.rate_share, gradient_norm)
+        if is_averaged(step, progress, plan.averaging):
+            weights.add_to_average()
         position.loss_sum += max(loss, 0)
         position.loss_steps += 1
         self._stepping_seconds += time.monotonic() - began
@@ -110,7 +112,8 @@ class Loop:
     def _present(self) -> Parts | None:
         """The model that the weights make now, unless they have overflowed."""
         weights = self._weights.export()
-        return self._task.export(self._best, weights) if are_usable(weights) else None
+        with np.errstate(all="ignore"):
+            return self._task.export(self._best, weights) if are_usable(weights) else None
 
     def _validate(self) -> None:
         """Keep the present weights if they are the best yet. With nothing held out, the latest usable ones are."""
@@ -118,11 +121,12 @@ class Loop:
         if not self._ranks.leader or (self._best.curve and self._best.curve[-1].step == position.step):
             return
         began, present = time.monotonic(), self._present()
+        exported = time.monotonic()
         loss = bits = error = None
         with np.errstate(all="ignore"), torch.no_grad():
             measured = present and self._task.validate(present)
         if measured:
-            self._clock.reserve((time.monotonic() - began) * (1 + self._task.final_cost))
+            self._clock.reserve(exported - began + (time.monotonic() - exported) * (1 + self._task.final_cost))
             loss, bits, error = measured if math.isfinite(measured.loss) else (None, None, None)
         figure = loss if error is None else error
         improved = figure is not None and (position.best_loss is None or figure <= position.best_loss)

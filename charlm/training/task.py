@@ -46,6 +46,7 @@ class Plan:
     weight_decay: float
     clip: float
     validations: int
+    averaging: float = 0.0  # from 0, where the rate falls to zero, to 1, where it stays and late weights are averaged
 
 
 @dataclass

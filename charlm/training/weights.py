@@ -1,4 +1,4 @@
-"""A task's weights as they learn: their gradients, their optimisers, and the last good ones to go back to."""
+"""A task's weights as they learn: their gradients, their optimisers, their average, and the last good ones."""
 
 from typing import Any
 
@@ -27,6 +27,8 @@ class Weights:
         self._optimizer = AdamW(dict(self._dense), plan.weight_decay, task.rate_shares)
         self._moments = self._optimizer.state | {f"squares.{name}": each.squares for name, each in self._tables.items()}
         self._good = {name: weight.detach().clone() for name, weight in self.by_name.items()}
+        self._averaged_steps = torch.zeros(1)
+        self._average = {name: torch.zeros_like(weight) for name, weight in self.by_name.items() if plan.averaging}
 
     def backward(self, loss: Tensor) -> float:
         """Work out the gradients, averaged over the processes, and give their norm."""
@@ -48,23 +50,31 @@ class Weights:
             table.update(step, rate_share, self._ranks)
 
     @torch.no_grad()
+    def add_to_average(self) -> None:
+        self._averaged_steps += 1
+        for name, weight in self.by_name.items():
+            self._average[name].lerp_(weight, 1 / self._averaged_steps.item())
+
+    @torch.no_grad()
     def mark_good(self) -> None:
         for name, weight in self.by_name.items():
             self._good[name].copy_(weight)
 
     @torch.no_grad()
     def go_back(self) -> None:
-        """Return to the last good weights, and forget the moments and the state that led away from them."""
+        """Return to the last good weights, and forget the average, moments and state that led away from them."""
         for name, weight in self.by_name.items():
             weight.copy_(self._good[name])
-        for tensor in [*self._moments.values(), *self._task.carried().values()]:
+        self._averaged_steps.zero_()
+        for tensor in [*self._average.values(), *self._moments.values(), *self._task.carried().values()]:
             tensor.zero_()
         for table in self._tables.values():
             table.forget()
 
     def export(self) -> dict[str, NDArray[Any]]:
-        """A copy of the weights, rounded to half precision now so that validation scores what the file will hold."""
-        return {name: weight.detach().half().float().cpu().numpy() for name, weight in self.by_name.items()}
+        """The weights, or their average once there is one, in half precision: validation scores what the file holds."""
+        weights = self._average if self._averaged_steps.item() else self.by_name
+        return {name: weight.detach().half().float().cpu().numpy() for name, weight in weights.items()}
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
         """All that `restore` needs. Every process must call this."""
@@ -80,6 +90,8 @@ class Weights:
 
     def _lasting(self) -> dict[str, Tensor]:
         groups = {"weights": self.by_name, "good": self._good, "optimizer": self._moments}
+        if self._average:
+            groups["average"] = self._average | {"steps": self._averaged_steps}
         return {f"{group}.{name}": tensor for group, tensors in groups.items() for name, tensor in tensors.items()}
 
 

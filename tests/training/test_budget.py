@@ -71,3 +71,7 @@ def test_a_resumed_clock_spreads_what_is_left_over_the_time_that_is_left(now):
 def test_the_rate_warms_up_holds_and_falls_to_zero():
     shares = [schedule(step, step / 1000) for step in (0, 9, 19, 300, 650, 1000)]
     assert shares == pytest.approx([0.05, 0.5, 1, 1, 0.5, 0])
+
+
+def test_the_rate_falls_less_the_more_is_averaged():
+    assert [schedule(1000, 1, averaging) for averaging in (0, 0.5, 1)] == [0, 0.5, 1]

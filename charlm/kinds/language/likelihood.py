@@ -128,6 +128,7 @@ def _score_group(
         led = tokens.take(leaders, axis=1)
         outputs, state = network.read(led[:-1], state.select(rows[leaders]), threads)
         picked = _pick(network, outputs.flat(), led[1:].ravel(), threads, ending).reshape(steps, -1)
+        del outputs  # or its followers, which are large, would lie beside the next block's
         rows = np.append(0, differs.cumsum())
         log_probs[positions[1:][inside[1:]]] = picked[:, rows][inside[1:]]
 

@@ -78,6 +78,12 @@ def test_with_no_budget_a_small_list_ends_by_passes_and_any_run_within_five_minu
     assert 10 < plan.steps * plan.batch_size * plan.bptt / len(corpus_of("names").tokens) <= 60
 
 
+def test_only_several_passes_over_a_list_or_words_are_averaged():
+    once, twice, often = (choose("names", epochs=epochs)[0].averaging for epochs in (1, 2, 8))
+    assert 0 == once < twice < often == 1
+    assert choose("prose", epochs=8)[0].averaging == 0
+
+
 def test_copies_do_not_lengthen_a_run():
     assert choose("names twice")[0].steps == pytest.approx(choose("names")[0].steps, rel=0.1)
 

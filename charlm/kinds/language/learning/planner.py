@@ -41,7 +41,7 @@ _SORTING_SHARE = 0.25  # a guess: the most of the budget that it may take
 
 # The network. The widest keeps sampling and scoring under 200 MiB.
 _NARROWEST, _WIDEST, _WIDEST_TIED = 96, 704, 256
-_LARGEST_EXACT_SOFTMAX, _CANDIDATES = 1200, 256
+_LARGEST_EXACT_SOFTMAX = 1200
 
 # Learning
 _FULL_RATE_WIDTH = 256  # a wider network takes a lower rate
@@ -51,8 +51,8 @@ _USUAL_DECAY, _MOST_DECAY = 0.12, 0.7
 _MOST_RENEWALS = 8  # how often decay could replace the weights over the whole run
 _DECAYED_TOKENS = 4000  # a corpus this small gets a decay of 1
 _MOST_DROPOUT, _MOST_INPUT_DROPOUT = 0.4, 0.5
-_UNDROPPED_DOUBLINGS = 0.5  # text that is new cannot be overfitted
 _WEIGHT_DROPOUT, _WEIGHT_DROPPED_DOUBLINGS = 0.15, 2.5  # for each doubling beyond those
+_UNAVERAGED_DOUBLINGS, _AVERAGED_DOUBLINGS = 0.5, 2.0  # between them, averaging takes over from the falling rate
 _LEAST_BYTES_PER_REAL_TOKEN = 0.3  # once compressed
 
 
@@ -95,7 +95,7 @@ class Planner:
         long_run_decay = min(_USUAL_DECAY, _MOST_RENEWALS * rows * bptt / (reading * usual_lr))
         small_corpus_decay = variety * min(_MOST_DECAY, _DECAYED_TOKENS / self._size)
         doublings = variety * math.log2(max(reading / self._size, 1))
-        dropout = min(_MOST_DROPOUT, regime.dropout * max(0, doublings - _UNDROPPED_DOUBLINGS))
+        dropout = min(_MOST_DROPOUT, regime.dropout * max(0, doublings - regime.undropped_doublings))
         dropout = _either(options.dropout, dropout)
         input_dropout = _either(options.dropout, min(_MOST_INPUT_DROPOUT, regime.input_dropout * doublings))
         plan = LanguagePlan(
@@ -110,8 +110,9 @@ class Planner:
             dropout=dropout,
             input_dropout=input_dropout,
             weight_dropout=min(dropout, _WEIGHT_DROPOUT * max(0, doublings - _WEIGHT_DROPPED_DOUBLINGS)),
-            candidates=_candidates(architecture),
+            candidates=self._candidates(architecture),
             validations=min(40, max(8, round(reading / 2e6))),
+            averaging=self._averaging(doublings),
             inherited_tokens=self._inherited,
             counted_room=self._room,
             ngram_lr=5 * lr,
@@ -137,9 +138,27 @@ class Planner:
         left = max(seconds / 2, seconds - _START_UP_SECONDS - self._corpus.seconds_to_read - sorting)
         work, reading = left * (1 - _VALIDATING_SHARE) * speed, most
         for _ in range(12):
-            cost = _token_cost(self._architecture(reading), math.prod(self._batch_shape(reading)), self._reach)
+            cost = self._token_cost(self._architecture(reading), math.prod(self._batch_shape(reading)))
             reading = min(most, math.sqrt(reading * work / cost))
         return reading
+
+    def _token_cost(self, architecture: Architecture, batch: int) -> float:
+        candidates = self._candidates(architecture)
+        columns = min(architecture.vocabulary, candidates + batch / 3 if candidates else math.inf)
+        hidden, embedding = architecture.hidden, architecture.embedding
+        output = embedding * (hidden + columns) if architecture.tied else hidden * columns
+        update = _UPDATE_COST * replace(architecture, recall_orders=(), ngram_orders=()).parameters / batch
+        followers = 0 if architecture.recent_least else min(architecture.recent, self._reach)
+        lookup = _LOOKUP_COST * architecture.has_counts + _FOLLOWER_COST * followers
+        return architecture.recurrent_parameters + output + update + _TOKEN_COST + lookup
+
+    def _candidates(self, architecture: Architecture) -> int:
+        return self._regime.candidates if architecture.vocabulary > _LARGEST_EXACT_SOFTMAX else 0
+
+    def _averaging(self, doublings: float) -> float:
+        """An average must be calibrated, which takes held-out text."""
+        share = (doublings - _UNAVERAGED_DOUBLINGS) / (_AVERAGED_DOUBLINGS - _UNAVERAGED_DOUBLINGS)
+        return min(1, max(0, share)) if self._regime.averages and self._corpus.valid else 0
 
     def _counted_room(self) -> int:
         """The most tokens of this corpus that go into the index."""
@@ -205,7 +224,7 @@ class Planner:
         if reading <= _SMALL_RUN_TOKENS:
             rows, bptt = 16, 16
         else:
-            bptt = 64 if far_reaching else 32
+            bptt = self._regime.bptt if far_reaching else 32
             rows = 8 * round(1024 * min(8, max(1, (reading / 6e6) ** (1 / 3))) / bptt / 8)
         if machine.has_gpu and reading > 20 * _SMALL_RUN_TOKENS:
             rows *= 4
@@ -222,21 +241,6 @@ class Planner:
 def _names_both_sizes(options: TrainOptions) -> bool:
     """Whoever does wants just that network, with no counts."""
     return bool(options.hidden and options.embedding)
-
-
-def _token_cost(architecture: Architecture, batch: int, reach: float) -> float:
-    """`reach` is how many tokens a context usually has."""
-    columns = min(architecture.vocabulary, _CANDIDATES + batch / 3 if _candidates(architecture) else math.inf)
-    hidden, embedding = architecture.hidden, architecture.embedding
-    output = embedding * (hidden + columns) if architecture.tied else hidden * columns
-    update = _UPDATE_COST * replace(architecture, recall_orders=(), ngram_orders=()).parameters / batch
-    followers = 0 if architecture.recent_least else min(architecture.recent, reach)
-    lookup = _LOOKUP_COST * architecture.has_counts + _FOLLOWER_COST * followers
-    return architecture.recurrent_parameters + output + update + _TOKEN_COST + lookup
-
-
-def _candidates(architecture: Architecture) -> int:
-    return _CANDIDATES if architecture.vocabulary > _LARGEST_EXACT_SOFTMAX else 0
 
 
 def _either(given: _Value | None, usual: _Value) -> _Value:

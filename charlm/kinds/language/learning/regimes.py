@@ -1,7 +1,7 @@
 """The kinds of corpus that need different settings, in one table. planner.py applies them.
 
-Rates, sharpness, embeddings and mixing were compared on held-out text of the benchmark corpora. Widths and dropouts
-are guesses that a few such runs did not better.
+Rates, sharpness, embeddings, mixing and averaging were compared on held-out text of the benchmark corpora. Widths and
+dropouts are guesses that a few such runs did not better. A second layer did worse on words.
 """
 
 from dataclasses import dataclass, replace
@@ -24,6 +24,10 @@ class Regime:
     lr: float  # at up to 256 units
     dropout: float  # these two are for each doubling of the passes
     input_dropout: float
+    undropped_doublings: float  # before `dropout` starts to grow: text that is new cannot be overfitted
+    averages: bool  # whether a run of several passes averages its weights, and so needs less dropout
+    candidates: int  # drawn for a sampled softmax
+    bptt: int  # where sequences are long
     # `counts.reference.Settings`
     neighbours: int
     recent: int
@@ -42,6 +46,10 @@ LETTERS = Regime(
     lr=0.008,
     dropout=0.06,
     input_dropout=0.035,
+    undropped_doublings=0.5,
+    averages=False,
+    candidates=256,
+    bptt=64,
     neighbours=64,
     recent=2048,
     recent_least=2,
@@ -50,17 +58,40 @@ LETTERS = Regime(
 )
 # Names and other short entries have next to no text behind them to match. A list is read so often that the network
 # comes to know its counts, and would read the answer from the follower that is missing among the mixed vectors.
-LIST = replace(LETTERS, lr=0.006, recent=0, mixed_width=0)
+LIST = replace(
+    LETTERS,
+    lr=0.006,
+    dropout=0.09,
+    input_dropout=0.025,
+    undropped_doublings=2.8,
+    averages=True,
+    recent=0,
+    mixed_width=0,
+)
 # Two or three syllables make a word, so one more in a match is strong evidence. Rare ones need their own vectors.
 LARGE_SCRIPT = replace(
     LETTERS, least_embedding=96, lr=0.005, input_dropout=0.095, recent=256, recent_least=0, sharpness=2.0, most_width=9
 )
 # A word that came once tends to come again, whatever stands before it. Most weights are in the vocabulary's vectors.
+# A falling rate would let those learn the corpus by heart. Many words can follow a context, so lookups are wide.
 WORDS = replace(
-    LARGE_SCRIPT, embedding_share=1, largest_untied=300, lr=0.007, input_dropout=0.115, sharpness=3.0, most_width=20
+    LARGE_SCRIPT,
+    most_width=12,
+    embedding_share=1,
+    largest_untied=300,
+    lr=0.007,
+    dropout=0.04,
+    input_dropout=0.095,
+    averages=True,
+    candidates=1000,
+    bptt=32,
+    neighbours=128,
+    recent=448,
+    sharpness=3.0,
+    mixed_width=128,
 )
 # A guess: pieces lie between syllables and words.
-PIECES = replace(WORDS, sharpness=2.0, most_width=14)
+PIECES = replace(WORDS, sharpness=2.0)
 
 
 def regime_of(corpus: Corpus) -> Regime:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from charlm.arrays import Tensors
 from charlm.kinds.language.learning.batches import Batch, Batches
 from charlm.kinds.language.learning.corpus import Corpus
 from charlm.kinds.language.learning.plan import LanguagePlan
@@ -111,6 +113,10 @@ class LanguageTask(Task):
 
     def carried(self) -> dict[str, Tensor]:
         return {"state": self._state}
+
+    def export(self, parts: ModelParts, weights: Tensors) -> ModelParts:
+        parts = replace(parts, tensors={**parts.tensors, **weights})
+        return self._validator.calibrated(parts) if self._validator and self._plan.averaging else parts
 
     def validate(self, parts: ModelParts) -> Validation | None:
         return Validation(*self._validator.quick(parts)) if self._validator else None

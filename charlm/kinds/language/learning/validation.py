@@ -1,6 +1,7 @@
 """Measuring weights on the held-out text, with the same code that scores for users."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from charlm.text.tokenizers import Tokens
 
 _QUICK_TOKENS = 16_384
 _STRETCHES = 16
+_CALIBRATING_STRIDE = 4  # one number needs only a part of the sample
+_TRIED_SCALES, _LEAST_SCALE, _MOST_SCALE = (0.9, 1.15, 1.4), 0.7, 1.8
+_STATE_READERS = ("output_weight", "projection_weight", "projection_bias", "gain_weight")
 _SUMMED = ("log_prob", "unknown_log_prob", "unknown", "sequences", "tokens", "characters")
 
 
@@ -30,21 +34,37 @@ class Validator:
         self._samples = []
         for batch in corpus.valid:
             part = tokenizer.encode(batch.texts)
-            rows = _rows(part.ids, part.ends, carry, len(part.ids) / len(encoded.ids))
-            self._samples.append((np.concatenate(rows), np.cumsum([len(row) for row in rows]), batch.label))
+            self._samples.append((_rows(part.ids, part.ends, carry, len(part.ids) / len(encoded.ids)), batch.label))
         # One unbroken stream cannot be batched, which makes it several times slower.
         unbatched = carry or len(texts) < _STRETCHES
-        self.exact_cost = len(encoded.ids) / sum(len(ids) for ids, _, _ in self._samples) * (2.5 if unbatched else 1)
+        sampled = sum(len(row) for rows, _ in self._samples for row in rows)
+        self.exact_cost = len(encoded.ids) / sampled * (2.5 if unbatched else 1)
 
     def quick(self, parts: ModelParts) -> tuple[float, float]:
         """Nats for each token, and bits for each character."""
+        loss = self._loss(parts)
+        return loss, (loss - self._spelling) * self._tokens_per_character / math.log(2)
+
+    def calibrated(self, parts: ModelParts) -> ModelParts:
+        """The model with its output layer at the scale that suits the held-out text.
+
+        Weights that wander have a shorter average, which is too unsure. The loss is convex in the scale, and close to
+        a parabola.
+        """
+        losses = [self._loss(_scaled(parts, scale), _CALIBRATING_STRIDE) for scale in _TRIED_SCALES]
+        if not np.isfinite(losses).all():
+            return parts
+        parabola, scales = np.polyfit(_TRIED_SCALES, losses, 2), np.arange(_LEAST_SCALE, _MOST_SCALE, 0.01)
+        return _scaled(parts, scales[np.polyval(parabola, scales).argmin()])
+
+    def _loss(self, parts: ModelParts, stride: int = 1) -> float:
         network = Network(parts.architecture, parts.tensors)
         reader, log_probs = Reader(parts, network), []
-        for ids, ends, label in self._samples:
+        for rows, label in self._samples:
+            ids, ends = np.concatenate(rows[::stride]), np.cumsum([len(row) for row in rows[::stride]])
             origin = reader.start(label).predict(network)
             log_probs.append(separate_log_probs(network, origin, ids, ends, range(len(ends)), self._threads))
-        loss = -float(np.concatenate(log_probs).mean(dtype=np.float64))
-        return loss, (loss - self._spelling) * self._tokens_per_character / math.log(2)
+        return -float(np.concatenate(log_probs).mean(dtype=np.float64))
 
     def exact(self, parts: ModelParts) -> Perplexity:
         """Of the text given its labels."""
@@ -55,6 +75,13 @@ class Validator:
             for name in _SUMMED:
                 setattr(total, name, getattr(total, name) + getattr(part, name))
         return total
+
+
+def _scaled(parts: ModelParts, scale: float) -> ModelParts:
+    """All that the state adds to the logits is multiplied, and rounded as the file will hold it."""
+    names = parts.tensors.keys() & _STATE_READERS
+    scaled = {name: (parts.tensors[name] * scale).astype(np.float16).astype(np.float32) for name in names}
+    return replace(parts, tensors={**parts.tensors, **scaled})
 
 
 def _rows(ids: Tokens, ends: np.ndarray, carry: bool, share: float) -> list[Tokens]:
