@@ -21,7 +21,7 @@ def migrate(version: int, kind: str, sections: dict[str, Any], tensors: dict[str
     if version == 1 and kind == "resume":
         # Version 1 knew one kind of model, and called a resume file another.
         del sections["run"]["plan"]["architecture"]
-        sections["run"]["plan"] |= {"inherited_tokens": 0, "counted_room": 0}
+        sections["run"]["plan"] |= {"inherited_tokens": 0, "counted_room": 0, "averaging": 0.0}
         for table in ("ngram", "recall"):
             if (squares := tensors.pop(f"run.optimizer.{table}_squares", None)) is not None:
                 tensors[f"run.optimizer.squares.{table}_vectors"] = squares

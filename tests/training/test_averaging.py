@@ -49,6 +49,10 @@ def test_calibration_undoes_a_wrong_scale(trained, factor):
     right = parts.tensors["output_weight"]
     wrong = replace(parts, tensors={**parts.tensors, "output_weight": right * factor})
     mended = Validator(corpus, 1).calibrated(wrong)
-    assert mended.tensors["output_weight"].std() == pytest.approx(right.std(), rel=0.05)
-    before, after = (sum(each.log_prob for each in LanguageModel(p).score(corpus.valid_texts)) for p in (wrong, mended))
-    assert after > before
+    # The fit is a parabola through three scales, so it is only near the best.
+    assert mended.tensors["output_weight"].std() == pytest.approx(right.std(), rel=0.1)
+    best, before, after = (
+        sum(score.log_prob for score in LanguageModel(each).score(corpus.valid_texts))
+        for each in (parts, wrong, mended)
+    )
+    assert after - before > (best - before) / 2 > 0

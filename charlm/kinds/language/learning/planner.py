@@ -39,7 +39,7 @@ _FEWEST_COUNTED = 10_000  # in a smaller corpus it would only make samples copy
 _MOST_COUNTED, _MOST_COUNTED_BY_NUMPY = 200_000_000, 2**24  # about 1 GB of file, and 1 GB of memory
 _SORTING_SHARE = 0.25  # a guess: the most of the budget that it may take
 
-# The network. The widest keeps sampling and scoring under 200 MiB.
+# The network. The widest bounds the memory of sampling and scoring.
 _NARROWEST, _WIDEST, _WIDEST_TIED = 96, 704, 256
 _LARGEST_EXACT_SOFTMAX = 1200
 
