@@ -3,6 +3,9 @@
 // Sampling gives up when this many draws in a row, or this much text, brought nothing that may be given.
 const FRUITLESS_DRAWS = 2000;
 const FRUITLESS_CHARACTERS = 200_000;
+// Samples often begin alike, so a call keeps the states of their first tokens, up to this many numbers in all.
+const SHARED_TOKENS = 4;
+const SHARED_NUMBERS = 4_000_000;
 
 const isCount = (value) => Number.isInteger(value) && value >= 1;
 const isText = (value) => typeof value === "string";
@@ -41,12 +44,13 @@ function sample(n = 1, options = {}) {
   const labelLogProbs = openings.map(({ logProb }) => logProb);
   const random = uniforms(settings.seed ?? Math.floor(Math.random() * 2 ** 53));
   const admit = admission(settings);
+  const advanceShared = sharedAdvance();
 
   const texts = [];
   let fruitlessDraws = 0;
   let fruitlessCharacters = 0;
   while (texts.length < n && fruitlessDraws < FRUITLESS_DRAWS && fruitlessCharacters < FRUITLESS_CHARACTERS) {
-    const added = continuation(openings[draw(labelLogProbs, 1, random())], settings, random);
+    const added = continuation(openings[draw(labelLogProbs, 1, random())], settings, random, advanceShared);
     if (admit(prompt + added)) {
       texts.push(prompt + added);
       fruitlessDraws = fruitlessCharacters = 0;
@@ -122,7 +126,21 @@ function opening(prompt, choice) {
 const bans = new Float32Array(tokenizer.pieces.length);
 for (const id of MODEL.banned) bans[id] = -Infinity;
 
-function continuation({ state, pending, afterWord }, settings, random) {
+/** `advance`, remembering its results for as long as there is room. */
+function sharedAdvance() {
+  const known = new Map();
+  let room = SHARED_NUMBERS;
+  return (state, id) => {
+    const next = known.get(state)?.get(id);
+    if (next || room < 0) return next ?? advance(state, id);
+    const made = advance(state, id);
+    known.set(state, (known.get(state) ?? new Map()).set(id, made));
+    room -= made.logProbs.length + made.context.length + 2 * HIDDEN * layers.length;
+    return made;
+  };
+}
+
+function continuation({ state, pending, afterWord }, settings, random, advanceShared) {
   const decoder = new TextDecoder();
   const characters = [];
   // Bytes that make no character are dropped, so the tokens are counted too.
@@ -132,7 +150,7 @@ function continuation({ state, pending, afterWord }, settings, random) {
     const bytes = surfaceOf(id, afterWord).slice(tokens ? 0 : pending.length);
     characters.push(...decoder.decode(arrayOf(bytes), { stream: true }).replaceAll("\ufffd", ""));
     afterWord = wordIds[id];
-    state = advance(state, id);
+    state = tokens < SHARED_TOKENS ? advanceShared(state, id) : advance(state, id);
   }
   return characters.slice(0, settings.maxLength).join("");
 }

@@ -35,18 +35,22 @@ function logSumExp(values) {
   return peak + Math.log(sum);
 }
 
-/** Add matrix x vector to `sums`. Four rows go together, for their additions need not wait for one another. */
+/**
+ * Add matrix x vector to `sums`. Four rows go together, for their additions need not wait for one another.
+ * `| 0` spares the engine its checks for overflow, and destructuring would box the four sums.
+ */
 function addProduct(sums, matrix, vector) {
-  const width = vector.length;
+  const width = vector.length | 0;
   let row = 0;
   for (; row + 4 <= sums.length; row += 4) {
-    let [a, b, c, d] = [0, 0, 0, 0];
-    for (let column = 0, place = row * width; column < width; column++, place++) {
+    const first = (row * width) | 0, second = (first + width) | 0, third = (second + width) | 0, fourth = (third + width) | 0;
+    let a = 0, b = 0, c = 0, d = 0;
+    for (let column = 0; column < width; column++) {
       const value = vector[column];
-      a += value * matrix[place];
-      b += value * matrix[place + width];
-      c += value * matrix[place + 2 * width];
-      d += value * matrix[place + 3 * width];
+      a += value * matrix[(first + column) | 0];
+      b += value * matrix[(second + column) | 0];
+      c += value * matrix[(third + column) | 0];
+      d += value * matrix[(fourth + column) | 0];
     }
     sums[row] += a;
     sums[row + 1] += b;
