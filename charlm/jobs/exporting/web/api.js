@@ -131,9 +131,10 @@ function sharedAdvance() {
   const known = new Map();
   let room = SHARED_NUMBERS;
   return (state, id) => {
-    const next = known.get(state)?.get(id);
-    if (next || room < 0) return next ?? advance(state, id);
+    const kept = known.get(state)?.get(id);
+    if (kept) return kept;
     const made = advance(state, id);
+    if (room < 0) return made;
     known.set(state, (known.get(state) ?? new Map()).set(id, made));
     room -= made.logProbs.length + made.context.length + 2 * HIDDEN * layers.length;
     return made;

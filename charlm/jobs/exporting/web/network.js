@@ -37,7 +37,7 @@ function logSumExp(values) {
 
 /**
  * Add matrix x vector to `sums`. Four rows go together, for their additions need not wait for one another.
- * `| 0` spares the engine its checks for overflow, and destructuring would box the four sums.
+ * `| 0` spares the engine its checks for overflow, and the four sums are slower in Node when destructured.
  */
 function addProduct(sums, matrix, vector) {
   const width = vector.length | 0;
