@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, groupby, zip_longest
 from typing import Any, NamedTuple
@@ -18,6 +19,11 @@ _WORD_ID = re.compile(r"\d+([-.]\d+)?")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:|\[\s*$')
 _SPACES = re.compile(r"[ \t]+")  # any other space may be a token
 _DOCUMENT_START = "-DOCSTART-"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaggedReading(Reading):
+    """How a tagger's files are read."""
 
 
 class TaggedSentence(NamedTuple):

@@ -1,6 +1,6 @@
 """The options of `train`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from charlm import limits
@@ -11,13 +11,9 @@ from charlm.text import tokenizers
 from charlm.text.files import Reading
 from charlm.text.labelled import LabelledReading
 from charlm.text.pairs import PairReading
+from charlm.text.tagged import TaggedReading
 
 MODEL_FOLDER, MODEL_SUFFIX = Path("checkpoints"), ".safetensors"
-# Only some kinds of model take these.
-KIND_FLAGS = (
-    *("label_column", "label_by_file", "target_column", "bidirectional", "attention", "tokenizer", "vocab_size"),
-    *("pretokenized", "unit", "carry", "unwrap", "ngrams", "recall", "bptt"),
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +72,7 @@ class Recipe(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataReading(PairReading, LabelledReading):
+class DataReading(TaggedReading, PairReading, LabelledReading):
     """How the examples of any kind are found in their files."""
 
 
@@ -101,3 +97,11 @@ class TrainOptions(Computing, Recipe, CorpusOptions, DataReading, Budget):
     )
     resume: bool = option(False, "Go on with an interrupted run.")
     init: Path | None = option(None, "Train on from this model, which is left unchanged.", metavar="MODEL")
+
+
+# Only some kinds of model take these.
+KIND_FLAGS = (
+    *(declared.name for declared in fields(DataReading) if not hasattr(Reading, declared.name)),
+    *("bidirectional", "attention", "tokenizer", "vocab_size", "pretokenized", "unit", "carry", "unwrap"),
+    *("ngrams", "recall", "bptt"),
+)
