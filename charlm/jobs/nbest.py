@@ -11,7 +11,7 @@ from charlm.jobs.arguments import in_batches
 from charlm.text import files
 from charlm.text.cleaning import clean, single_spaced
 from charlm.text.files import PathLike, Reading, as_path
-from charlm.text.tables import json_object
+from charlm.text.json_fields import json_line
 
 Lists: TypeAlias = PathLike | Iterable[Mapping[str, Any]]
 _FORM = 'A list looks like {"id": "a", "hyps": [{"text": "some words", "score": -1.5}], "ref": "some words"}.'
@@ -53,7 +53,7 @@ def word_errors(reference: str, hypothesis: str) -> int:
 
 def _parsed(file: PathLike, line: str, number: int) -> NBest | None:
     line = line.strip().removeprefix("\ufeff")
-    return _checked(json_object(line), f"{files.name_of(file)}, line {number}") if line else None
+    return _checked(json_line(line), f"{files.name_of(file)}, line {number}") if line else None
 
 
 def _from_caller(record: Any, where: str) -> NBest:

@@ -9,7 +9,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,6 +34,7 @@ _GLANCED_FILES, _GLANCED_LINES, _GLANCED_CHARACTERS = 20, 10, 1000
 # A bad byte is marked, not raised, so that the lines before it still count. No valid text has a lone surrogate.
 _BAD_BYTE = "\udcff"
 _NOT_TEXT = "[\0\ud800-\udfff]"
+_STRAY_CR = re.compile(r"\r(?!\n)")
 _IF_UTF_16 = "If it is UTF-16, add --encoding utf-16."
 _IF_STRAY = "pass over bad bytes with --encoding-errors replace."
 codecs.register_error("charlm-mark", lambda error: (_BAD_BYTE, cast(UnicodeDecodeError, error).end))
@@ -50,7 +51,9 @@ class Reading(Options):
     encoding_errors: str = option(
         "strict", "What to do with a byte that does not decode.", choices=("strict", "replace", "ignore")
     )
-    column: str | None = option(None, "Read this field of a CSV, TSV or JSON-lines file.", metavar="NAME")
+    column: str | None = option(
+        None, "Read this field of a CSV, TSV or JSON file: a name, a number from 1, or a dotted path.", metavar="NAME"
+    )
     skip_bad: bool = option(False, "Pass over records that cannot be read, and count them.")
 
 
@@ -126,9 +129,11 @@ def read_units(file: PathLike, reading: Reading, unit: str) -> Iterator[Records]
     return (Records([clean(each) for each in written], written) for written in _paragraphs(lines, joint=""))
 
 
-def read_rows(file: PathLike, reading: Reading, columns: Sequence[str], lists: bool = False) -> Iterator[list[Row]]:
-    """Several columns of a table at once, in batches that are never empty. With `lists`, each holds a JSON list."""
-    return (batch.rows for batch in _table(file, reading, columns, lists) if batch.rows)
+def read_rows(
+    file: PathLike, reading: Reading, columns: Sequence[str], lists: bool = False, as_is: Collection[str] = ()
+) -> Iterator[list[Row]]:
+    """Several columns of a table at once, in batches that are never empty. See `read_table`."""
+    return (batch.rows for batch in _table(file, reading, columns, lists, as_is) if batch.rows)
 
 
 def parse_lines(file: PathLike, reading: Reading, parse: Callable[[str, int], _Parsed]) -> Iterator[list[_Parsed]]:
@@ -216,15 +221,17 @@ def _is_table(file: PathLike, reading: Reading) -> bool:
     return False
 
 
-def _table(file: PathLike, reading: Reading, columns: Sequence[str], lists: bool = False) -> Iterator[Rows]:
+def _table(
+    file: PathLike, reading: Reading, columns: Sequence[str], lists: bool = False, as_is: Collection[str] = ()
+) -> Iterator[Rows]:
     name = name_of(file)
     with progress.skipping(name, reading.skip_bad) as skipped:
         if skipped is None:
-            yield from read_table(read_raw_lines(file, reading), columns, name, lists)
+            yield from read_table(read_raw_lines(file, reading), columns, name, lists, as_is=as_is)
         else:
             # A bad byte takes its whole record with it, and only the table knows where that ends.
             fault_in = partial(_fault_in, reading=reading)
-            yield from read_table(_split_lines(file, reading), columns, name, lists, skipped, fault_in)
+            yield from read_table(_split_lines(file, reading), columns, name, lists, skipped, fault_in, as_is)
 
 
 def _sound_lines(file: PathLike, reading: Reading) -> Iterator[list[str]]:
@@ -238,10 +245,15 @@ def _split_lines(file: PathLike, reading: Reading) -> Iterator[list[str]]:
     unfinished: list[str] = []
     unfinished_length = 0
     number = 1
+    newline: str | None = None
     reported = progress.begin(name_of(file))
     for text, share in _decoded(file, reading):
         if number == 1 and not unfinished_length:
             text = text.removeprefix("\ufeff")
+        if newline is None and ("\n" in text or "\r" in text):
+            newline = "" if text.count("\r") > 4 * text.count("\n") else "\n"  # "" lets a lone CR end a line
+        if newline and "\r" in text:
+            text = _STRAY_CR.sub(lambda run: " " if run.start() and run.string[run.start() - 1] != "\n" else "", text)
         lines = io.StringIO(text, newline="").readlines()
         rest = lines.pop() if lines and lines[-1][-1] not in "\r\n" else ""
         if unfinished_length + len(lines[0].rstrip("\r\n") if lines else rest) > limits.SEQUENCE_CHARACTERS:

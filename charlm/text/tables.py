@@ -1,25 +1,29 @@
-"""Named fields of the records of a CSV, TSV or JSON-lines file."""
+"""The table reader: chosen columns of the records of a CSV, TSV, JSON or JSON-lines file."""
 
 import csv
 import json
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice, tee, zip_longest
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice, tee, zip_longest
 from typing import Any, NamedTuple
 
 from charlm import limits
 from charlm.errors import CharlmError
+from charlm.text import json_fields
 from charlm.text.cleaning import clean, normalize
+from charlm.text.json_fields import BadRecordError, Keys, missing, places
 from charlm.text.progress import Skipped
 
-_DELIMITERS = ",\t;|"
+_DELIMITERS = "\t,;|"
 _NO_DELIMITER = "\0"  # no text has it, so the commas in a table of one column stay text
-_TITLE_ROWS = 10
-_NAMED_COLUMNS = 50
-_COMMENT_MARKS = ("#", "//", "/*")
-_FENCES = ("```", "~~~")
+_TITLE_ROWS, _BATCH_ROWS = 10, 4096
+_FENCE = re.compile(r"(```|~~~)\w*\s*")
+_COMMENT = re.compile(r"#|//|/\*|```|~~~")
+_JSON_START = re.compile(rf'\{{|\[\s*([{{\["]|$)|{json_fields.ASSIGNMENT}[\[{{]\s*([{{\["]|$)')
+_NUMBER = re.compile(r" ?-?[\d.]+")
 _USUAL_NAMES = {"id", "text", "label", "name", "title", "sentence", "document", "review", "content", "source"}
+_USUAL_NAMES |= {"target", "word", "count", "frequency", "tag", "category", "sentiment", "date", "author", "message"}
 
 
 class Row(NamedTuple):
@@ -51,24 +55,36 @@ def read_table(
     lists: bool = False,
     skipped: Skipped | None = None,
     fault_in: Callable[[str], str | None] = lambda text: None,
+    as_is: Collection[str] = (),
 ) -> Iterator[Rows]:
     """The records in batches of lines, which keep their ends. The content shows the format, for a pipe has no name.
 
-    With `lists`, each of the columns holds a JSON list. `fault_in` says why a record's text is none, if it is not.
+    A column is a name, a number from 1 or a dotted path. With `lists`, each holds a JSON list. Those in `as_is` keep
+    their JSON values, whatever they are. `fault_in` says why a record is not text, if it is not.
     """
+    # The limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), limits.SEQUENCE_CHARACTERS))
     lines = _Lines(batches, fault_in)
     wanted = [normalize(column).strip() for column in columns]
-    first = _first_line(lines)
-    if not first:
+    if not (first := _first_line(lines)):
         return
-    header = None if lists or _starts_json(first, lines) else _find_header(lines, wanted, source)
-    lines.take_back()
-    if header is None:
-        yield from _batched(lambda: _json_row(lines, wanted, lists), lines, source, skipped)
-    else:
+    lines.fenced = bool(_FENCE.fullmatch(first))
+    while _COMMENT.match(first) and len(lines.taken) <= _TITLE_ROWS:
+        first = _first_line(lines)
+    is_json = lists or _JSON_START.match(first)
+    if not is_json and (header := _numbered(lines, wanted) or _find_header(lines, wanted, source)):
         table = _Delimited(lines, header, wanted, source)
         yield Rows([], table.heading)
-        yield from _batched(table.row, lines, source, skipped)
+        yield from _batched(table.rows, lines, source, skipped)
+        return
+    convert = json_fields.texts_of if lists else json_fields.text_of
+    records = _Json(lines, wanted, [None if column in as_is else convert for column in columns], source)
+    if is_json and _starts_document(first, lines):
+        yield from records.document(skipped)
+    else:
+        lines.take_back(but=int(lines.fenced and bool(_FENCE.fullmatch(lines.taken[0]))))
+        lines.release()
+        yield from _batched(records.line, lines, source, skipped)
 
 
 def looks_like_table(lines: Sequence[str]) -> bool:
@@ -93,7 +109,7 @@ def _is_header(cells: list[str], rows: list[list[str]]) -> bool:
     names = [name.casefold() for name in _names(cells)]
     if not all(re.fullmatch(r"([^\W\d][\w .-]{0,30})?", name) for name in names):
         return False
-    has_numbers = any(all(re.fullmatch(r" ?-?[\d.]+", cell) for cell in column) for column in zip(*rows, strict=True))
+    has_numbers = any(all(map(_NUMBER.fullmatch, column)) for column in zip(*rows, strict=True))
     return has_numbers or not _USUAL_NAMES.isdisjoint(names)
 
 
@@ -101,10 +117,11 @@ class _Lines:
     """Lines one at a time. Those read since the last `release` can be taken back."""
 
     def __init__(self, batches: Iterable[list[str]], fault_in: Callable[[str], str | None]) -> None:
-        self._batches, self._fault_in = iter(batches), fault_in
+        self._batches, self.fault_in = iter(batches), fault_in
         self.taken: list[str] = []
         self.waiting: deque[str] = deque()
         self.refills = 0
+        self.fenced = False  # the table stands between Markdown fences
         self.number = 1  # of the first line not yet released
 
     def __iter__(self) -> "_Lines":
@@ -124,35 +141,34 @@ class _Lines:
     def record(self) -> str:
         """The lines that have been taken, as one text."""
         text = "".join(self.taken)
-        if fault := self._fault_in(text):
-            raise _BadRecordError(fault)
+        if fault := self.fault_in(text):
+            raise BadRecordError(fault)
         return text
+
+    def rest(self) -> Iterator[list[str]]:
+        return filter(None, chain([list(self.waiting)], self._batches))
 
     def release(self) -> None:
         self.number += len(self.taken)
         self.taken = []
 
 
-class _BadRecordError(CharlmError):
-    """What is wrong with one record. The others may be sound."""
-
-
-def _batched(read: Callable[[], Row | None], lines: _Lines, source: str, skipped: Skipped | None) -> Iterator[Rows]:
-    """Pass on what has arrived before waiting for more, and before a refusal. `read` gives None for an empty row."""
+def _batched(read: Callable[[], list[Row]], lines: _Lines, source: str, skipped: Skipped | None) -> Iterator[Rows]:
+    """Pass on what has arrived before waiting for more, and before a refusal."""
     rows: list[Row] = []
     refills = lines.refills
     try:
         while True:
             try:
-                if row := read():
-                    rows.append(row)
+                if lines.fenced and _FENCE.fullmatch(next(lines)):
+                    next(filter(_FENCE.fullmatch, lines))  # what lies between two blocks is no part of the table
+                else:
+                    lines.take_back()
+                    rows += read()
             except StopIteration:
                 break
-            except _BadRecordError as error:
-                refusal = CharlmError(f"{source}, line {lines.number}: {error}")
-                if skipped is None:
-                    raise refusal from None
-                skipped.add(refusal)
+            except BadRecordError as error:
+                _refuse_or_skip(f"{source}, line {lines.number}: {error}", skipped)
             lines.release()
             if not lines.waiting or lines.refills > refills + 1:
                 yield Rows(rows)
@@ -163,89 +179,149 @@ def _batched(read: Callable[[], Row | None], lines: _Lines, source: str, skipped
     yield Rows(rows)
 
 
+def _refuse_or_skip(message: str, skipped: Skipped | None) -> None:
+    if skipped is None:
+        raise CharlmError(message) from None
+    skipped.add(CharlmError(message))
+
+
 def _first_line(lines: _Lines) -> str:
     return next((line.strip() for line in lines if line.strip()), "")
 
 
-def _starts_json(first: str, lines: _Lines) -> bool:
-    if not first.startswith(_COMMENT_MARKS + _FENCES):
-        return first.startswith(("{", "[{")) or first == "["
-    while first.startswith(_COMMENT_MARKS + _FENCES) and len(lines.taken) <= _TITLE_ROWS:
-        first = _first_line(lines)
-    return first.startswith('{"')
-
-
-def _json_row(lines: _Lines, wanted: Sequence[str], lists: bool) -> Row | None:
-    if not next(lines).strip():
-        return None
-    line = lines.record()
-    record = json_object(line)
-    cells, names = list(record.values()), _names(record)
-    places = []
-    for name in wanted:
-        if len(found := _places(name, names)) != 1:
-            raise _BadRecordError(_missing(name, names))
-        places += found
-    convert = _json_texts if lists else _json_text
-    values = [convert(cells[place], names[place]) for place in places]
-    return Row(lines.number, values, line, cells, {at: key for at, key in enumerate(record) if at not in places})
-
-
-def json_object(line: str) -> dict[str, Any]:
-    """A line of a JSON-lines file."""
-    start = line.lstrip()
-    if start.startswith("["):
-        raise _BadRecordError("a JSON list. Write one object on each line, as `jq -c '.[]'` does.")
-    if start.startswith(_COMMENT_MARKS + _FENCES):
-        what = "a Markdown fence" if start.startswith(_FENCES) else "a comment"
-        raise _BadRecordError(f"not JSON, but {what}. Remove the line.")
+def _starts_document(first: str, lines: _Lines) -> bool:
+    """Whether JSON is a list of records or spans several lines, rather than having one record on each line."""
     try:
-        value = json.loads(line.rstrip())
-    except json.JSONDecodeError as error:
-        raise _BadRecordError(f"not JSON: {_json_fault(error)}. Write one whole object on each line.") from None
-    except (ValueError, RecursionError):
-        raise _BadRecordError("a JSON value is too large, or nested too deeply. Remove it.") from None
-    if not isinstance(value, dict):
-        raise _BadRecordError("not a JSON object. Write one object on each line.")
-    return value
+        value = json_fields.json_line(first)
+    except BadRecordError:
+        return not first.startswith("{") or first.endswith(("{", "[")) or _first_line(lines).startswith(('"', "}"))
+    return isinstance(value, list) and (all(isinstance(item, list | dict) for item in value) or not _first_line(lines))
 
 
-def _json_fault(error: json.JSONDecodeError) -> str:
-    if error.msg.startswith("Unterminated string"):
-        return f"it is cut off inside the string that starts at character {error.pos + 1}"
-    if error.pos >= len(error.doc):
-        return "it is cut off before the object closes"
-    return f"{error.msg[0].lower()}{error.msg[1:].removesuffix(' at')} at character {error.pos + 1}"
+class _Json:
+    """The rows of JSON records. A name keeps the path that it was first found at."""
 
+    def __init__(
+        self, lines: _Lines, wanted: list[str], converters: Sequence[Callable[[Any, str], Any] | None], source: str
+    ) -> None:
+        self._lines, self._wanted, self._converters, self._source = lines, wanted, converters, source
+        self._paths: list[Keys] = []
 
-def _json_text(value: Any, name: str) -> str:
-    if isinstance(value, list | dict):
-        raise _BadRecordError(f"{name!r} holds a list or an object. Name a field of text.")
-    try:
-        text = clean(value if isinstance(value, str) else "" if value is None else json.dumps(value))
-    except CharlmError as error:
-        raise _BadRecordError(str(error)) from None
-    if "\0" in text:
-        raise _BadRecordError(f"{name!r} holds a zero character, which is not text. Remove it.")
-    return text
+    def line(self) -> list[Row]:
+        if not next(self._lines).strip():
+            return []
+        line = self._lines.record()
+        record = json_fields.as_object(json_fields.json_line(line))
+        self._find_paths(record)
+        for path in self._paths:
+            if path[0] not in record and len(path) == 1 and not json_fields.follow(record, [path]):
+                raise BadRecordError(missing(path[0], record))
+        return self._rows(record, self._lines.number, line)
 
+    def document(self, skipped: Skipped | None) -> Iterator[Rows]:
+        self._lines.take_back()
+        rows: list[Row] = []
+        unfound = None
+        for number, value in json_fields.document_items(self._lines.rest(), self._source, self._lines.number):
+            record = json_fields.as_object(value)
+            try:
+                self._find_paths(record)
+                rows += self._rows(record, number, "", self._lines.fault_in)
+            except BadRecordError as error:
+                if self._paths:
+                    _refuse_or_skip(f"{self._source}, line {number}: {error}", skipped)
+                unfound = unfound or error
+            if len(rows) >= _BATCH_ROWS:
+                yield from (Rows(rows[at : at + _BATCH_ROWS]) for at in range(0, len(rows), _BATCH_ROWS))
+                rows = []
+        if unfound and not self._paths:
+            raise CharlmError(f"{self._source}: {unfound}")
+        yield Rows(rows)
 
-def _json_texts(value: Any, name: str) -> list[str]:
-    if not isinstance(value, list) or any(isinstance(item, list | dict) for item in value):
-        raise _BadRecordError(f'{name!r} must hold a list of texts, like ["a", "b"].')
-    return [_json_text(item, name) for item in value]
+    def _find_paths(self, record: dict[str, Any]) -> None:
+        try:
+            self._paths = self._paths or [json_fields.path_to(name, record) for name in self._wanted]
+        except RecursionError:
+            raise BadRecordError("a JSON value is nested too deeply. Remove it.") from None
+
+    def _rows(self, record: dict[str, Any], number: int, line: str, fault_in: Any = None) -> list[Row]:
+        """One for each item of the lists on the paths. A row that is only part of a line is written as its own."""
+        paths, rows = self._paths, []
+        is_flat = all(len(path) == 1 and path[0] in record for path in paths)
+        whole = [json_fields.Found({path: record[path[0]] for path in paths}, record, 0)] if is_flat else []
+        for fields, holder, depth in (
+            found := whole or json_fields.follow(record, paths) or [({}, record, 0)][: bool(line)]
+        ):
+            cells = [[fields.get(path) for path in paths]]
+            if self._converters == [json_fields.text_of] and not isinstance(cells[0][0], str):
+                cells = [[each] for each in json_fields.several_texts(cells[0][0])]
+            asked = {path[depth] for path in paths}
+            others = {at: key for at, key in enumerate(holder) if key not in asked}
+            for values in cells:
+                own = holder if len(cells) == 1 else holder | {paths[0][-1]: values[0]}
+                is_line = line and len(found) == len(cells) == 1
+                original = line if is_line else json.dumps(own, ensure_ascii=False) + "\n"
+                if fault_in and (fault := fault_in(original)):
+                    raise BadRecordError(fault)
+                converted = zip(self._converters, values, self._wanted, strict=True)
+                values = [convert(value, name) if convert else value for convert, value, name in converted]
+                rows.append(Row(number, values, original, list(own.values()), others))
+        return rows
 
 
 class _Header(NamedTuple):
     delimiter: str
     names: list[str]
-    height: int  # the number of lines down to its last
+    height: int  # the number of lines above the first record
+
+
+def _numbered(lines: _Lines, wanted: Sequence[str]) -> _Header | None:
+    """The layout of a table whose columns are all given by number. It reads past the first row only when in doubt."""
+    if not wanted or not all(name.isdecimal() for name in wanted):
+        return None
+    lines.take_back()
+    first = next(
+        (line for line in lines if line.strip() and not re.match(r"```|~~~|sep=.$|# [^\t]*$", line.rstrip())), ""
+    )
+    above = len(lines.taken) - 1
+
+    def rows(delimiter: str, count: int) -> list[list[str]]:
+        lines.take_back(but=above)
+        if delimiter in "\t ":
+            return [_split(line, delimiter) for line in islice(filter(str.strip, lines), count)]
+        return list(islice(filter(any, csv.reader(lines, delimiter=delimiter)), count))
+
+    def evenness(delimiter: str) -> tuple[int, int]:
+        widths = list(map(len, rows(delimiter, _TITLE_ROWS)))
+        return widths.count(widths[0]), first.count(delimiter) - first.count(delimiter + " ")
+
+    highest = max(map(int, wanted))
+    fitting = [each for each in _DELIMITERS if each in first and len(rows(each, 1)[0]) > 1]
+    if "\t" in fitting or len(fitting) < 2:
+        delimiter = fitting[0] if fitting else " " if highest > 1 else _NO_DELIMITER
+    else:
+        delimiter = max(fitting, key=evenness)
+    names = _names(next(iter(rows(delimiter, 1)), []))
+    usual = sum(name.casefold() in _USUAL_NAMES for name in names)
+    is_header = 2 * usual > len(names) > 1
+    if not is_header and (usual or set(wanted) <= set(names)):
+        below = [row for row in rows(delimiter, _TITLE_ROWS)[1:] if len(row) == len(names)]
+        numeric = {name for name, *cells in zip(names, *below, strict=True) if all(map(_NUMBER.fullmatch, cells))}
+        # A number above other numbers is a value, and a word above them is a name.
+        is_named = set(wanted) <= set(names) and (highest > len(names) or not set(wanted) <= numeric)
+        is_header = is_named or bool(usual and below and numeric and not any(map(_NUMBER.fullmatch, names)))
+    if is_header:
+        rows(delimiter, 1)
+        return _Header(delimiter, names, len(lines.taken))
+    return _Header(delimiter, [str(number + 1) for number in range(len(names))], above)
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return line.split() if delimiter == " " else line.rstrip("\r\n").split(delimiter)
 
 
 def _find_header(lines: _Lines, wanted: Sequence[str], source: str) -> _Header | None:
     """The first row that has a wanted name, or None for JSON lines. Only empty rows and titles may stand above it."""
-    # The limit is the whole process's, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), limits.SEQUENCE_CHARACTERS))
     lines.take_back()
     copies = tee(lines, len(_DELIMITERS))
     readers = {
@@ -259,7 +335,7 @@ def _find_header(lines: _Lines, wanted: Sequence[str], source: str) -> _Header |
             cut = {each: _names(row) for each, row in zip(readers, rows, strict=True) if each not in headers}
             for delimiter, names in sorted(cut.items(), key=lambda item: -len(item[1])):
                 several = sum(map(bool, names)) > 1
-                if any(_places(name, names) for name in wanted) and (several or not first):
+                if any(places(name, names) for name in wanted if not name.isdecimal()) and (several or not first):
                     return _Header(delimiter if len(names) > 1 else _NO_DELIMITER, names, readers[delimiter].line_num)
                 if several:
                     headers[delimiter] = names
@@ -270,7 +346,7 @@ def _find_header(lines: _Lines, wanted: Sequence[str], source: str) -> _Header |
     if any(line.lstrip().startswith('{"') for line in lines.taken):
         return None
     names = first if sum(map(bool, first)) > 1 else _header_below(first, headers)
-    raise CharlmError(f"{source}: {_missing(wanted[0], names)}")
+    raise CharlmError(f"{source}: {missing(wanted[0], names)}")
 
 
 def _header_below(first: list[str], headers: dict[str, list[str]]) -> list[str]:
@@ -287,31 +363,35 @@ class _Delimited:
         self._places = [_place_in_header(name, header.names, source) for name in wanted]
         self._other_names = {at: name for at, name in enumerate(_distinct(header.names)) if at not in self._places}
         self._named_tsv = ".tsv" in source.lower()[-8:]
-        self.heading = "".join(islice(lines, header.height))
+        lines.take_back()
+        self.heading = "".join(line for line in islice(lines, header.height) if not _FENCE.fullmatch(line))
+        lines.fenced = any(map(_FENCE.fullmatch, lines.taken))
         try:
             lines.record()
-        except _BadRecordError as error:
+        except BadRecordError as error:
             raise CharlmError(f"{source}, in the header: {error}") from None
         lines.release()
         # A table typed by hand has a space after each separator, in its header too.
-        spaced = self.heading.count(header.delimiter + " ") >= self._width - 1 > 0
+        spaced = self.heading.count(header.delimiter + " ") >= self._width - 1 > 0 and header.delimiter != " "
         self._reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=spaced, strict=True)
 
-    def row(self) -> Row | None:
+    def rows(self) -> list[Row]:
         cells, original = self._cells(), self._lines.record()
         if "".join(cells[self._width :]).strip():
-            raise _BadRecordError(
-                f"{len(cells)} fields, but the header has {self._width}. "
+            raise BadRecordError(
+                f"{len(cells)} fields, but the first row has {self._width}. "
                 f"Put quotes around a field that holds {self._delimiter!r}."
             )
         # In a table of one column, "" is how an empty cell is told from an empty line.
         if not (original if self._width == 1 else "".join(cells)).strip():
-            return None
+            return []
         cells += [""] * (self._width - len(cells))
         values = [clean(cells[place]) for place in self._places]
-        return Row(self._lines.number, values, original, cells, self._other_names)
+        return [Row(self._lines.number, values, original, cells, self._other_names)]
 
     def _cells(self) -> list[str]:
+        if self._delimiter == " ":
+            return next(self._lines).split()
         # Many programs write TSV with no quoting, so there a quote that opens no proper field is text.
         may_be_unquoted = self._delimiter in ("\t", _NO_DELIMITER)
         try:
@@ -321,12 +401,12 @@ class _Delimited:
         except csv.Error as error:
             if not may_be_unquoted:
                 self._lines.take_back(but=1)
-                raise _BadRecordError(
+                raise BadRecordError(
                     f"a quoted field does not end as it should ({error}). "
                     'Close its quote, and write a quote inside it as "".'
                 ) from None
         self._lines.take_back(but=1)
-        return self._lines.taken[0].rstrip("\r\n").split(self._delimiter)
+        return _split(self._lines.taken[0], self._delimiter)
 
     def _quotes_are_text(self, cells: list[str]) -> bool:
         """Whether two stray quotes have made one cell of several cells, or of several rows."""
@@ -358,22 +438,10 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(distinct)
 
 
-def _places(name: str, names: list[str]) -> list[int]:
-    """Where `name` is. Letter case counts only if that finds it."""
-    exact = [place for place, each in enumerate(names) if each == name]
-    return exact or [place for place, each in enumerate(names) if each.casefold() == name.casefold()]
-
-
 def _place_in_header(name: str, names: list[str], source: str) -> int:
-    places = _places(name, names)
-    if not places:
-        raise CharlmError(f"{source}: {_missing(name, names)}")
-    if len(places) > 1:
-        raise CharlmError(f"{source} has {len(places)} columns named {name!r}. Rename all but one.")
-    return places[0]
-
-
-def _missing(name: str, names: list[str]) -> str:
-    listed = [f"{each[:60]!r}" for each in names if each]
-    shown = ", ".join(listed[:_NAMED_COLUMNS]) + (", ..." if len(listed) > _NAMED_COLUMNS else "")
-    return f"there is no column {name!r}. The columns are: {shown or 'none'}."
+    found = places(name, names) or [place for place in range(len(names)) if name == str(place + 1)]
+    if not found:
+        raise CharlmError(f"{source}: {missing(name, names)}")
+    if len(found) > 1:
+        raise CharlmError(f"{source} has {len(found)} columns named {name!r}. Rename all but one.")
+    return found[0]

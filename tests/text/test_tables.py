@@ -46,12 +46,60 @@ SAVED = {
     "one column": table([[row[1]] for row in ROWS]),
     "one column, never quoted": "".join(row[1] + "\n" for row in ROWS),
     "json lines": "".join(json.dumps({"id": 1, "name": name}) + "\r\n\r\n" for name in NAMES),
+    "between fences": "Here it is:\n```csv\n" + table() + "```\nAsk, if you need more.\n",
+    "json lines between fences": "```json\n" + "".join(json.dumps({"name": name}) + "\n" for name in NAMES) + "```",
+    "a json list": json.dumps([{"name": name} for name in NAMES]),
+    "a json document": json.dumps({"title": "x", "people": [{"id": 1}, *({"name": name} for name in NAMES)]}, indent=1),
+    "an assignment": "window.a.b0 = " + json.dumps([{"who": {"name": name}} for name in NAMES], indent=2) + ";\n",
+    "jq's objects": "\n".join(json.dumps({"name": name}, indent=2) for name in NAMES),
+    "lists in lines": "".join(
+        json.dumps({"a": [{"name": name} for name in NAMES[at : at + 2]]}) + "\n" for at in (0, 2)
+    ),
+    "a list of texts": json.dumps({"name": NAMES}),
+    "ids as keys": json.dumps({str(at): {"name": name} for at, name in enumerate(NAMES)}),
+    "rich text": json.dumps([{"name": [name[:2], {"type": "bold", "text": name[2:]}]} for name in NAMES]),
 }
 
 
 @pytest.mark.parametrize("form", SAVED)
 def test_every_way_of_saving_gives_the_same_texts(form):
     assert column_of(SAVED[form]) == NAMES
+
+
+def values_of(text, *columns, **options):
+    Path("table").write_bytes(text.encode())
+    return [row.values for rows in files.read_rows("table", Reading(), columns, **options) for row in rows]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("header", [[], [ROWS[0]]])
+def test_a_number_counts_columns_and_the_first_row_is_kept_unless_it_is_a_header(delimiter, header):
+    rows = [["1", NAMES[1], "y"], *ROWS[1:]]
+    assert values_of(table(header + rows, delimiter=delimiter), "2", "1") == [row[1::-1] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "values"),
+    [
+        ("2,x\nemma,ava\n", ["2"], [["emma"]]),
+        (",0,1\n0,emma,ava\n", ["1"], [["ava"]]),
+        ("2,emma\n1,ava\n", ["2"], [["emma"], ["ava"]]),
+        ("id,2024\n1,7\n", ["2024"], [["7"]]),
+        ("who,what\nemma,ava\n", ["what", "1"], [["ava", "emma"]]),
+        ("  12 emma\n   3 ava\n", ["2", "1"], [["emma", "12"], ["ava", "3"]]),
+        ('[["emma", {"age": 3}], ["ava", {"age": 4}]]', ["1", "age"], [["emma", "3"], ["ava", "4"]]),
+        ('{"k": ["x"], "m": [{"a": 1, "b": 2}, {"a": 3}]}', ["m.a", "b", "k"], [["1", "2", "x"], ["3", "", "x"]]),
+    ],
+)
+def test_names_numbers_and_paths_find_their_columns(text, columns, values):
+    assert values_of(text, *columns) == values
+
+
+def test_a_json_list_is_streamed_with_its_line_numbers(monkeypatch):
+    monkeypatch.setattr(files, "_READ_BYTES", 7)
+    Path("table").write_text(json.dumps([{"name": name, "tags": [1, 22]} for name in NAMES], indent=1))
+    rows = [row for rows in files.read_rows("table", Reading(), ["name", "tags"], as_is=["tags"]) for row in rows]
+    assert [(row.line, row.values) for row in rows] == [(2 + 7 * at, [name, [1, 22]]) for at, name in enumerate(NAMES)]
 
 
 def test_records_survive_the_edges_of_read_buffers():
@@ -116,7 +164,7 @@ def test_several_columns_come_with_their_lines_and_the_other_fields():
         (
             b'```\n{"name": "emma"}\n{"na\n{"id": 1}\n{"name": "\xff"}\n{"name": "ava"}\n```',
             "name",
-            "5 records .* line 1",
+            "3 records .* line 3",
         ),
         (b"emma\nol\xffivia\nmi\0a\nava", None, "2 records .* line 2: not utf-8"),
     ],
@@ -165,7 +213,7 @@ def test_letter_case_tells_columns_apart_where_it_must():
         ("id,text\n1,name\n", "no column 'name'. The columns are: 'id', 'text'."),
         ("Our names\nid;text\n1;a\n", "The columns are: 'id', 'text'."),
         ("name,name\na,b\n", "2 columns named 'name'"),
-        ("id,name\n1,a\n2,ann, marie\n", "line 3: 3 fields, but the header has 2"),
+        ("id,name\n1,a\n2,ann, marie\n", "line 3: 3 fields, but the first row has 2"),
         ('id,name\n1,a\n2,"ann\n3,b\n', "line 3: a quoted field does not end"),
         ('{"name": "a"}\n{"text": "b"}\n', "line 2: there is no column 'name'. The columns are: 'text'."),
         (
@@ -175,10 +223,12 @@ def test_letter_case_tells_columns_apart_where_it_must():
         ('{"name": "a", "id": 1\n', "line 1: not JSON: it is cut off before the object closes"),
         ("{'name': 'a'}\n", "line 1: not JSON: expecting property name enclosed in double quotes at character 2"),
         ('# columns: id, name\n{"id": 1, "name": "a"}\n', "line 1: not JSON, but a comment"),
-        ('\n```json\n{"name": "a"}\n```\n', "line 2: not JSON, but a Markdown fence"),
         ('Here are the names:\n\n{"name": "a"}\n', "line 1: not JSON"),
-        ('[\n  {"name": "a"}\n]\n', "line 1: a JSON list"),
-        ('{"name": ["a"]}\n', "holds a list"),
+        ('[\n  {"name": "a"},\n  {"name" "b"}\n]\n', "line 3: not JSON: expecting ':'"),
+        ('[\n  {"name": "a"},\n', "not JSON: it is cut off"),
+        ('[{"a": {"b": 1}}]', "no column 'name'. The columns are: 'a.b'."),
+        ('{"a": {"name": 1}, "b": [{"name": 2}]}', "could mean 'a.name', 'b.name'"),
+        ('{"name": {"first": "a"}}\n', "Name a field of text, such as 'name.first'"),
         ('{"name": "\\ud800"}\n', "line 1: The text is not valid Unicode"),
     ],
 )
