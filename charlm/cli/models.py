@@ -10,6 +10,7 @@ from charlm.errors import CharlmError
 from charlm.kinds import load, of_kind
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.model import Model
+from charlm.storage.corpus_file import corpus_path
 from charlm.training.options import MODEL_FOLDER, MODEL_SUFFIX
 
 _Model = TypeVar("_Model", bound=Model[Any])
@@ -37,7 +38,18 @@ def open_model(given: Path | None) -> LanguageModel:
 def open_as(given: Path | None, wanted: type[_Model]) -> _Model:
     """The model, or a refusal that names the command for its kind."""
     path = find_model(given)
-    return of_kind(load(path), wanted, path)
+    model = of_kind(load(path), wanted, path)
+    note_if_alone(model, path)
+    return model
+
+
+def note_if_alone(model: Model[Any], path: Path) -> None:
+    if not model.parts.lacks_corpus:
+        return
+    figures = [model.parts.training.get(key) for key in ("valid_alone", "valid_with_corpus")]
+    bits = [console.figure(each.get("bits_per_char")) for each in figures if isinstance(each, dict)]
+    cost = ": {} bits/char in validation, against {} with it".format(*bits) if len(bits) == 2 else ""
+    console.note(f"The corpus file {corpus_path(path)} is not there, so the model runs alone{cost}.")
 
 
 def note_unknown(

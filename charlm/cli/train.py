@@ -54,6 +54,10 @@ def _show_summary(model: Model[Any], outcome: "Outcome") -> None:
     trained = f"Trained {parts.training['steps']:,} steps in {parts.training['seconds']:.1f} s."
     console.note(f"{trained} {task.summary(parts)}".rstrip())
     console.note("\n" + "".join(f"  {line}\n" for line in task.preview(parts, 5)))
+    if parts.corpus_file:
+        console.note(f"Share {outcome.path}, which holds no text. Keep {parts.corpus_file} private: it has the corpus.")
+    elif parts.holds_text:
+        console.note(f"Keep {outcome.path} private: anyone who has it can read the corpus.")
     command, *flags = model.command.split()
     console.note(" ".join(["Next: charlm", command, "-m", console.shell_quoted(outcome.path or ""), *flags]))
 

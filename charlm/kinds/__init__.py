@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from charlm.errors import CharlmError
 from charlm.kinds.model import Model
-from charlm.storage import container
+from charlm.storage.corpus_file import read_model
 from charlm.text.files import PathLike, as_path
 
 # By the name that --task takes and a file records: the folder, and the class in its model.py. The first is the default.
@@ -22,20 +22,16 @@ _Model = TypeVar("_Model", bound=Model[Any])
 
 def model_class(kind: str) -> type[Model[Any]]:
     if kind not in KINDS:
-        raise CharlmError(f"There is no kind of model {kind!r:.60}. This release has {', '.join(KINDS)}.")
+        raise CharlmError(f"The file holds a {kind!r:.60}, which this release does not know. Upgrade charlm.")
     folder, name = KINDS[kind]
     found: type[Model[Any]] = getattr(import_module(f"charlm.kinds.{folder}.model"), name)
     return found
 
 
 def load(path: PathLike) -> Any:
-    """Open a model file, or the best model so far in a resume file. It gives the class of the file's kind."""
-    path = Path(as_path(path))
-    contents = container.read(path)
-    if contents.kind not in KINDS:
-        raise CharlmError(f"{path} holds a {contents.kind!r:.60}, which this release does not know. Upgrade charlm.")
-    found = model_class(contents.kind)
-    return found(found.parts_class.unpack(path, contents))
+    """Open a model with its corpus file, or the best model so far in a resume file."""
+    parts = read_model(Path(as_path(path)), lambda kind: model_class(kind).parts_class)
+    return model_class(parts.kind)(parts)
 
 
 def of_kind(model: Model[Any], wanted: type[_Model], name: object = "This model") -> _Model:

@@ -2,12 +2,13 @@
 
 import copy
 from abc import ABC, abstractmethod
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from charlm.errors import CharlmError
 from charlm.storage import container
+from charlm.storage.corpus_file import write_model
 from charlm.storage.parts import Parts
 from charlm.text.files import PathLike, as_path
 
@@ -30,7 +31,8 @@ class Model(ABC, Generic[_Parts]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The compiled layers cannot be pickled, so a copy packs its own.
-        return _unpacked, (type(self), self.parts.pack()._replace(version=self.parts.format_version))
+        contents = self.parts.pack()._replace(version=self.parts.format_version)
+        return _unpacked, (type(self), contents, self.parts.corpus_file)
 
     @staticmethod
     @abstractmethod
@@ -45,12 +47,15 @@ class Model(ABC, Generic[_Parts]):
         """What `charlm info --json` prints."""
         parts = self.parts
         record = {"training": copy.deepcopy(dict(parts.training)), "curve": [asdict(point) for point in parts.curve]}
-        return {"format_version": parts.format_version, "kind": parts.kind, **self.facts(), **record}
+        corpus_file = str(parts.corpus_file) if parts.corpus_file else "embedded" if parts.holds_text else None
+        head = {"format_version": parts.format_version, "kind": parts.kind, "corpus_file": corpus_file}
+        return head | self.facts() | record
 
-    def save(self, path: PathLike) -> None:
-        """Write the model to one file, replacing any that is there."""
-        container.write(Path(as_path(path)), self.parts.pack())
+    def save(self, path: PathLike, *, with_corpus: bool = False) -> None:
+        """Write the model and its corpus file, replacing any that are there. `with_corpus` puts both in one file."""
+        write_model(Path(as_path(path)), self.parts, with_corpus)
 
 
-def _unpacked(model_class: type[Model[Any]], contents: container.Contents) -> Model[Any]:
-    return model_class(model_class.parts_class.unpack(Path("The pickled model"), contents))
+def _unpacked(model_class: type[Model[Any]], contents: container.Contents, corpus_file: Path | None) -> Model[Any]:
+    parts = model_class.parts_class.unpack(Path("The pickled model"), contents)
+    return model_class(replace(parts, corpus_file=corpus_file))

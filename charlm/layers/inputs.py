@@ -5,9 +5,9 @@ The counts also speak to the output: the network decides how far to trust them, 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -28,7 +28,8 @@ from charlm.layers.counts.reference import (
 from charlm.layers.linear import Linear
 from charlm.text.tokenizers import EOS
 
-COUNTED = ("counted_text", "counted_order", *version1.COUNTED)  # the tensors of integers, which are not learnt
+INDEX = ("counted_text", "counted_order")
+COUNTED = (*INDEX, *version1.COUNTED)  # the tensors of integers, which are not learnt
 _MOST_RECENT = 2**14
 
 
@@ -78,11 +79,15 @@ class InputShape:
 
     @property
     def has_counts(self) -> bool:
-        return bool(self.counted_tokens or self.recent)
+        """Also true of a model that has lost its index, for it keeps the weights that read one."""
+        return bool(self.counted_tokens or self.neighbours or self.recent)
 
     @property
     def has_old_tables(self) -> bool:
         return bool(self.ngram_orders or self.recall_orders)
+
+    def without_old_tables(self) -> Self:
+        return replace(self, ngram_orders=(), ngram_rows=0, ngram_slots=0, recall_orders=(), recall_entries=0)
 
     @property
     def matches_recent(self) -> bool:
@@ -134,7 +139,7 @@ class InputShape:
         if self.counted_tokens:
             return Index(tensors["counted_text"], tensors["counted_order"], self.settings)
         nothing = np.full(MATCH_LIMIT, EOS, id_type(self.vocabulary)), np.empty(0, np.int32)
-        return Index(*nothing, self.settings) if self.recent else None
+        return Index(*nothing, self.settings) if self.has_counts else None
 
 
 class History(NamedTuple):

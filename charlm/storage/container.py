@@ -4,9 +4,9 @@ import contextlib
 import glob
 import json
 import math
-import mmap
 import os
 import shutil
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -25,8 +25,6 @@ FORMAT = "charlm"
 # A resume file holds five float32 copies of the weights.
 _LARGEST_FILE = 6 * 4 * limits.PARAMETERS + 8 * limits.COUNTED_TOKENS
 _LARGEST_HEADER = 100_000_000  # the library's limit
-_MAPPED_BYTES = 2**24  # a table of integers this large is mapped, so that processes share it
-_CHUNK_BYTES = 2**20
 _TYPES = {f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)}
 _TYPES |= {"F16": np.dtype("<f2"), "F32": np.dtype("<f4"), "F64": np.dtype("<f8"), "BOOL": np.dtype(bool)}
 _TYPE_NAMES = {dtype: name for name, dtype in _TYPES.items()}
@@ -37,17 +35,25 @@ class Contents(NamedTuple):
     sections: dict[str, Any]  # JSON values
     tensors: dict[str, NDArray[Any]]
     version: int = FORMAT_VERSION  # of the file that it was read from
+    checksum: str = ""  # likewise
 
 
-def write(path: Path, contents: Contents) -> None:
-    """The library would first copy every tensor into one buffer, so the file is laid out here."""
+def checksum_of(contents: Contents) -> str:
+    """The checksum that `write` would record."""
+    return _as_stored(contents)[0]["checksum"]
+
+
+def _as_stored(contents: Contents) -> tuple[dict[str, str], dict[str, NDArray[Any]]]:
     tensors = {name: narrowed(np.ascontiguousarray(tensor)) for name, tensor in contents.tensors.items()}
     metadata = {name: json.dumps(section, allow_nan=False) for name, section in contents.sections.items()}
     metadata |= {"format": FORMAT, "format_version": str(FORMAT_VERSION), "kind": contents.kind}
-    digest = _begin_checksum(FORMAT_VERSION, metadata, tensors)
-    for name in sorted(tensors):
-        digest.update(tensors[name].data)
-    header: dict[str, Any] = {"__metadata__": metadata | {"checksum": digest.hexdigest()}}
+    return metadata | {"checksum": _checksum(FORMAT_VERSION, metadata, tensors)}, tensors
+
+
+def write(path: Path, contents: Contents, private: bool = False) -> None:
+    """Laid out here, because the library's writer neither syncs the file nor keeps the metadata in one order."""
+    metadata, tensors = _as_stored(contents)
+    header: dict[str, Any] = {"__metadata__": metadata}
     # The widest types go first, which aligns every tensor.
     names, offset = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)), 0
     for name in names:
@@ -58,27 +64,34 @@ def write(path: Path, contents: Contents) -> None:
     text += b" " * (-len(text) % 8)
     if len(text) > _LARGEST_HEADER:
         raise CharlmError(f"Cannot write {path}: its header is too large. Use a smaller --vocab-size.")
-    _write_chunks(path, [len(text).to_bytes(8, "little"), text, *(tensors[name].data for name in names)])
+    _write_chunks(path, [len(text).to_bytes(8, "little"), text, *(tensors[name].data for name in names)], private)
 
 
-def write_bytes(path: Path, data: bytes) -> None:
-    """Whatever happens, `path` holds either what it held before or all of `data`. It keeps its permissions."""
-    _write_chunks(path, [data])
+def write_bytes(path: Path, data: bytes, private: bool = False) -> None:
+    """Whatever happens, `path` holds either what it held before or all of `data`.
+
+    Only its owner can read a `private` file. Any other keeps the permissions of the file that it replaces.
+    """
+    _write_chunks(path, [data], private)
 
 
 def check_writable(path: Path) -> None:
     with _temporary_for(path) as temporary:
-        temporary.touch()
+        temporary.touch(0o600)
 
 
 def remove_leftovers(path: Path) -> None:
-    """Delete the temporary files of killed attempts to write `path`."""
-    for leftover in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):
+    """Delete the temporary files of killed attempts to write `path` or its corpus file."""
+    name, tag = glob.escape(path.name), "[0-9a-f]" * 8
+    for leftover in [*path.parent.glob(f".{name}.{tag}.tmp"), *path.parent.glob(f"..{name}.corpus.*.{tag}.tmp")]:
         leftover.unlink(missing_ok=True)
 
 
 def read(path: Path) -> Contents:
-    """The file's contents, laid out as in the present version. Weights are float32."""
+    """The file's contents, laid out as in the present version. Weights are float32.
+
+    Nothing is memory-mapped, for a mapped file that is overwritten changes the model or crashes the process.
+    """
     with _opened(path) as file:
         try:
             # The library checks that the header's types, shapes and offsets agree.
@@ -88,10 +101,11 @@ def read(path: Path) -> Contents:
             metadata = dict(header.pop("__metadata__", None) or {})
             version = _version_of(path, metadata)
             tensors = _checked_tensors(path, file, header, metadata, version)
-            del metadata["format"], metadata["format_version"], metadata["checksum"]
+            checksum = metadata.pop("checksum")
+            del metadata["format"], metadata["format_version"]
             kind, decoder = metadata.pop("kind"), json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
             sections = {name: decoder.decode(text) for name, text in metadata.items()}
-            return Contents(versions.migrate(version, kind, sections, tensors), sections, tensors, version)
+            return Contents(versions.migrate(version, kind, sections, tensors), sections, tensors, version, checksum)
         except safetensors.SafetensorError as error:
             if "not fully covered" in str(error):
                 raise damaged(path, "it is truncated, or its header claims sizes that it does not have") from None
@@ -113,11 +127,13 @@ def narrowed(tensor: NDArray[Any]) -> NDArray[Any]:
     return halves if np.array_equal(halves, tensor) else tensor
 
 
-def _begin_checksum(version: int, metadata: Mapping[str, str], tensors: Mapping[str, NDArray[Any]]) -> Any:
-    """The tensors' bytes follow, in order of name."""
+def _checksum(version: int, metadata: Mapping[str, str], tensors: Mapping[str, NDArray[Any]]) -> str:
     layout = {name: [tensor.dtype.name, tensor.shape] for name, tensor in tensors.items()}
     covered = {name: text for name, text in metadata.items() if name != "checksum"}
-    return versions.hasher(version, json.dumps([covered, layout], sort_keys=True).encode())
+    digest = versions.hasher(version, json.dumps([covered, layout], sort_keys=True).encode())
+    for name in sorted(tensors):
+        digest.update(tensors[name].data)
+    return str(digest.hexdigest())
 
 
 def _checked_tensors(
@@ -125,35 +141,37 @@ def _checked_tensors(
 ) -> dict[str, NDArray[Any]]:
     start, tensors = file.tell(), {}
     for name, entry in header.items():
-        dtype, (first, last) = _TYPES[entry["dtype"]], entry["data_offsets"]
-        if dtype.kind in "iu" and last - first >= _MAPPED_BYTES and (start + first) % dtype.itemsize == 0:
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            tensors[name] = np.ndarray(entry["shape"], dtype, mapping, start + first)
-        else:
-            tensors[name] = np.empty(entry["shape"], dtype)
-    digest, chunk = _begin_checksum(version, metadata, tensors), np.empty(_CHUNK_BYTES, np.uint8)
-    for name, tensor in sorted(tensors.items()):
-        file.seek(start + header[name]["data_offsets"][0])
-        # A mapped table passes through a small buffer, so that only the pages in use become resident.
-        mapped_parts = (chunk[: tensor.nbytes - done] for done in range(0, tensor.nbytes, _CHUNK_BYTES))
-        for part in [tensor.reshape(-1).view(np.uint8)] if tensor.flags.owndata else mapped_parts:
-            file.readinto(part.data)  # type: ignore[attr-defined]
-            digest.update(part.data)
-    if metadata["checksum"] != digest.hexdigest():
+        tensors[name] = np.empty(entry["shape"], _TYPES[entry["dtype"]])
+        file.seek(start + entry["data_offsets"][0])
+        file.readinto(tensors[name].reshape(-1).view(np.uint8).data)  # type: ignore[attr-defined]
+    if metadata["checksum"] != _checksum(version, metadata, tensors):
         raise damaged(path, "its checksum does not match")
     return {name: each.astype(np.float32) if each.dtype == np.float16 else each for name, each in tensors.items()}
 
 
-def _write_chunks(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
+def _write_chunks(path: Path, chunks: Iterable[bytes | memoryview], private: bool) -> None:
+    mode = 0o600 if private else 0o666
     with _temporary_for(path) as temporary:
-        with temporary.open("xb") as file:
-            with contextlib.suppress(OSError):
-                shutil.copymode(path, temporary)
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if not private:
+                with contextlib.suppress(OSError):
+                    shutil.copymode(path, temporary)
             file.writelines(chunks)
             file.flush()
-            os.fsync(file.fileno())
+            _sync(file.fileno())
         temporary.replace(path)
     _sync_folder(path.parent)
+
+
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        # There, fsync stops at the drive's own cache. A network disk may refuse this call.
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
 
 
 @contextlib.contextmanager
@@ -174,7 +192,7 @@ def _sync_folder(folder: Path) -> None:
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)
 

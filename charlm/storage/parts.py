@@ -46,6 +46,40 @@ class Parts:
     training: Mapping[str, Any]  # the settings and the outcome, for people to read
     curve: tuple[CurvePoint, ...] = ()
     format_version: int = FORMAT_VERSION  # of the file that it came from
+    corpus_file: Path | None = None  # the one that it came with
+
+    @property
+    def holds_text(self) -> bool:
+        """Whether the training text can be read from it, or a guess at it confirmed."""
+        return False
+
+    @property
+    def works_alone(self) -> bool:
+        """Whether it still works once `split` has taken that text away."""
+        return True
+
+    @property
+    def lacks_corpus(self) -> bool:
+        """Whether it was split from a corpus file, and is without it."""
+        return False
+
+    def split(self) -> tuple[Self, Tensors]:
+        """The model alone, and the tensors of its corpus file."""
+        return self, {}
+
+    def joined(self, private: Tensors) -> Self:
+        """The reverse of `split`."""
+        return self
+
+    def shareable(self) -> Self:
+        """The model alone, which holds no text."""
+        if not self.works_alone:
+            raise CharlmError(
+                "This model comes from an earlier release, and works only with its corpus inside, which anyone could "
+                "read. Add --with-corpus to include it. For a model that can be shared, train on from this one: "
+                "charlm train CORPUS --init MODEL"
+            )
+        return self.split()[0]
 
     def sections(self) -> dict[str, Any]:
         """The kind's own fields, as JSON values."""

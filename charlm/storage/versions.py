@@ -2,7 +2,7 @@
 
 from typing import Any
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def hasher(version: int, data: bytes) -> Any:
@@ -25,5 +25,7 @@ def migrate(version: int, kind: str, sections: dict[str, Any], tensors: dict[str
         for table in ("ngram", "recall"):
             if (squares := tensors.pop(f"run.optimizer.{table}_squares", None)) is not None:
                 tensors[f"run.optimizer.squares.{table}_vectors"] = squares
-        return "language-model"
+        kind = "language-model"
+    if version < 3 and kind == "language-model" and "run" in sections:
+        sections["run"]["plan"]["index_dropout"] = 0.0
     return kind

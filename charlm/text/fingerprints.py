@@ -12,7 +12,9 @@ Hashes: TypeAlias = NDArray[np.uint32]
 
 _PROBES = 4
 _BYTES_PER_SEQUENCE = 4
-_LARGEST_BYTES = 2**23
+_ROOMY_BYTES, _LARGEST_BYTES = 2**23, 2**29  # past the first, a sequence gets half the room; a hash reaches the second
+_COARSE_FILL = (1 / 3) ** (1 / _PROBES)  # the share of set bits at which a third of all texts match
+_SMALLEST_BYTES = 64
 
 
 def hashes_of(texts: Iterable[str]) -> Hashes:
@@ -24,11 +26,27 @@ def hashes_of(texts: Iterable[str]) -> Hashes:
 @dataclass(frozen=True)
 class Fingerprints:
     bits: NDArray[np.uint8]
+    exact: bool = True  # else it is `coarse`
 
     @classmethod
     def sized_for(cls, sequences: int) -> Self:
-        size = 2 ** max(6, (sequences * _BYTES_PER_SEQUENCE - 1).bit_length())
-        return cls(np.zeros(min(size, _LARGEST_BYTES), np.uint8))
+        size = max(_SMALLEST_BYTES, 2 ** (sequences * _BYTES_PER_SEQUENCE - 1).bit_length())
+        return cls(np.zeros(min(size, max(_ROOMY_BYTES, size // 2), _LARGEST_BYTES), np.uint8))
+
+    def coarse(self) -> Self:
+        """A filter that every sequence still matches, but so does a third of all other texts. It confirms no guess."""
+        bits = self.bits
+        while len(bits) > _SMALLEST_BYTES and _fill(folded := np.bitwise_or(*np.split(bits, 2))) <= _COARSE_FILL:
+            bits = folded
+        # The noise follows from the exact filter, so that two exports of one model reveal no more than one.
+        random = np.random.default_rng(list(hashlib.blake2b(self.bits.data, digest_size=16).digest()))
+        parts = []
+        for part in np.split(bits, max(1, len(bits) // 2**18)):
+            flags = np.unpackbits(part)
+            clear, missing = np.flatnonzero(flags == 0), round(_COARSE_FILL * len(flags)) - int(flags.sum())
+            flags[random.choice(clear, max(missing, 0), replace=False)] = 1
+            parts.append(np.packbits(flags))
+        return type(self)(np.concatenate(parts), exact=False)
 
     def add(self, hashes: Hashes) -> None:
         np.bitwise_or.at(self.bits, *self._places(hashes))
@@ -47,3 +65,7 @@ class Fingerprints:
 
     def _places(self, hashes: Hashes) -> tuple[Hashes, NDArray[np.uint8]]:
         return (hashes >> 3) % np.uint32(len(self.bits)), (1 << (hashes & 7)).astype(np.uint8)
+
+
+def _fill(bits: NDArray[np.uint8]) -> float:
+    return float(np.bitwise_count(bits).mean()) / 8

@@ -45,6 +45,7 @@ class Origin:
     reading: dict[str, Any] = field(default_factory=dict)
     valid: Any = None  # the examples of --valid, as a JSON value
     overwrite: bool = False
+    with_corpus: bool = False
     threads: int | None = None  # as asked
 
     def __post_init__(self) -> None:
@@ -69,12 +70,12 @@ class Checkpoint:
 
 
 def write(path: Path, checkpoint: Checkpoint) -> None:
-    kind, sections, tensors, _ = checkpoint.best.pack()
+    kind, sections, tensors, *_ = checkpoint.best.pack()
     run = {name: asdict(getattr(checkpoint, name)) for name in ("plan", "position")}
     run["origin"] = {name: value for name, value in vars(checkpoint.origin).items() if name != "valid"}
     tensors |= {RUN_PREFIX + name: tensor for name, tensor in checkpoint.tensors.items()}
     tensors[VALID_TENSOR] = np.frombuffer(json.dumps(checkpoint.origin.valid, ensure_ascii=False).encode(), np.uint8)
-    container.write(path, Contents(kind, sections | {RUN_SECTION: run}, tensors))
+    container.write(path, Contents(kind, sections | {RUN_SECTION: run}, tensors), private=True)
 
 
 def read(path: Path, find_kind: Callable[[str], type[Examples]]) -> Checkpoint:

@@ -92,6 +92,7 @@ class TrainOptions(Computing, Recipe, CorpusOptions, DataReading, Budget):
     seed: int | None = option(None, "The random seed. Default: drawn and recorded.", least=0, most=LARGEST_SEED)
     device: str | None = option(None, "Where to train. Default: cuda if there is a GPU.", choices=("cpu", "cuda"))
     fingerprints: bool = option(True, "Keep hashes of the corpus's sequences, which sample --novel needs.")
+    with_corpus: bool = option(False, "Write one file that holds the corpus too. Anyone who has it can read the text.")
     checkpoint_every: float = option(
         "60s", "Time between saves of <output>.resume.", metavar="DURATION", parse=duration, above=0
     )

@@ -12,7 +12,7 @@ from pathlib import Path
 import filelock
 
 from charlm.errors import CharlmError, OptionError
-from charlm.storage import container
+from charlm.storage import container, corpus_file
 from charlm.storage.parts import Parts
 from charlm.text.files import STDIN, PathLike
 from charlm.training.options import MODEL_FOLDER, MODEL_SUFFIX, TrainOptions
@@ -52,21 +52,21 @@ def claim(paths: Sequence[PathLike], options: TrainOptions, name_by_corpus: bool
                 return
 
 
-def write_model(output: Path, parts: Parts, keep_resume: bool) -> None:
+def write_model(output: Path, parts: Parts, keep_resume: bool, with_corpus: bool) -> Parts:
     """The resume file goes only once the model is safely on disk."""
-    contents = parts.pack()
     try:
-        container.write(output, contents)
+        written = corpus_file.write_model(output, parts, with_corpus)
     except CharlmError as error:
         # The last checkpoint may be as old as the fault, so the weights are worth a try on another disk.
         rescue = Path(tempfile.gettempdir(), f"charlm-{os.urandom(4).hex()}{MODEL_SUFFIX}")
         advice = ["Once that is mended, --resume goes on from the last checkpoint."] * resume_path(output).exists()
         with contextlib.suppress(CharlmError):
-            container.write(rescue, contents)
+            container.write(rescue, parts.pack(), private=True)
             advice.append(f"The model was saved as {rescue} instead.")
         raise CharlmError(" ".join([str(error), *advice])) from None
     if not keep_resume:
         resume_path(output).unlink(missing_ok=True)
+    return written
 
 
 def _is_free(output: Path) -> bool:
@@ -99,7 +99,7 @@ def _check_explicit(output: Path, paths: Sequence[PathLike], options: TrainOptio
     if exists and not output.is_file():
         raise CharlmError(f"{output} is a folder or a device. Give -o the name of a file.")
     sources = filter(None, [*paths, options.valid, options.init])
-    for source, written in itertools.product(sources, [output, resume_path(output)]):
+    for source, written in itertools.product(sources, [output, resume_path(output), corpus_file.corpus_path(output)]):
         with contextlib.suppress(OSError):
             if written.samefile(source):
                 raise CharlmError(f"{written} is an input of this run, and stays unchanged. Choose another -o.")

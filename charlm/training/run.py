@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from charlm.errors import CharlmError, OptionError
 from charlm.options import flag_of
-from charlm.storage import container
+from charlm.storage import corpus_file
 from charlm.storage.parts import Parts
 from charlm.text.files import STDIN
 from charlm.training import checkpoints, interrupts, output, torchrun
@@ -82,7 +82,7 @@ def run(
         save_every = ranks.from_leader(options.checkpoint_every if path else None)
         parts, ending = Loop(task, start, ranks, threads, started).fit(report, interrupted, save, save_every)
         if path:
-            output.write_model(path, parts, keep_resume=ending == "interrupted")
+            parts = output.write_model(path, parts, ending == "interrupted", options.with_corpus)
         return Outcome(ranks.from_leader(parts), ending, path, task)
 
 
@@ -101,6 +101,7 @@ def first_checkpoint(
         reading={declared.name: getattr(options, declared.name) for declared in fields(DataReading)},
         valid=examples.kept_valid,
         overwrite=options.overwrite,
+        with_corpus=options.with_corpus,
         threads=options.threads,
     )
     best = replace(parts, training={**chosen, **record, **parts.training}, curve=())
@@ -126,15 +127,14 @@ def _open_earlier(find_kind: FindKind, path: Path | None, options: TrainOptions)
             )
         return checkpoint, None
     if options.init:
-        contents = container.read(options.init)
-        return None, find_kind(contents.kind).parts_class.unpack(options.init, contents)
+        return None, corpus_file.read_model(options.init, lambda kind: find_kind(kind).parts_class)
     return None, None
 
 
 def _is_model_of(checkpoint: Checkpoint, path: Path) -> bool:
     own = checkpoint.best
     try:
-        present = type(own).unpack(path, container.read(path))
+        present = corpus_file.read_model(path, lambda kind: type(own))
     except CharlmError:
         return False
     same_settings = all(present.training.get(key) == own.training.get(key) for key in ("seed", "asked"))
@@ -164,6 +164,7 @@ def _settle(
         report(Note(f"--resume keeps the run's own plan, so it ignores {', '.join(overridden)}."))
     if all(getattr(options, declared.name) == declared.default for declared in fields(DataReading)):
         fixed |= origin.reading
+    fixed["with_corpus"] = options.with_corpus or origin.with_corpus
     fixed["threads"] = options.threads or origin.threads
     # The weights depend on the device. A run from a GPU may still go on where there is none.
     fixed["device"] = options.device or ("cpu" if best.training.get("device") == "cpu" else None)

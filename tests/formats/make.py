@@ -79,7 +79,8 @@ def main():
             train_model(Sources([folder / corpus]), TrainOptions(**options), interrupt)
         except Interrupted:
             charlm.train(folder / corpus, **SMALL | flags).save(options["output"])
-    expected = {"scores": {path.name: results(charlm.load(path)) for path in sorted(folder.glob("*.safetensors*"))}}
+    models = [path for path in sorted(folder.glob("*.safetensors*")) if path.suffix != ".corpus"]
+    expected = {"scores": {path.name: results(charlm.load(path)) for path in models}}
     (folder / "expected.json").write_text(json.dumps(expected, ensure_ascii=False, indent=1) + "\n", "utf-8")
 
 

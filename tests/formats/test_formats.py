@@ -42,10 +42,11 @@ def test_a_run_of_version_1_ends_where_its_release_took_it(name, key):
     assert results(resumed("1", name)) == pytest.approx(EXPECTED["1"][key], abs=0.05)
 
 
+@pytest.mark.parametrize("version", ["2", "3"])
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_of_version_2_ends_where_its_release_took_it(name):
-    expected = EXPECTED["2"]["scores"][f"{name}.safetensors"]
-    assert results(resumed("2", name, RUNS[name][0])) == pytest.approx(expected, abs=0.05)
+def test_a_run_ends_where_its_release_took_it(version, name):
+    expected = EXPECTED[version]["scores"][f"{name}.safetensors"]
+    assert results(resumed(version, name, RUNS[name][0])) == pytest.approx(expected, abs=0.05)
 
 
 @pytest.mark.parametrize("name", ["char", "word", "sentencepiece"])

@@ -13,6 +13,7 @@ class Architecture(InputShape):
     cell: str
     layers: int
     tied: bool  # the output layer is a projection, then the embedding itself
+    index_optional: bool = False  # it was trained to work without its index too, as every model is since format 3
 
     def __post_init__(self) -> None:
         super().__post_init__()

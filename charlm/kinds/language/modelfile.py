@@ -2,20 +2,22 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
 from charlm.arrays import Tensors
 from charlm.kinds.language.architecture import Architecture
-from charlm.layers.inputs import COUNTED
+from charlm.layers.inputs import COUNTED, INDEX
 from charlm.options import UNITS
 from charlm.storage.container import Contents
 from charlm.storage.parts import Parts, checked_tensors, is_count
 from charlm.text import tokenizers
 from charlm.text.fingerprints import Fingerprints
 from charlm.text.tokenizers import Tokenizer
+
+_EXACT, _COARSE = "fingerprints", "coarse_fingerprints"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,7 @@ class ModelParts(Parts):
     corpus: CorpusFacts
     fingerprints: Fingerprints | None
     labels: Mapping[str, int] = field(default_factory=dict)  # the number of sequences of each, if it has any
+    is_split: bool = False  # from its corpus file
 
     def sections(self) -> dict[str, Any]:
         return {
@@ -56,8 +59,51 @@ class ModelParts(Parts):
     def pack(self) -> Contents:
         contents = super().pack()
         if self.fingerprints:
-            contents.tensors["fingerprints"] = self.fingerprints.bits
+            contents.tensors[_EXACT if self.fingerprints.exact else _COARSE] = self.fingerprints.bits
+        if self.is_split:
+            contents.sections["has_corpus_file"] = True
         return contents
+
+    @property
+    def holds_text(self) -> bool:
+        shape = self.architecture
+        return bool(shape.counted_tokens or shape.has_old_tables or (self.fingerprints and self.fingerprints.exact))
+
+    @property
+    def works_alone(self) -> bool:
+        shape = self.architecture
+        return not shape.has_old_tables and (shape.index_optional or not shape.counted_tokens)
+
+    @property
+    def lacks_corpus(self) -> bool:
+        return self.is_split
+
+    def without_index(self) -> Self:
+        weights = {name: tensor for name, tensor in self.tensors.items() if name not in INDEX}
+        return replace(self, architecture=replace(self.architecture, counted_tokens=0), tensors=weights)
+
+    def split(self) -> tuple[Self, Tensors]:
+        if not self.holds_text:
+            return self, {}
+        private, fingerprints = {name: self.tensors[name] for name in INDEX if name in self.tensors}, self.fingerprints
+        if fingerprints and fingerprints.exact:
+            private[_EXACT], fingerprints = fingerprints.bits, fingerprints.coarse()
+        training = self._training_with("valid_alone")
+        alone = replace(self.without_index(), fingerprints=fingerprints, training=training)
+        return replace(alone, is_split=True, corpus_file=None), private
+
+    def joined(self, private: Tensors) -> Self:
+        tensors = {**self.tensors, **private}
+        fingerprints = _pop_fingerprints(tensors) or self.fingerprints
+        architecture = replace(self.architecture, counted_tokens=len(tensors.get("counted_order", ())))
+        tensors = checked_tensors(tensors, architecture.shapes(), COUNTED)
+        architecture.check_counted(tensors)
+        whole = replace(self, architecture=architecture, tensors=tensors, fingerprints=fingerprints, is_split=False)
+        return replace(whole, training=self._training_with("valid_with_corpus"))
+
+    def _training_with(self, figures: str) -> Mapping[str, Any]:
+        """The validation figure is always that of the model as it stands."""
+        return {**self.training, "valid": self.training[figures]} if figures in self.training else self.training
 
     @classmethod
     def own_fields(cls, sections: Mapping[str, Any], tensors: Tensors) -> dict[str, Any]:
@@ -66,9 +112,7 @@ class ModelParts(Parts):
         tokenizer = tokenizers.from_json(sections["tokenizer"])
         if tokenizer.size != architecture.vocabulary:
             raise ValueError("the tokenizer does not fit the weights")
-        bits = tensors.pop("fingerprints", None)
-        if bits is not None and (bits.dtype != np.uint8 or bits.ndim != 1 or bits.size.bit_count() != 1):
-            raise ValueError("the fingerprints have the wrong shape")
+        fingerprints = _pop_fingerprints(tensors)
         tensors = checked_tensors(tensors, architecture.shapes(), COUNTED)
         architecture.check_counted(tensors)
         labels = dict(sections.get("labels", {}))
@@ -81,7 +125,8 @@ class ModelParts(Parts):
             "labels": labels,
             "tokenizer": tokenizer,
             "corpus": CorpusFacts(**sections["corpus"]),
-            "fingerprints": None if bits is None else Fingerprints(bits),
+            "fingerprints": fingerprints,
+            "is_split": bool(sections.get("has_corpus_file")),
         }
 
     def flags(self, resuming: bool) -> dict[str, Any]:
@@ -97,3 +142,12 @@ class ModelParts(Parts):
         if resuming:
             return flags | {"unit": self.corpus.unit, "carry": self.corpus.carry}
         return flags if tokenizer.can_grow else flags | {"vocab_size": tokenizer.size}
+
+
+def _pop_fingerprints(tensors: dict[str, Any]) -> Fingerprints | None:
+    name = _EXACT if _EXACT in tensors else _COARSE
+    if (bits := tensors.pop(name, None)) is None:
+        return None
+    if bits.dtype != np.uint8 or bits.ndim != 1 or bits.size.bit_count() != 1:
+        raise ValueError("the fingerprints have the wrong shape")
+    return Fingerprints(bits, exact=name == _EXACT)

@@ -57,7 +57,7 @@ class Sieve:
     def novelty(self, texts: Sequence[str]) -> list[bool | None]:
         """Whether the corpus lacks each text's own sequence, or every sequence of a passage."""
         fingerprints, open_at = self.reader.parts.fingerprints, self.prompt.open_at
-        if fingerprints is None:
+        if fingerprints is None or not (fingerprints.exact or self.options.novel):
             return [None] * len(texts)
         if self.options.length:
             return [not any(map(self.is_copy, self.reader.sequences(text[open_at:]))) for text in texts]

@@ -307,11 +307,17 @@ INLINE void look_up_group_of(const LookupJob *job, Size group, const int width) 
         for (Size word = 0; word < MATCH_LIMIT * width / 8; word++)
             contexts[at].words[word] = word_before(padded, width, MATCH_LIMIT, word);
     }
-    if (count == 1) rows[0] = find_first_row(index, width, contexts);
-    else find_first_rows(index, width, contexts, count, rows);
+    bool is_searched = false; /* training hides the whole index from many rows */
+    for (Size at = 0; at < count; at++) {
+        const int64_t *hidden = lookup->hidden ? lookup->hidden + 2 * queries[at] : NULL;
+        is_searched |= !hidden || hidden[0] > MATCH_LIMIT || hidden[1] < MATCH_LIMIT + index->places;
+        counted[at] = 0;
+    }
+    if (is_searched && count == 1) rows[0] = find_first_row(index, width, contexts);
+    else if (is_searched) find_first_rows(index, width, contexts, count, rows);
 
     int32_t places[GROUP][MOST_NEIGHBOURS];
-    for (Size at = 0; at < count; at++) {
+    for (Size at = 0; is_searched && at < count; at++) {
         Size end = find_end_row(index, width, contexts + at, rows[at]), wanted = lookup->neighbours;
         const int64_t *hidden = lookup->hidden ? lookup->hidden + 2 * queries[at] : NULL;
         counted[at] = hidden ? choose_visible_places(index, rows[at], end, wanted, hidden, places[at])

@@ -64,6 +64,13 @@ class Batches:
             ids[:-1], ids[1:], self._resets[steps], self._places[steps], self._pool.ravel(), ends, self._reach[steps]
         )
 
+    def rows_without_index(self) -> Flags:
+        """[B], for the last batch. They stay the same for many steps, because a row's state remembers its index."""
+        phase = self.cursor.pool + self.cursor.step // _FEWEST_STEPS
+        share = self._plan.index_dropout
+        rows: Flags = np.diff(np.floor(share * (phase + np.arange(self._plan.batch_size + 1)))) > 0
+        return rows
+
     def _deal(self) -> None:
         rows, bptt = self._plan.batch_size, self._plan.bptt
         random = Draws.POOL.generator(self._plan.seed, self.cursor.pool)

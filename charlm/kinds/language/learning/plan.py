@@ -14,6 +14,7 @@ class LanguagePlan(Plan):
     candidates: int  # drawn for the sampled softmax; 0 for the exact one
     inherited_tokens: int  # the index starts with these, from the model of --init
     counted_room: int  # the most tokens of this corpus that the index takes
+    index_dropout: float  # the share of the rows that see no index, so that the network also works alone
     # For the tables of format version 1
     ngram_lr: float = 0.06
     ngram_dropout: float = 0.3

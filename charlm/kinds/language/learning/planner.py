@@ -37,6 +37,7 @@ _SORTING_COST = 4_500  # of one token of the index
 # The index
 _FEWEST_COUNTED = 10_000  # in a smaller corpus it would only make samples copy
 _MOST_COUNTED, _MOST_COUNTED_BY_NUMPY = 200_000_000, 2**24  # about 1 GB of file, and 1 GB of memory
+_INDEX_DROPOUT = 0.625
 _SORTING_SHARE = 0.25  # a guess: the most of the budget that it may take
 
 # The network. The widest bounds the memory of sampling and scoring.
@@ -115,6 +116,7 @@ class Planner:
             averaging=self._averaging(doublings),
             inherited_tokens=self._inherited,
             counted_room=self._room,
+            index_dropout=_INDEX_DROPOUT if architecture.counted_tokens else 0.0,
             ngram_lr=5 * lr,
             ngram_dropout=_either(options.dropout, 0.3),
             recall_lr=lr / 2,
@@ -164,7 +166,8 @@ class Planner:
         """The most tokens of this corpus that go into the index."""
         options, wanted = self._options, self._options.recall
         if wanted is None and self._base:
-            wanted = self._base.architecture.holds_phrases and options.fingerprints
+            had_index = self._base.architecture.holds_phrases or bool(self._base.training.get("index_dropout"))
+            wanted = had_index and options.fingerprints
         elif wanted is None:
             wanted = self._size >= _FEWEST_COUNTED and options.fingerprints and options.ngrams is not False
             wanted = wanted and not _names_both_sizes(options)
@@ -178,9 +181,13 @@ class Planner:
         architecture = self._base.architecture if self._base else self._network(reading)
         corpus, regime, counted = self._corpus, self._regime, self._inherited + self._room
         architecture = replace(architecture, vocabulary=corpus.tokenizer.size, labels=len(corpus.labels))
+        architecture = replace(architecture, index_optional=True)
+        had_ngrams = bool(architecture.ngram_orders)
+        if not self._options.with_corpus:
+            architecture = architecture.without_old_tables()
         if self._base and architecture.has_counts:
             return replace(architecture, counted_tokens=counted)
-        recent = 0 if self._base else self._recent()
+        recent = self._recent() if not self._base or (had_ngrams and not architecture.ngram_orders) else 0
         if not (counted or recent):
             return architecture
         return replace(

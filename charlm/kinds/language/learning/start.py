@@ -47,7 +47,8 @@ def first_model(
     if base:
         weights = grown_weights(base.tensors, shape, corpus.counts, seed)
         facts = replace(facts, longest=max(facts.longest, base.corpus.longest))
-        fingerprints = fingerprints | base.fingerprints if fingerprints and base.fingerprints else None
+        if base.fingerprints and base.fingerprints.exact:
+            fingerprints = fingerprints and fingerprints | base.fingerprints
     else:
         counts = corpus.counts.astype(float)
         counts[UNK] += counts @ unknown_rates(corpus)
@@ -91,5 +92,5 @@ def _notes(corpus: Corpus, plan: LanguagePlan, selection: Selection, base: Model
         bound = "time and memory" if plan.seconds else "memory"
         share = selection.tokens / selection.countable_tokens
         yield f"The index counts {share:.0%} of the corpus, taken evenly from all over it, to bound its {bound}."
-    if base and corpus.fingerprints and not base.fingerprints:
-        yield "The model given to --init has no fingerprints, so this one has none, and --novel is refused."
+    if base and corpus.fingerprints and not (base.fingerprints and base.fingerprints.exact):
+        yield "The model given to --init has no exact fingerprints, so --novel will know only this corpus."

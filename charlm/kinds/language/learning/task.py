@@ -30,6 +30,7 @@ from charlm.training.processes import Ranks
 from charlm.training.task import Cursor, Draws, Loss, Task, Validation
 
 _PREVIEW_CHARACTERS = 70
+_BEYOND_THE_INDEX = 2**31
 
 
 class LanguageTask(Task):
@@ -55,7 +56,7 @@ class LanguageTask(Task):
         self._label_runs = np.array([(end, numbers[label]) for end, label in corpus.label_runs]).T
         self._sampler = CandidateSampler(corpus.counts, plan.candidates) if plan.candidates else None
         self._validator = Validator(corpus, threads) if corpus.valid and ranks.leader else None
-        self.final_cost = self._validator.exact_cost if self._validator else 0
+        self.final_cost = self._validator.exact_cost * (1.7 if plan.index_dropout else 1) if self._validator else 0
         random = Draws.DROPOUT.generator(plan.seed)
         widest = plan.bptt * plan.batch_size * max(shape.hidden, shape.embedding)
         self._hidden_shape = shape.layer_shapes(0)["hidden_weight"]
@@ -89,6 +90,9 @@ class LanguageTask(Task):
             return None, None
         ends, reach, places = (array[:, self._rows].ravel() for array in (batch.ends, batch.reach, batch.places))
         hidden = self._selection.hidden(places) if self._selection else None
+        if hidden is not None and self._plan.index_dropout:
+            is_alone = self._batches.rows_without_index()[self._rows]
+            hidden.reshape(-1, len(is_alone), 2)[:, is_alone] = 0, _BEYOND_THE_INDEX
         return self.network.inputs.tally(Contexts(batch.text, ends, reach, hidden))
 
     def _masks(self, random: np.random.Generator) -> Masks:
@@ -122,8 +126,18 @@ class LanguageTask(Task):
         return Validation(*self._validator.quick(parts)) if self._validator else None
 
     def finish(self, parts: ModelParts) -> tuple[ModelParts, dict[str, Any] | None]:
-        total = self._validator.exact(parts) if self._validator else None
-        return parts, {key: getattr(total, key) for key in SCORE_KEYS} if total else None
+        if not (validator := self._validator):
+            return parts, None
+
+        def figures_of(model: ModelParts) -> dict[str, Any]:
+            total = validator.exact(model)
+            return {key: getattr(total, key) for key in SCORE_KEYS}
+
+        figures = figures_of(parts)
+        if self._plan.index_dropout:
+            both = {"valid_with_corpus": figures, "valid_alone": figures_of(parts.without_index())}
+            parts = replace(parts, training={**parts.training, **both})
+        return parts, figures
 
     def describe(self) -> dict[str, str]:
         corpus, facts, shape, plan = self._corpus, self._corpus.facts, self._shape, self._plan
@@ -152,8 +166,6 @@ class LanguageTask(Task):
         if valid := parts.training["valid"]:
             bits, perplexity = valid["bits_per_char"], min(valid["perplexity"], 1e12)
             lines.append(f"Validation: {bits:.3f} bits/char, perplexity {perplexity:,.2f}.")
-        if parts.architecture.counted_tokens:
-            advice = "--no-recall keeps it out." if self._plan.counted_room else "This corpus is not in it."
-            whose = "your corpus" if self._plan.counted_room else "the corpus of the model given to --init"
-            lines.append(f"The model's index holds {whose}, which anyone with the file can read. {advice}")
+        if alone := parts.training.get("valid_alone"):
+            lines.append(f"Without the corpus file: {alone['bits_per_char']:.3f} bits/char.")
         return "\n".join(lines)

@@ -48,7 +48,7 @@ def grown_weights(
         for name in ("count_weight", "gain_weight", "gain_bias")
         if name in shapes
     }
-    weights |= base
+    weights |= {name: tensor for name, tensor in base.items() if name in shapes}
     if architecture.labels:
         known = base.get("label_vectors", np.zeros((1, architecture.embedding), np.float32))
         weights["label_vectors"] = np.pad(known, [(0, architecture.labels - len(known)), (0, 0)], "mean")
@@ -60,7 +60,7 @@ def grown_weights(
     for name in sorted({"embedding", "output_weight"} & weights.keys()):
         noise = random.normal(0, 0.1 * base[name].std(), (len(new_counts), base[name].shape[1]))
         weights[name] = np.concatenate([base[name], base[name][UNK] + noise], dtype=np.float32)
-    if "recall_vectors" in base:
+    if "recall_vectors" in weights:
         weights["recall_vectors"] = np.pad(base["recall_vectors"], [(0, len(new_counts)), (0, 0)])
     biases = base["output_bias"][UNK] + np.log(_NEW_TOKENS_SHARE * new_counts / new_counts.sum())
     weights["output_bias"] = np.concatenate([base["output_bias"], biases], dtype=np.float32)

@@ -1,0 +1,90 @@
+"""A model on disk: a file that can be shared and, beside it, a private corpus file with all that reveals its text.
+
+The corpus file records the checksum of its model. docs/model-file.md describes both.
+"""
+
+import contextlib
+import glob
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from charlm.errors import CharlmError
+from charlm.storage import container
+from charlm.storage.container import Contents
+from charlm.storage.parts import RUN_SECTION, Parts, checking
+
+_KIND = "corpus-file"
+
+
+def corpus_path(model: Path) -> Path:
+    return model.with_name(model.name + ".corpus")
+
+
+def write_model(path: Path, parts: Parts, with_corpus: bool = False) -> Parts:
+    """Write the model and its corpus file, or one private file that holds both. Gives the model as it would load.
+
+    Two files cannot be replaced at once. So the new corpus file first gets a name of its own, where `read_model` finds
+    it if the process is killed after the model is replaced.
+    """
+    alone, private = (parts, {}) if with_corpus or not parts.works_alone else parts.split()
+    contents, beside = alone.pack(), corpus_path(path)
+    checksum = container.checksum_of(contents)
+    pending = _pending_path(path, checksum)
+    if private:
+        if beside.exists() and _owner_of(beside) is None:
+            raise CharlmError(f"{beside} is in the way of the model's corpus file. Move it, or choose another name.")
+        container.write(pending, Contents(_KIND, {"model": checksum}, dict(private)), private=True)
+    try:
+        container.write(path, contents, private=alone.holds_text)
+    except CharlmError:
+        pending.unlink(missing_ok=True)
+        raise
+    # If either step fails, the pair still works.
+    with contextlib.suppress(OSError):
+        if private:
+            pending.replace(beside)
+        elif _owner_of(beside) not in (None, checksum):
+            beside.unlink()
+        for leftover in path.parent.glob(f".{glob.escape(beside.name)}.{'[0-9a-f]' * 8}"):
+            leftover.unlink()
+    return replace(parts, corpus_file=beside if private else None)
+
+
+def read_model(path: Path, parts_class: Callable[[str], type[Parts]]) -> Parts:
+    """The model, with its corpus file if that is there. `parts_class` gives the class for a kind of model."""
+    contents = container.read(path)
+    if contents.kind == _KIND:
+        raise CharlmError(f"{path} is a corpus file. Name the model beside it, which ends in .safetensors.")
+    parts = parts_class(contents.kind).unpack(path, contents)
+    if not parts.lacks_corpus or RUN_SECTION in contents.sections:
+        return parts
+    # Another user's corpus file is private, so the model runs without it.
+    candidates = _pending_path(path, contents.checksum), corpus_path(path), corpus_path(path.resolve())
+    if not (found := next((each for each in candidates if os.access(each, os.R_OK)), None)):
+        return parts
+    try:
+        private = container.read(found)
+    except CharlmError as error:
+        raise CharlmError(f"The corpus file {error} Without that file, the model runs alone.") from None
+    if private.kind != _KIND or private.sections.get("model") != contents.checksum:
+        raise CharlmError(f"{found} belongs to another model than {path}. Move it away, and the model runs alone.")
+    with checking(found):
+        return replace(parts.joined(private.tensors), corpus_file=found)
+
+
+def _pending_path(model: Path, checksum: str) -> Path:
+    return model.with_name(f".{corpus_path(model).name}.{checksum[:8]}")
+
+
+def _owner_of(path: Path) -> str | None:
+    """The checksum of a corpus file's model, "" if the file is too damaged to tell, or None for any other file."""
+    try:
+        with path.open("rb") as file:
+            opening = file.read(1024)
+    except OSError:
+        return None
+    if opening and _KIND.encode() not in opening:
+        return None
+    return opening.partition(b'"model":"\\"')[2][:32].decode(errors="replace")
