@@ -1,4 +1,4 @@
-"""How many cores this process should use."""
+"""How many cores this process should use, and how much memory its control groups allow."""
 
 import math
 import os
@@ -36,18 +36,29 @@ def linux_cores(cpus: frozenset[int], root: Path) -> int:
     return min([len(physical), *(math.ceil(quota) for quota in _quotas(root))])
 
 
+def memory_limit(root: Path = Path("/")) -> float:
+    """The bytes that a container, Slurm or systemd allows this process, or infinity."""
+    names = ("memory.max", "memory.limit_in_bytes")  # in cgroup v2 and in v1
+    limits = (_read(folder / name) for folder in _cgroups(root, "memory") for name in names)
+    return min((int(limit) for limit in limits if limit.isdecimal()), default=math.inf)
+
+
 def _quotas(root: Path) -> Iterator[float]:
-    """In cores, of this process's control groups and of those above them."""
+    """The CPU limits of this process's control groups, in cores."""
+    for folder in _cgroups(root, "cpu"):
+        version_1 = f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
+        quota, _, period = (_read(folder / "cpu.max") or version_1).partition(" ")
+        if quota.isdecimal() and period.isdecimal():
+            yield int(quota) / int(period)
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's control groups and of their parents, whose limits also apply."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        group = Path(name.lstrip("/"))
-        for folder in (root / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents)):
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            quota, _, period = " ".join(_read(folder / file) for file in files).partition(" ")
-            if quota.isdecimal() and period.isdecimal():
-                yield int(quota) / int(period)
+        if not controllers or controller in controllers.split(","):  # cgroup v2 names no controller
+            group = Path(name.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents))
 
 
 def _cpu_list(text: str) -> set[int]:
@@ -65,7 +76,7 @@ def _read(path: Path) -> str:
 
 @cache
 def _reported_cores() -> int:
-    """The physical performance cores by the word of macOS or Windows, or 0."""
+    """The physical performance cores that macOS or Windows reports, or 0."""
     import ctypes
 
     if sys.platform == "darwin":

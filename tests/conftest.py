@@ -1,13 +1,19 @@
 """Fixtures that all tests share."""
 
+import contextvars
 import os
 import subprocess
 import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 import charlm
+from charlm.cli import main
 from charlm.layers import compiled
 
 # Tiny models gain nothing from threads, and idle ones would spin.
@@ -50,18 +56,48 @@ def trained(tmp_path_factory):
 
 @pytest.fixture
 def cli():
-    """Run `charlm` as a real process. It takes 0.2 s, or 2 s for a `train` that reaches torch."""
+    """Run `charlm` in this process. With `env`, even an empty one, it is a real process, which can take seconds."""
 
     def run(*arguments, stdin=b"", status=0, env=None):
-        data = stdin.encode() if isinstance(stdin, str) else stdin
-        command = [sys.executable, "-m", "charlm", *map(str, arguments)]
-        done = subprocess.run(command, input=data, capture_output=True, env=os.environ | (env or {}), timeout=120)
+        data, arguments = stdin.encode() if isinstance(stdin, str) else stdin, list(map(str, arguments))
+        if env is None:
+            done = _run_in_process(arguments, data)
+        else:
+            command = [sys.executable, "-m", "charlm", *arguments]
+            done = subprocess.run(command, input=data, capture_output=True, env=os.environ | env, timeout=120)
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr
         return done
 
     return run
+
+
+def _run_in_process(arguments, data):
+    """The streams are as a real process has them: stdin is a pipe, and all three have file descriptors."""
+    reading, writing = os.pipe()
+
+    def feed():
+        with suppress(OSError), open(writing, "wb") as pipe:
+            pipe.write(data)
+
+    threading.Thread(target=feed, daemon=True).start()
+    text = {"mode": "w+", "encoding": "utf-8", "newline": "\n"}
+    with (
+        open(reading, encoding="utf-8") as stdin,
+        tempfile.TemporaryFile(errors="surrogateescape", **text) as stdout,
+        tempfile.TemporaryFile(errors="backslashreplace", **text) as stderr,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name, stream in {"stdin": stdin, "stdout": stdout, "stderr": stderr}.items():
+            patch.setattr(sys, name, stream)
+        # `train` counts the thread's time so far as its own start-up.
+        patch.setattr(time, "thread_time", lambda now=time.thread_time, began=time.thread_time(): now() - began)  # noqa: B008
+        with pytest.raises(SystemExit) as ending:
+            contextvars.copy_context().run(main.run, arguments)
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(arguments, ending.value.code, stdout.buffer.read(), stderr.buffer.read())
 
 
 @pytest.fixture

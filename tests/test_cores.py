@@ -3,7 +3,7 @@
 import pytest
 
 from charlm import cores
-from charlm.cores import available_cores, linux_cores, windows_cores
+from charlm.cores import available_cores, linux_cores, memory_limit, windows_cores
 
 CPU = "sys/devices/system/cpu/cpu"
 PAIRS = {f"{CPU}{cpu}/topology/thread_siblings_list": f"{cpu & ~1}-{cpu | 1}" for cpu in range(4)}
@@ -41,12 +41,33 @@ MACHINES = {
 }
 
 
+def write_files(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+
+
+@pytest.mark.parametrize(
+    ("groups", "limits", "expected"),
+    [
+        ("0::/", {"memory.max": "max"}, float("inf")),
+        ("0::/", {"memory.max": "500"}, 500),
+        ("0::/slurm/job/step", {"slurm/job/memory.max": "300", "slurm/job/step/memory.max": "max"}, 300),
+        ("0::/slurm/job", {"slurm/other/memory.max": "1", "slurm/job/memory.max": "400"}, 400),
+        ("5:memory:/job\n4:cpu:/", {"memory/job/memory.limit_in_bytes": "200"}, 200),
+        ("5:memory:/docker/a", {"memory/memory.limit_in_bytes": "100"}, 100),
+    ],
+)
+def test_the_memory_limit_is_the_lowest_of_a_group_and_its_parents(groups, limits, expected, tmp_path):
+    write_files(tmp_path, {"proc/self/cgroup": groups})
+    write_files(tmp_path / "sys/fs/cgroup", limits)
+    assert memory_limit(tmp_path) == expected
+
+
 @pytest.mark.parametrize("machine", MACHINES)
 def test_linux_counts_performance_cores_within_the_quota(machine, tmp_path):
     files, cpus, expected = MACHINES[machine]
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
+    write_files(tmp_path, files)
     assert linux_cores(frozenset(cpus), tmp_path) == expected
 
 

@@ -3,6 +3,7 @@
 Nothing slow is imported at the top, so that Ctrl-C is handled from the start.
 """
 
+import errno
 import gc
 import io
 import os
@@ -18,17 +19,24 @@ INTERRUPTED = 130
 
 def main() -> None:
     gc.set_threshold(50_000)  # imports and scores make many objects and few cycles
+    _prepare_streams()
+    if hasattr(signal, "SIGBREAK"):
+        signal.signal(signal.SIGBREAK, signal.default_int_handler)  # Ctrl-Break on Windows acts as Ctrl-C
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str]) -> None:
+    """Run one command line. It ends by raising SystemExit."""
     with _exiting_on_interrupt():
-        _prepare_streams()
         from charlm.cli import console
         from charlm.cli.app import COMMANDS, build_app
 
         # Only the command in use is imported, which keeps start-up short.
-        app = build_app([name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS)
+        app = build_app([name for name in arguments[:1] if name in COMMANDS] or COMMANDS)
     try:
         if sys.stdout is None:
             raise CharlmError("Cannot write the output: stdout is closed. To drop it, send it to the null device.")
-        app(prog_name="charlm", windows_expand_args=False)
+        app(arguments, prog_name="charlm", windows_expand_args=False)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except CharlmError as error:
@@ -38,7 +46,9 @@ def main() -> None:
         console.note("Error: Out of memory. Use a smaller model, or shorter lines.")
         sys.exit(1)
     except OSError as error:
-        console.note(f"Error: {error.filename or 'Cannot write the output'}: {error.strerror or error}.")
+        # Typer ends quietly on a closed pipe, but Windows reports one as EINVAL, not EPIPE.
+        if not (console.ON_WINDOWS and error.errno == errno.EINVAL and error.filename is None):
+            console.note(f"Error: {error.filename or 'Cannot write the output'}: {error.strerror or error}.")
         _drop_output()
         sys.exit(1)
 

@@ -7,13 +7,13 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 
 from charlm import limits
-from charlm.cores import available_cores
+from charlm.cores import available_cores, memory_limit
 from charlm.errors import CharlmError, OptionError
 from charlm.options import Computing
 from charlm.training.nn.recurrent import RecurrentStack
@@ -41,6 +41,22 @@ def computing(options: Computing) -> Iterator[int]:
         if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in ("CPUAllocator", "bad_alloc")):
             raise
         raise CharlmError(f"Training ran out of memory. {_SMALLER}") from None
+
+
+class Speeds(NamedTuple):
+    """The `weights_per_second` of one process. Without a GPU the two are equal.
+
+    Divide the network's work by `device`. Divide index lookups, sorting and Python's cost per step by `cpu`.
+    """
+
+    device: float
+    cpu: float
+
+
+def speeds(device: torch.device, resets_per_token: float = 0.0) -> Speeds:
+    on_device = weights_per_second(device, resets_per_token)
+    on_cpu = on_device if device.type == "cpu" else weights_per_second(torch.device("cpu"), resets_per_token)
+    return Speeds(on_device, on_cpu)
 
 
 def weights_per_second(device: torch.device, resets_per_token: float = 0.0) -> float:
@@ -84,9 +100,7 @@ def memory_bytes(device: torch.device) -> float:
     if device.type == "cuda":
         return float(torch.cuda.get_device_properties(device).total_memory)
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
-    with suppress(OSError, ValueError):
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return memory
+    return min(memory, memory_limit())
 
 
 def _keep_freed_memory() -> None:

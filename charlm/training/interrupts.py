@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # the last is Ctrl-Break on Windows
 
 
 @contextmanager
@@ -14,7 +14,7 @@ def handled(handler: Callable[[int, FrameType | None], object]) -> Iterator[None
     """Only the main thread can handle signals. A hang-up that is ignored, as under nohup, stays so."""
     previous = {}
     if threading.current_thread() is threading.main_thread():
-        for number in _SIGNALS:
+        for number in (getattr(signal, name) for name in _SIGNALS if hasattr(signal, name)):
             if number.name != "SIGHUP" or signal.getsignal(number) is not signal.SIG_IGN:
                 previous[number] = signal.signal(number, handler)
     try:
