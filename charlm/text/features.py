@@ -70,14 +70,14 @@ def word_keys(words: Sequence[str], inner: int = 0) -> Keys:
     A word with Hangul or accents also has the affixes of its decomposed form, which can cut through a syllable.
     """
     lowered = [word.lower() for word in words]
-    lower = _Spelling(lowered)
-    decomposed = _Spelling([unicodedata.normalize("NFD", word) for word in lowered])
-    columns = [lower.whole(_LOWER), _Spelling(words).whole(_WRITTEN), _Spelling(shapes(words)).whole(_SHAPE)]
+    lower = Substrings(lowered)
+    decomposed = Substrings([unicodedata.normalize("NFD", word) for word in lowered])
+    columns = [lower.whole(_LOWER), Substrings(words).whole(_WRITTEN), Substrings(shapes(words)).whole(_SHAPE)]
     columns += lower.affixes(_PREFIXES, _SUFFIXES)
     differs = decomposed.lengths != lower.lengths
     for keys in decomposed.affixes(_DECOMPOSED_PREFIXES, _DECOMPOSED_SUFFIXES):
         columns.append(joined(_CHARACTER, np.where(differs, keys, ABSENT)))
-    columns += [lower.part(_INNER, start, start + 3) for start in range(1, inner + 1)]
+    columns += [lower.part(start, start + 3, _INNER) for start in range(1, inner + 1)]
     return np.stack(columns, axis=1)
 
 
@@ -99,7 +99,7 @@ def _class_of(character: str) -> str:
     return classes.get(unicodedata.category(character), character)
 
 
-class _Spelling:
+class Substrings:
     """Words as running sums of a polynomial hash, so that any part of all of them is hashed in one operation."""
 
     def __init__(self, words: Sequence[str]) -> None:
@@ -109,19 +109,19 @@ class _Spelling:
         np.cumsum(_scrambled(codes + np.uint64(1)) * _powers(_BASE, len(codes)), out=self._sums[1:])
         self._inverse_powers = _powers(_INVERSE_BASE, len(codes) + 1)
 
-    def part(self, role: np.uint64, start: int | Ids, end: int | Ids) -> Keys:
+    def part(self, start: int | Ids, end: int | Ids, role: np.uint64 = _WRITTEN) -> Keys:
         """The key of `word[start:end]`, which is absent for a word that does not reach so far."""
         fits = (start >= 0) & (end <= self.lengths)
         first, last = self._starts + start * fits, self._starts + end * fits
         return joined(role, (self._sums[last] - self._sums[first]) * self._inverse_powers[first])
 
-    def whole(self, role: np.uint64) -> Keys:
-        return self.part(role, 0, self.lengths)
+    def whole(self, role: np.uint64 = _WRITTEN) -> Keys:
+        return self.part(0, self.lengths, role)
 
     def affixes(self, prefixes: Sequence[int], suffixes: Sequence[int]) -> list[Keys]:
         return [
-            *(self.part(_PREFIX, 0, size) for size in prefixes),
-            *(self.part(_SUFFIX, self.lengths - size, self.lengths) for size in suffixes),
+            *(self.part(0, size, _PREFIX) for size in prefixes),
+            *(self.part(self.lengths - size, self.lengths, _SUFFIX) for size in suffixes),
         ]
 
 

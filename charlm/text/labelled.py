@@ -30,6 +30,7 @@ class LabelledReading(Reading):
     label_by_file: bool = option(
         False, "The label is the file's stem or, in a folder of folders, the subfolder's name."
     )
+    drop_labels: bool = option(False, "With train --init: give up the model's labels that the corpus lacks.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -112,7 +113,7 @@ class LabelCounts:
                 if len(self.counts) > limits.LABELS:
                     self._refuse_ids()
                     raise CharlmError(
-                        f"{batch.where(index)}: {_quoted([label])} is over the limit of {limits.LABELS:,} labels. "
+                        f"{batch.where(index)}: {quoted([label])} is over the limit of {limits.LABELS:,} labels. "
                         "Merge or drop the rare ones."
                     )
 
@@ -123,7 +124,7 @@ class LabelCounts:
         labels = list(dict.fromkeys([*known, *self.counts]))
         if len(labels) == 1:
             raise CharlmError(
-                f"{self._first_seen[labels[0]]}: every text from here on has the one label {_quoted(labels)}. "
+                f"{self._first_seen[labels[0]]}: every text from here on has the one label {quoted(labels)}. "
                 "Add texts with another label, or check --label-column or --label-by-file."
             )
         if len(labels) > limits.LABELS:
@@ -134,7 +135,7 @@ class LabelCounts:
             spellings[label.strip().casefold()].append(label)
         alike = [group for group in spellings.values() if len(group) > 1]
         notes = [
-            f"The labels {_quoted(group)} differ only by letter case or outer spaces, and are kept apart "
+            f"The labels {quoted(group)} differ only by letter case or outer spaces, and are kept apart "
             f"({self._first_seen.get(group[-1], 'in the model')}). If they are one label, write them alike."
             for group in alike[:3]
         ]
@@ -146,7 +147,7 @@ class LabelCounts:
             first = next(iter(self.counts))
             raise CharlmError(
                 f"{self._first_seen[first]}: {texts:,} texts have {len(self.counts):,} distinct labels "
-                f"({_quoted(islice(self.counts, 3))}, ...), so these look like ids. Name the labels' column with "
+                f"({quoted(islice(self.counts, 3))}, ...), so these look like ids. Name the labels' column with "
                 "--label-column, or give --label-by-file a folder that holds a subfolder for each label."
             )
 
@@ -195,7 +196,7 @@ def _fasttext_line(line: str, number: int) -> tuple[str, str, int]:
     text = _FASTTEXT_LABEL.sub("", line).strip()
     if len(labels) > 1:
         raise CharlmError(
-            f"several labels ({_quoted(labels[:5])}), but a text takes one. "
+            f"several labels ({quoted(labels[:5])}), but a text takes one. "
             "Keep one, or train a classifier for each label."
         )
     if text and not labels:
@@ -216,5 +217,6 @@ def _as_label(label: object, what: str) -> str:
     return normalize(label)
 
 
-def _quoted(labels: Iterable[str]) -> str:
-    return ", ".join(repr(label[:40]) for label in labels)
+def quoted(labels: Iterable[str], most: int = 5) -> str:
+    shown = [repr(label[:40]) for label in islice(labels, most + 1)]
+    return ", ".join(shown[:most] + ["..."] * (len(shown) > most))

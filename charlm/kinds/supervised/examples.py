@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, compress
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -12,10 +13,12 @@ import xxhash
 from charlm.arrays import Floats, Tensors
 from charlm.errors import CharlmError
 from charlm.kinds.supervised.evaluation import Evaluating, Example
-from charlm.kinds.supervised.holdout import held_out
+from charlm.kinds.supervised.holdout import Copies, held_out, ranks_among_equals
 from charlm.kinds.supervised.parts import Architecture, CorpusFacts
 from charlm.layers.cells import CELLS
-from charlm.training.events import Note, Preparing, Report
+from charlm.text.features import distinct
+from charlm.text.labelled import quoted
+from charlm.training.events import Note, Preparing, Report, counted
 from charlm.training.options import TrainOptions
 from charlm.training.task import Draws, Earlier, Examples, Plan, Sources
 
@@ -30,6 +33,8 @@ _STEP_COST = 5e7  # of the Python in one step, in the unit of `hardware.weights_
 _RESETS_A_TOKEN = 0.1
 _FEWEST_TO_HOLD_OUT = 5
 _MOST_VALID = 5000
+_COPIES_COUNTED_ONCE, _FEWEST_TEXTS = 5, 5
+_SHOWN_CHARACTERS = 100
 _FINE_TUNING_RATE_SHARE = 0.4
 _RATE_SHARES = {"rnn": 0.3}  # with no gate to damp it, its state blows up at the others' rate
 
@@ -45,26 +50,76 @@ class SupervisedPlan(Plan):
     dropout: float
 
 
+class Document(list[Example]):
+    """A batch of examples that must stay on one side of the split, with all other batches of the same name."""
+
+    def __init__(self, examples: Iterable[Example], name: str) -> None:
+        super().__init__(examples)
+        self.name = name
+
+
 class SupervisedExamples(Examples):
-    """A kind writes `start` and `task`. It may override `group`, `stratum`, `held_out_size` and `read_corpus`."""
+    """A kind writes `start` and `task`. The other public methods are its hooks."""
 
     model_class: ClassVar[type[Evaluating]]  # whose `read_examples` reads the corpus and --valid
     plan_class: ClassVar[type[Plan]] = SupervisedPlan
 
-    def __init__(self, examples: list[Example], valid: list[Example]) -> None:
-        """`valid` is that of --valid. If it is empty, a part of the examples is held out."""
-        self.digest = _digest(examples)
-        self.kept_valid = valid or None
-        held: set[int] = set()
-        if not valid and (wanted := self.held_out_size(len(examples))) >= _FEWEST_TO_HOLD_OUT:
-            held = held_out([self.group(each) for each in examples], [self.stratum(each) for each in examples], wanted)
-        self.train = [example for place, example in enumerate(examples) if place not in held]
-        self.valid = valid or [examples[place] for place in sorted(held)]
-        self.facts = CorpusFacts(examples=len(examples), held_out=len(self.valid), digest=self.digest)
+    def __init__(
+        self, examples: list[Example], valid: list[Example], documents: Sequence[range] = (), near_copies: bool = True
+    ) -> None:
+        """`valid` is that of --valid. If it has nothing new, a part of the examples is held out."""
+        self.digest, size = _digest(examples), len(examples)
+        names, strata = distinct(map(self.stratum, chain(examples, valid)))
+        both = examples + valid if valid else examples
+        copies = Copies.among(lambda place: self.group(both[place]), strata, exact_only=not near_copies)
+        is_new = ~np.isin(copies.extended[size:], copies.extended[:size]) | (not near_copies)
+        self.kept_valid = _thinned(list(compress(valid, is_new))) or None
+        copies, strata, overlap = Copies(*(keys[:size] for keys in copies)), strata[:size], int((~is_new).sum())
+
+        is_held = np.zeros(size, bool)
+        self.valid: list[Example] = self.kept_valid or []
+        if not self.valid:
+            is_first = (ranks_among_equals(copies.exact + strata.astype(np.uint64)) == 0) | (not near_copies)
+            groups = copies.near.copy()
+            for document in documents:
+                groups[document] = np.bitwise_xor.reduce(np.unique(copies.exact[document]))
+            if (wanted := self.held_out_size(int(is_first.sum()))) >= _FEWEST_TO_HOLD_OUT:
+                is_held = held_out(groups, strata, names, is_first, wanted, rescue=near_copies)
+            # Two documents can share a line.
+            is_measured = is_held & ~np.isin(copies.near, copies.near[~is_held])
+            overlap += int((is_held & ~is_measured).sum())
+            self.valid = list(compress(examples, is_measured))
+            if near_copies:
+                self.valid = _thinned(list({repr(example): example for example in self.valid}.values()))
+        self.train = list(compress(examples, ~is_held))
+        self._groups, self._strata = copies.near[~is_held], strata[~is_held]
+        self.facts = CorpusFacts(
+            examples=size, held_out=len(self.valid), digest=self.digest, overlap=overlap, groups_near_copies=near_copies
+        )
+
+    def without_copies(self) -> list[Example]:
+        """The training examples to count words in, so that a private text and its few copies count once.
+
+        A text that comes very often counts again. A stratum of a few texts keeps its copies, or it could not be learnt.
+        """
+        ranks = ranks_among_equals(self._groups)
+        is_small = np.bincount(self._strata, ranks == 0) < _FEWEST_TEXTS
+        return list(compress(self.train, (ranks % _COPIES_COUNTED_ONCE == 0) | is_small[self._strata]))
+
+    @staticmethod
+    def shown(example: Example) -> str:
+        """An example as it was read, for the plan. Quotes show where each part ends."""
+        if isinstance(example[0], str):
+            return "  →  ".join(_abridged(repr(side)) for side in example)
+        return _abridged(repr(" ".join(map("{}/{}".format, *example)))[1:-1])
+
+    def forgotten_labels(self, base: Any) -> list[str]:
+        """The labels of the model of --init that no example has. `start` must drop them under --drop-labels."""
+        return []
 
     @staticmethod
     def group(example: Example) -> str:
-        """Examples with the same group stay on one side of the split."""
+        """The text by which copies of an example are found. They stay on one side of the split."""
         text = example[0] if isinstance(example[0], str) else " ".join(example[0])
         return " ".join(text.casefold().split())
 
@@ -90,33 +145,53 @@ class SupervisedExamples(Examples):
         if sources.texts is not None and cls.beside not in sources.beside:
             raise CharlmError(f"A {cls.parts_class.kind} needs {cls.beside}=[...] beside texts=[...].")
         examples: list[Example] = []
+        documents: dict[str, range] = {}
         characters = 0
         for batch in cls.read_corpus(sources, options, earlier, report):
+            if isinstance(batch, Document):
+                start = documents[batch.name].start if batch.name in documents else len(examples)
+                documents[batch.name] = range(start, len(examples) + len(batch))
             examples += batch
             characters += sum(len(text) if isinstance(text, str) else sum(map(len, text)) for text, _ in batch)
             report(Preparing("reading", characters, None))
         if not examples:
             raise CharlmError("The corpus is empty, or only whitespace. Give a file with examples in it.")
+        report(Preparing("finding copies", characters, None))
+        whole = [places for places in documents.values() if len(places) > 1]
         if earlier and earlier.resuming:
-            return cls(examples, [(text, answer) for text, answer in earlier.valid or ()])
-        self = cls(examples, cls._read_valid(options, report))
-        if not self.valid:
-            report(Note("Nothing could be held out for validation: the examples are too few, or all alike."))
-        elif earlier and not self.kept_valid and earlier.parts.corpus.digest != self.digest:
-            report(Note("Any held-out example that the model of --init trained on flatters it. --valid avoids that."))
+            valid, near_copies = earlier.valid or (), earlier.parts.corpus.groups_near_copies
+            return cls(examples, [(text, answer) for text, answer in valid], whole if near_copies else (), near_copies)
+        self = cls(examples, cls._read_valid(options), whole)
+        if earlier and not options.drop_labels and (forgotten := self.forgotten_labels(earlier.parts)):
+            raise CharlmError(
+                f"The corpus has no example of {counted(len(forgotten), 'label')} that the model of --init knows "
+                f"({quoted(forgotten, 20)}), so training would unlearn them. Add examples of each, for instance by "
+                "naming the model's own corpus too, or add --drop-labels to go on without them."
+            )
+        for note in self._notes(options, earlier):
+            report(Note(note))
         return self
 
     @classmethod
-    def _read_valid(cls, options: TrainOptions, report: Report) -> list[Example]:
+    def _read_valid(cls, options: TrainOptions) -> list[Example]:
         if options.valid is None:
             return []
         valid = [each for batch in cls.model_class.read_examples(Sources([options.valid]), options) for each in batch]
         if not valid:
             raise CharlmError(f"{options.valid} is empty, or only whitespace. Give --valid a file with examples in it.")
-        if len(valid) > _MOST_VALID:
-            report(Note(f"Validation uses {_MOST_VALID:,} of the examples in {options.valid}, to bound its time."))
-            valid = [valid[index * len(valid) // _MOST_VALID] for index in range(_MOST_VALID)]
         return valid
+
+    def _notes(self, options: TrainOptions, earlier: Earlier | None) -> Iterator[str]:
+        if self.facts.overlap:
+            yield f"Left out of validation, because training has the same text: {counted(self.facts.overlap, 'example')}."
+        if not self.valid:
+            yield "There will be no held-out figure: the examples are too few, or all alike."
+        elif options.valid and not self.kept_valid:
+            yield f"{options.valid} has no new text, so a part of the corpus is held out instead."
+        elif len(self.valid) == _MOST_VALID:
+            yield f"Validation uses {_MOST_VALID:,} examples, to bound its time."
+        if self.valid and earlier and not self.kept_valid and earlier.parts.corpus.digest != self.digest:
+            yield "Any held-out example that the model of --init trained on flatters it. --valid avoids that."
 
     def sized(
         self,
@@ -127,10 +202,12 @@ class SupervisedExamples(Examples):
         *,
         batch_size: int,
         fewest_epochs: float,
+        cpu_cost: Callable[[Architecture], float] = lambda shape: 0.0,
     ) -> tuple[Architecture, float]:
         """The last of `sizes` that the budget can take through `fewest_epochs`, or else the first; and its epochs.
 
-        `cost` counts the weights that one pass over the examples meets, at each of their tokens.
+        `cost` counts the weights that one pass over the examples meets, at each of their tokens. `cpu_cost` is
+        the work, in the same unit, that a GPU does not speed up, such as looking up features.
         """
         from charlm.training import hardware
 
@@ -140,9 +217,14 @@ class SupervisedExamples(Examples):
             epochs = [options.epochs or (options.steps or 0) / steps_an_epoch] * len(shapes)
         else:
             seconds = options.time or _DEFAULT_SECONDS
-            speed = hardware.weights_per_second(ranks.device, _RESETS_A_TOKEN) * ranks.size
-            work = max(seconds - _START_UP_SECONDS, seconds / 2) * speed
-            epochs = [work / (cost(shape) + steps_an_epoch * _STEP_COST * (1 + shape.layers)) for shape in shapes]
+            speed = hardware.speeds(ranks.device, _RESETS_A_TOKEN)
+
+            def epoch_seconds(shape: Architecture) -> float:
+                # Processes share the examples of a step, but each runs all of its Python.
+                shared = cost(shape) / speed.device + cpu_cost(shape) / speed.cpu
+                return shared / ranks.size + steps_an_epoch * _STEP_COST * (1 + shape.layers) / speed.cpu
+
+            epochs = [max(seconds - _START_UP_SECONDS, seconds / 2) / epoch_seconds(shape) for shape in shapes]
         chosen = max((place for place, each in enumerate(epochs) if each >= fewest_epochs), default=0)
         return shapes[chosen], epochs[chosen]
 
@@ -165,6 +247,7 @@ class SupervisedExamples(Examples):
         for --init and for the plain RNN.
         """
         rows = options.batch_size or math.ceil(min(batch_size, len(self.train)) / ranks.size) * ranks.size
+        ranks.own_rows(rows)  # refuses a batch that the processes cannot share evenly
         steps = math.ceil((options.epochs or most_epochs) * math.ceil(len(self.train) / rows))
         rate_share = _RATE_SHARES.get(options.cell or "", 1) * (_FINE_TUNING_RATE_SHARE if options.init else 1)
         return {
@@ -223,6 +306,16 @@ def grown(fresh: Tensors, base: Tensors) -> dict[str, Any]:
     for name in weights.keys() & base.keys():
         weights[name][tuple(map(slice, base[name].shape))] = base[name]
     return weights
+
+
+def _thinned(valid: list[Example]) -> list[Example]:
+    """An even sample, which bounds the time of a validation."""
+    size = min(len(valid), _MOST_VALID)
+    return [valid[index * len(valid) // size] for index in range(size)]
+
+
+def _abridged(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[: _SHOWN_CHARACTERS - 20]}…{text[-19:]}"
 
 
 def _digest(examples: list[Example]) -> str:

@@ -47,9 +47,12 @@ class CorpusFacts:
     examples: int
     held_out: int
     digest: str
+    overlap: int = 0  # validation examples that were left out because training has their text
+    groups_near_copies: bool = False  # release 2's split did not, and a resumed run must keep its split
 
     def __post_init__(self) -> None:
-        if not (is_count(self.examples) and is_count(self.held_out) and isinstance(self.digest, str)):
+        counts_fit = all(map(is_count, (self.examples, self.held_out, self.overlap)))
+        if not (counts_fit and isinstance(self.digest, str) and isinstance(self.groups_near_copies, bool)):
             raise ValueError("the record of its corpus is invalid")
 
 

@@ -80,12 +80,14 @@ class SupervisedTask(Task):
         if not self.examples.valid:
             return parts, None
         evaluation = self.evaluation(parts)
-        return parts, {"examples": evaluation.examples, **evaluation.figures()}
+        overlap = {"overlap": parts.corpus.overlap} if parts.corpus.overlap else {}
+        return parts, {"examples": evaluation.examples, **overlap, **evaluation.figures()}
 
     def describe(self) -> dict[str, str]:
         plan, parts, shape = self.plan, self.first_parts, self.first_parts.architecture
         return {
             "Corpus": f"{counted(len(self.examples.train), 'example')} to train on, {self.lengths.sum():,} tokens",
+            "Example": self.examples.shown(self.examples.train[0]),
             "Held out": f"{counted(len(self.examples.valid), 'example')} for validation",
             **self.describe_kind(),
             "Model": f"{parts.kind}, {shape.cell} {shape.layers} x {shape.hidden}{' each way' * shape.bidirectional}, "
@@ -100,8 +102,8 @@ class SupervisedTask(Task):
 
     def summary(self, parts: Any) -> str:
         if not (valid := parts.training.get("valid")):
-            return ""
-        figures = ", ".join(f"{name} {value:.1f}" for name, value in valid.items() if name != "examples")
+            return "Nothing was held out, so there is no figure."
+        figures = ", ".join(f"{name} {value:.1f}" for name, value in valid.items() if isinstance(value, float))
         return f"On {counted(valid['examples'], 'held-out example')}: {figures}."
 
 
