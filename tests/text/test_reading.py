@@ -214,7 +214,7 @@ def test_a_sequence_over_the_limit_is_refused(monkeypatch):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_markup_and_escapes_stay_text(kind, cli):
-    model = charlm.train(texts=MARKUP * 2, tokenizer=kind, steps=0, output="[red].safetensors", **TINY)
+    model = charlm.train(texts=MARKUP * 2, tokenizer=kind, vocab_size=999, steps=0, output="[red].safetensors", **TINY)
     assert not any(score.unknown for score in model.score(MARKUP))
     printed = cli("score", "-m", "[red].safetensors", *MARKUP).stdout
     assert [line.split("\t", 1)[1] for line in printed.splitlines()] == MARKUP

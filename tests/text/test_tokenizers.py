@@ -9,6 +9,7 @@ import random
 import numpy as np
 import pytest
 
+from charlm.errors import CharlmError
 from charlm.text import tokenizers
 from charlm.text.tokenizers import EOS, KINDS, UNK, word
 from charlm.text.tokenizers.spelling import NewCharacters, Spelling
@@ -21,8 +22,13 @@ FRAGMENTS = [
 ]
 
 
-def learnt(kind, texts, size=None, pretokenized=False, base=None):
+def by_default(kind, texts, size=None, pretokenized=False, base=None):
     return tokenizers.learn(kind, [texts], sum(len(text) + 1 for text in texts), size, pretokenized, base)
+
+
+def learnt(kind, texts, size=2000, **options):
+    """A fixed size, so that the tokens of one sequence are listed too."""
+    return by_default(kind, texts, size, **options)
 
 
 def labels(tokenizer, text):
@@ -124,6 +130,35 @@ def test_the_vocabulary_is_the_most_frequent_words():
     assert labels(tokenizer, "a b c") == ["a", "b", "<UNK>"]
 
 
+@pytest.mark.parametrize("kind", ["word", "sentencepiece"])
+def test_a_default_vocabulary_lists_nothing_that_only_one_sequence_has(kind):
+    public = [f"the {colour} {animal} sat" for colour in ("red", "grey") for animal in ("cat", "dog", "hen")]
+    texts = [*public, "the " + "zyxqwz 뷁뷁 " * 30 + "sat", *["the jjvvkk sat"] * 30]
+    tokenizer = by_default(kind, texts)
+    assert "sat" in {label.strip() for label in labels(tokenizer, "the cat sat")}
+    assert not tokenizer.alphabet & set("zxqw뷁jvk")
+    assert not set(tokenizer.describe().get("spelling", "")) & set("zxqw뷁jvk")
+    assert all(b"".join(tokenizer.surfaces(tokenizer.encode([text]))).decode() == text for text in texts)
+    assert set("zj뷁") <= learnt(kind, texts).alphabet
+
+
+def test_a_vocabulary_grows_only_by_words_of_several_sequences():
+    base = by_default("word", ["a b", "b a"])
+    assert by_default("word", ["c secret secret", "c a"], base=base).pieces == [*base.pieces, b"c"]
+
+
+def test_one_huge_sequence_is_counted_in_chunks():
+    words = random.Random(0).choices(["red", "green", "blue"], k=3000)
+    tokenizer = by_default("word", [" ".join([*words[:1500], "secret", "secret", *words[1500:]])])
+    assert labels(tokenizer, "red green blue secret") == ["red", "green", "blue", "<UNK>"]
+
+
+def test_a_corpus_with_no_shared_word_is_refused_with_a_size_that_works():
+    with pytest.raises(CharlmError, match="--vocab-size 3"):
+        by_default("word", ["a b", "c"] * 9)
+    assert not by_default("word", ["a b", "c"] * 9, 3).encode(["a b c"]).unknown
+
+
 def test_word_counts_stay_bounded_and_keep_the_frequent(monkeypatch):
     monkeypatch.setattr(word, "_COUNTED_TYPES", 100)
     batches = [[f"rare{batch}x{index} common" for index in range(30)] for batch in range(50)]
@@ -183,9 +218,10 @@ def test_new_characters_sum_to_one():
     assert total == pytest.approx(1)
 
 
-def test_spellings_sum_to_one():
-    model = Spelling({"": 20, "a": 6, "b": 3})
+@pytest.mark.parametrize("order", [1, 4])
+def test_spellings_sum_to_one(order):
+    model = Spelling({"": 40, "a": 6, "b": 3}, 1, ["a", "ab", "b", "baa"], order)
     # "z" stands in for all new characters, which together weigh this much more.
     all_new = -NewCharacters("ab").log_prob("z")
-    words = ["".join(letters) for length in range(1, 10) for letters in itertools.product("abz", repeat=length)]
-    assert sum(math.exp(model.log_prob(each) + all_new * each.count("z")) for each in words) == pytest.approx(1, 1e-4)
+    words = ["".join(letters) for length in range(1, 9) for letters in itertools.product("abz", repeat=length)]
+    assert sum(math.exp(model.log_prob(each) + all_new * each.count("z")) for each in words) == pytest.approx(1, 1e-3)

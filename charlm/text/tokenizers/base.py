@@ -2,9 +2,9 @@
 
 import codecs
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,10 @@ Tokens: TypeAlias = NDArray[np.int32]
 EOS, UNK = 0, 1
 SPECIAL_TOKENS = {"<EOS>": EOS, "<UNK>": UNK}
 SPECIAL_PIECES = (b"", b"<UNK>")
+
+_Token = TypeVar("_Token", bound=Hashable)
+_SHORTEST_CHUNK = 1000
+_LONGEST_MESSAGE = 20_000  # characters
 
 
 class Encoded(NamedTuple):
@@ -39,6 +43,7 @@ class Tokenizer(ABC):
     has_bytes = False  # new text goes as its bytes, so UNK never comes
     can_grow = True  # `learn` can add tokens to those of a base
     pretokenized = False
+    min_sequences = 1  # a token was learnt only if this many distinct sequences had it
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -155,3 +160,48 @@ class Decoder:
 def most_frequent(counts: Mapping[str, int], limit: int | None) -> list[str]:
     """Tokens by falling count. Ties go by text, so that the order of the corpus does not matter."""
     return sorted(counts, key=lambda token: (-counts[token], token))[:limit]
+
+
+class SharedTokens(Generic[_Token]):
+    """Finds the tokens that two distinct sequences have. Any other may be a secret, which no vocabulary should list."""
+
+    def __init__(self) -> None:
+        self.found: set[_Token] = set()
+        self._only_owner: dict[_Token, int] = {}
+
+    def add(self, tokens: Iterable[_Token], owner: int) -> None:
+        """`owner` is the hash of the sequence that has `tokens`, so that exact copies count once."""
+        for token in set(tokens) - self.found:
+            if self._only_owner.setdefault(token, owner) != owner:
+                self.found.add(token)
+                del self._only_owner[token]
+
+    def keep_only(self, tokens: Mapping[_Token, int]) -> None:
+        self.found.intersection_update(tokens)
+        self._only_owner = {token: owner for token, owner in self._only_owner.items() if token in tokens}
+
+
+def privacy_units(batches: Iterable[Sequence[str]], characters: int) -> Iterator[str]:
+    """The sequences of a corpus of `characters` in all, as `SharedTokens` counts them.
+
+    A sequence that is a large part of the corpus comes in chunks, or a book on one line would have no shared word.
+    """
+    chunk = max(_SHORTEST_CHUNK, characters // 50)
+    longest = max(chunk, min(characters // 4, _LONGEST_MESSAGE))
+    for texts in batches:
+        for text in texts:
+            if len(text) > longest:
+                yield from chunks(text, chunk)
+            else:
+                yield text
+
+
+def chunks(text: str, longest: int) -> Iterator[str]:
+    """Cut text into parts of at most `longest` characters, before a space where there is one."""
+    start = 0
+    while start < len(text):
+        end = start + longest
+        if end < len(text) and (space := text.rfind(" ", start + 1, end)) > 0:
+            end = space
+        yield text[start:end]
+        start = end

@@ -4,16 +4,17 @@ import base64
 import io
 import math
 import re
+import struct
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import sentencepiece
 
 from charlm.errors import CharlmError, OptionError
-from charlm.text.tokenizers.base import EOS, UNK, Encoded, Tokenizer, most_frequent
+from charlm.text.tokenizers.base import EOS, UNK, Encoded, SharedTokens, Tokenizer, chunks, most_frequent, privacy_units
 from charlm.text.tokenizers.char import count_characters
 
 _SPACE_MARK = "\u2581"
@@ -25,6 +26,11 @@ _MOST_USUAL_PIECES = 16_000
 _SAMPLE_CHARACTERS = 2_000_000
 _TRAINING_CHUNK = 1000  # the trainer skips lines over 4,192 bytes
 _ENCODING_CHUNK = 2**16
+# Sums of multiples of this are exact in float32 over a whole chunk. So rounding never decides between two cuts of equal
+# score, as of "...", and every version of the library agrees with the JavaScript: the longest last piece wins.
+_SCORE_STEP = 1 / 8
+_PIECE_TAG = 0x0A
+_Token = TypeVar("_Token", bound=Hashable)
 
 
 class PieceTokenizer(Tokenizer):
@@ -60,15 +66,20 @@ class PieceTokenizer(Tokenizer):
         pretokenized: bool,
         base: Self | None,
     ) -> Self:
-        """Pieces from an even sample of the corpus, or those of `base` as they are."""
+        """Pieces from an even sample of the corpus, or those of `base` as they are.
+
+        By default, only the pieces that several sequences use are kept.
+        """
         if base is not None:
             return base
-        sample = list(_even_sample(batches, _SAMPLE_CHARACTERS / characters))
+        owned = list(_even_sample(privacy_units(batches, characters), _SAMPLE_CHARACTERS / characters))
+        sample, is_default = [chunk for chunk, _ in owned], not size
         counts = count_characters([sample])
         # A character that is not worth a piece is left to the bytes.
-        repeated = {character: count for character, count in counts.items() if count > 1}
+        worthy = _shared(owned) if is_default else {each for each, count in counts.items() if count > 1} or set(counts)
+        repeated = {character: counts[character] for character in worthy}
         size = size or _RESERVED + len(repeated) + min(round(3 * math.sqrt(characters)), _MOST_USUAL_PIECES)
-        alphabet = set(most_frequent(repeated or counts, size - _RESERVED - 1))
+        alphabet = set(most_frequent(repeated, size - _RESERVED - 1))
         cuts = str.maketrans(dict.fromkeys(counts.keys() - alphabet, "\n"))
         parts = [part for chunk in sample for part in chunk.translate(cuts).split("\n") if part]
         model = io.BytesIO()
@@ -96,7 +107,10 @@ class PieceTokenizer(Tokenizer):
             )
         except RuntimeError as error:
             raise CharlmError(f"sentencepiece could not learn this corpus ({error}). Use --tokenizer char.") from None
-        return cls(base64.b64encode(model.getvalue()).decode())
+        trained = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+        used = _shared((trained.encode(chunk), owner) for chunk, owner in owned) if is_default else range(size)
+        kept = _rewritten(model.getvalue(), lambda token: token in used or len(trained.id_to_piece(token)) == 1)
+        return cls(base64.b64encode(kept).decode())
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         ids = array("i")
@@ -105,7 +119,7 @@ class PieceTokenizer(Tokenizer):
                 if index % 2:
                     ids.extend(self._byte_ids[byte] for byte in part.encode())
                 else:
-                    for chunk in _chunks(part, _ENCODING_CHUNK):
+                    for chunk in chunks(part, _ENCODING_CHUNK):
                         ids.extend(self._processor.encode(chunk))
             ids.append(EOS)
         return Encoded(np.array(ids, np.int32), [])
@@ -126,23 +140,38 @@ class PieceTokenizer(Tokenizer):
         return [*(bytes([byte]) for byte in range(256)), *learnt]
 
 
-def _chunks(text: str, longest: int) -> Iterator[str]:
-    """Cut text before spaces where it has any, for pieces never span one."""
-    start = 0
-    while start < len(text):
-        end = start + longest
-        if end < len(text) and (space := text.rfind(" ", start + 1, end)) > 0:
-            end = space
-        yield text[start:end]
-        start = end
-
-
-def _even_sample(batches: Iterable[Sequence[str]], share: float) -> Iterator[str]:
+def _even_sample(texts: Iterable[str], share: float) -> Iterator[tuple[str, int]]:
+    """Chunks for the trainer, each with the hash of its sequence."""
     credit = 0.0
-    for texts in batches:
-        for line in _AS_BYTES.split("\n".join(texts))[::2]:
-            for chunk in _chunks(line, _TRAINING_CHUNK):
+    for text in texts:
+        for line in _AS_BYTES.split(text)[::2]:
+            for chunk in chunks(line, _TRAINING_CHUNK):
                 credit += share * len(chunk)
                 if credit > 0:
                     credit -= len(chunk)
-                    yield chunk
+                    yield chunk, hash(text)
+
+
+def _shared(sample: Iterable[tuple[Iterable[_Token], int]]) -> set[_Token]:
+    shared = SharedTokens[_Token]()
+    for tokens, owner in sample:
+        shared.add(tokens, owner)
+    return shared.found
+
+
+def _rewritten(model: bytes, is_kept: Callable[[int], bool]) -> bytes:
+    """The library's model with only some of its pieces, and their scores rounded to `_SCORE_STEP`.
+
+    The model is a protocol buffer that starts with the pieces. Each is a tag, a length under 128, and then the fields:
+    a tag, a length and the text; a tag and the score; and perhaps a type.
+    """
+    kept, start, token = bytearray(), 0, 0
+    while model[start] == _PIECE_TAG:
+        piece = bytearray(model[start : start + 2 + model[start + 1]])
+        if token >= _RESERVED:
+            (score,) = struct.unpack_from("<f", piece, place := 5 + piece[3])
+            struct.pack_into("<f", piece, place, round(score / _SCORE_STEP) * _SCORE_STEP)
+        if token < _RESERVED or is_kept(token):
+            kept += piece
+        start, token = start + len(piece), token + 1
+    return bytes(kept) + model[start:]

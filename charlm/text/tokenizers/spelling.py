@@ -1,12 +1,16 @@
 """Proper distributions over unknown text, so that an UNK pays for what it stands for."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from itertools import chain
 
 _PAGE = 256
 _PAGES = 0x110000 // _PAGE
 _PAGE_PRIOR = 0.01
+_START = "\n"  # no word has one
+_DISCOUNT = 0.9
 
 
 class NewCharacters:
@@ -26,21 +30,45 @@ class NewCharacters:
 
 
 class Spelling:
-    """A distribution over non-empty strings: independent characters, then an end.
+    """A distribution over non-empty strings: a character n-gram model, with absolute discounting.
 
-    `counts` holds the characters of a list of distinct words, and under "" the number of those words.
+    Its lowest order is `counts`: the characters of the corpus's distinct words, and under "" the number of those words.
+    `unlisted` is how many characters were left out of it. The higher orders are counted from `words`, the vocabulary,
+    so they reveal nothing more of the corpus.
     """
 
-    def __init__(self, counts: Mapping[str, int]) -> None:
+    def __init__(self, counts: Mapping[str, int], unlisted: int = 0, words: Iterable[str] = (), order: int = 1) -> None:
         characters = {character: count for character, count in counts.items() if character}
-        escapes = 1 + sum(count == 1 for count in characters.values())
-        letters, ends = sum(characters.values()) + escapes, counts[""] + 1
-        total = letters + ends
-        self._known = {character: math.log(count / total) for character, count in characters.items()}
-        self._escape = math.log(escapes / total)
+        escapes = 1 + unlisted + sum(count == 1 for count in characters.values())
+        total = sum(characters.values()) + escapes + counts[""] + 1
+        self._unigrams = {letter: count / total for letter, count in {**characters, "": counts[""] + 1}.items()}
+        self._escape = escapes / total
         self._new = NewCharacters(characters)
-        # Dividing by `letters`, not `total`, shares out the probability of the empty string.
-        self._end = math.log(ends / letters)
+        self._words, self._order = words, order
 
     def log_prob(self, word: str) -> float:
-        return self._end + sum(self._known.get(letter) or self._escape + self._new.log_prob(letter) for letter in word)
+        steps = sum(math.log(self._prob(context, letter)) for context, letter in self._steps(word))
+        return steps - math.log1p(-self._prob(*next(self._steps(""))))  # no word is empty
+
+    def _steps(self, word: str) -> Iterator[tuple[str, str]]:
+        """Each letter, and then "" for the end, after its context."""
+        marked = _START + word
+        for end in range(1, len(marked) + 1):
+            yield marked[max(0, end - self._order + 1) : end], marked[end : end + 1]
+
+    def _prob(self, context: str, letter: str) -> float:
+        prob = self._unigrams.get(letter) or self._escape * math.exp(self._new.log_prob(letter))
+        for start in reversed(range(len(context))):
+            if seen := self._followers.get(context[start:]):
+                counts, total = seen
+                prob = (max(counts.get(letter, 0) - _DISCOUNT, 0) + _DISCOUNT * len(counts) * prob) / total
+        return prob
+
+    @cached_property
+    def _followers(self) -> dict[str, tuple[Counter[str], int]]:
+        """The letters that follow each context, and their number."""
+        followers: dict[str, Counter[str]] = defaultdict(Counter)
+        for (context, letter), count in Counter(chain.from_iterable(map(self._steps, self._words))).items():
+            for start in range(len(context)):
+                followers[context[start:]][letter] += count
+        return {context: (counts, counts.total()) for context, counts in followers.items()}

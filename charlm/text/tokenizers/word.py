@@ -5,14 +5,15 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import regex  # re's \w misses combining marks, and would cut Hindi and Thai words apart
 
 from charlm import limits
-from charlm.text.tokenizers.base import EOS, UNK, Encoded, Tokenizer, most_frequent
+from charlm.errors import CharlmError
+from charlm.text.tokenizers.base import EOS, UNK, Encoded, SharedTokens, Tokenizer, most_frequent, privacy_units
 from charlm.text.tokenizers.spelling import Spelling
 
 DEFAULT_SIZE = 10_000
@@ -26,6 +27,7 @@ _APOSTROPHE = regex.compile("(['’])")
 _LITERAL_UNKNOWN = ("<unk>", "<UNK>")
 _LONG_TEXT = 2**20
 _COUNTED_TYPES = 400_000
+_SPELLING_ORDER = 4
 
 
 def split(text: str, pretokenized: bool) -> Iterable[str]:
@@ -49,14 +51,25 @@ class WordTokenizer(Tokenizer):
     kind = "word"
     implies_spaces = True
 
-    def __init__(self, tokens: Sequence[str], pretokenized: bool, spelling: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        tokens: Sequence[str],
+        pretokenized: bool,
+        spelling: Mapping[str, int],
+        unlisted_letters: int = 0,
+        spelling_order: int = 1,
+        min_sequences: int = 1,
+    ) -> None:
         super().__init__(len(tokens) + 2)
-        self.pretokenized = pretokenized
+        self.pretokenized, self.min_sequences = pretokenized, min_sequences
         self._ids = {token: index for index, token in enumerate(tokens, 2)}
         if len(self._ids) != len(tokens) or not all(token and token.encode() for token in tokens):
             raise ValueError("the words must be distinct and not empty")
-        self._spelling_counts = dict(spelling)
-        self._spelling = Spelling(spelling)
+        numbers = (*spelling.values(), unlisted_letters, spelling_order, min_sequences)
+        if not all(isinstance(number, int) and number >= 0 for number in numbers) or not 1 <= spelling_order <= 8:
+            raise ValueError("the spelling model is invalid")
+        self._spelling_counts, self._unlisted, self._spelling_order = dict(spelling), unlisted_letters, spelling_order
+        self._spelling = Spelling(spelling, unlisted_letters, tokens, spelling_order)
 
     @classmethod
     def check_options(cls, size: int | None, pretokenized: bool) -> None:
@@ -71,16 +84,30 @@ class WordTokenizer(Tokenizer):
         pretokenized: bool,
         base: Self | None,
     ) -> Self:
-        """The `size` most frequent tokens, after all those of `base`."""
-        limit = size or DEFAULT_SIZE
-        counts = _count(batches, pretokenized, max(_COUNTED_TYPES, 4 * limit))
+        """The `size` most frequent tokens, after all those of `base`. By default, only those of several sequences."""
+        limit, is_default = size or DEFAULT_SIZE, not (size or pretokenized)
+        counts, shared, letters = _count(
+            privacy_units(batches, characters), pretokenized, max(_COUNTED_TYPES, 4 * limit)
+        )
         for literal in _LITERAL_UNKNOWN if pretokenized else ():
             del counts[literal]
         known = base._ids if base else {}
         new = {token: count for token, count in counts.items() if token not in known and len(token) <= LONGEST_TOKEN}
+        if is_default:
+            listed = {token: count for token, count in new.items() if token in shared or token == "\n"}
+            if new and not (known or listed):
+                raise CharlmError(
+                    "No word is in two different sequences, and a word vocabulary leaves out the others, which may be "
+                    f"private. Use --tokenizer char, or list every word with --vocab-size {len(new)}."
+                )
+            new = listed
         tokens = [*known, *most_frequent(new, min(limit, limits.VOCABULARY - len(known)))]
-        spelling = {"": len(counts), **dict(sorted(Counter("".join(counts)).items()))}
-        return cls(tokens, pretokenized, base._spelling_counts if base else spelling)
+        spelling, unlisted = {"": len(counts), **dict(sorted(Counter("".join(counts)).items()))}, 0
+        if base:
+            spelling, unlisted = base._spelling_counts, base._unlisted
+        else:
+            unlisted = sum(spelling.pop(letter) for letter in spelling.keys() - letters - set("".join(tokens)) - {""})
+        return cls(tokens, pretokenized, spelling, unlisted, _SPELLING_ORDER, 2 if is_default else 1)
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         ids, unknown = array("i"), []
@@ -106,7 +133,14 @@ class WordTokenizer(Tokenizer):
         return joined_fields(text) if self.pretokenized else text
 
     def describe(self) -> dict[str, Any]:
-        return {"tokens": list(self._ids), "pretokenized": self.pretokenized, "spelling": self._spelling_counts}
+        return {
+            "tokens": list(self._ids),
+            "pretokenized": self.pretokenized,
+            "spelling": self._spelling_counts,
+            "unlisted_letters": self._unlisted,
+            "spelling_order": self._spelling_order,
+            "min_sequences": self.min_sequences,
+        }
 
     def _parts_of(self, token: str) -> Sequence[str]:
         """A token that is not in the vocabulary, cut so that the known punctuation in it is not spelt out.
@@ -142,17 +176,22 @@ class WordTokenizer(Tokenizer):
         return [token.encode() for token in self._ids]
 
 
-def _count(batches: Iterable[Sequence[str]], pretokenized: bool, most_types: int) -> Counter[str]:
-    """Token counts in bounded memory: when there are too many types, the rarer half is forgotten."""
+def _count(texts: Iterable[str], pretokenized: bool, most_types: int) -> tuple[Counter[str], set[str], set[str]]:
+    """Token counts, and the tokens and the characters that several sequences have.
+
+    Memory is bounded: when there are too many types, the rarer half is forgotten.
+    """
     counts: Counter[str] = Counter()
-    for texts in batches:
-        types = len(counts)
-        counts.update(split("\n".join(texts), pretokenized))
-        # The start of an overlong token is enough to learn its spelling from.
-        for token in [token for token in islice(reversed(counts), len(counts) - types) if len(token) > LONGEST_TOKEN]:
-            count = counts.pop(token)
-            counts[token[: LONGEST_TOKEN + 1]] += count
-        counts["\n"] -= len(texts) - 1
+    shared, letters = SharedTokens[str](), SharedTokens[str]()
+    for text in texts:
+        tokens = list(split(text, pretokenized))
+        if len(text) > LONGEST_TOKEN:
+            # The start of an overlong token is enough to learn its spelling from.
+            tokens = [token[: LONGEST_TOKEN + 1] for token in tokens]
+        counts.update(tokens)
+        shared.add(tokens, hash(text))
+        letters.add(text, hash(text))
         if len(counts) > most_types:
             counts = Counter(dict(counts.most_common(most_types // 2)))
-    return +counts
+            shared.keep_only(counts)
+    return counts, shared.found, letters.found

@@ -66,7 +66,7 @@ def test_the_unit_and_carry_can_be_given():
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_sorted_list_with_copies_is_split_fairly(kind):
     lines = sorted(NAMES + NAMES[::3])
-    result, _ = prepared(lines, tokenizer=kind)
+    result, _ = prepared(lines, tokenizer=kind, vocab_size=5000)
     kept = training_side(result)
     assert sorted(kept + result.valid_texts) == lines
     assert not set(kept) & set(result.valid_texts)
@@ -93,7 +93,7 @@ def test_one_much_repeated_line_does_not_spoil_the_split():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_with_carry_the_held_out_text_is_contiguous_blocks(kind):
-    result, _ = prepared(NAMES, tokenizer=kind, carry=True)
+    result, _ = prepared(NAMES, tokenizer=kind, vocab_size=5000, carry=True)
     places = np.array([NAMES.index(name) for name in result.valid_texts])
     assert 2 <= (np.diff(places) != 1).sum() < 8
     assert places[0] < len(NAMES) / 4 < 3 * len(NAMES) / 4 < places[-1]
@@ -146,12 +146,13 @@ def test_too_large_a_vocabulary_shrinks_with_a_note(kind):
 )
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_smallest_corpora_train_and_sample(kind, lines):
-    model = charlm.train(texts=lines, tokenizer=kind, steps=3, **TINY)
+    size = 100 if kind == "word" else None  # no word is in two sequences, so the default is refused
+    model = charlm.train(texts=lines, tokenizer=kind, vocab_size=size, steps=3, **TINY)
     assert len(model.sample(3, seed=1, max_length=20)) == 3
     assert math.isfinite(model.score(lines[0]).log_prob)
     nothing_held = model.info()["training"]["valid"] is None
     assert nothing_held == (len(set(lines)) <= 5)
-    assert nothing_held == ("Nothing could be held out" in prepared(lines, tokenizer=kind)[1])
+    assert nothing_held == ("Nothing could be held out" in prepared(lines, tokenizer=kind, vocab_size=size)[1])
 
 
 @pytest.mark.parametrize("alphabet", ["ACGT", string.ascii_lowercase[:6] + " "], ids=["genome", "text8"])

@@ -116,11 +116,12 @@ class Batches:
 
 
 def unknown_rates(corpus: Corpus) -> np.ndarray:
-    """How often each id stands in for UNK. Tokens seen once show how often new ones come, as in Good-Turing."""
+    """How often each id stands in for UNK. The rarest tokens show how often new ones come, as in Good-Turing."""
     if corpus.tokenizer.has_bytes:
         return np.zeros(len(corpus.counts))
     floor = min(1e-3, max(2e-5, 1 / len(corpus.tokens)))
-    rates = np.where(corpus.counts == 1, 0.5 if corpus.valid else 0.1, floor)
+    is_rarest = corpus.counts == corpus.tokenizer.min_sequences
+    rates = np.where(is_rarest, 0.5 if corpus.valid else 0.1, floor)
     rates[EOS] = 0
     return rates
 
