@@ -78,13 +78,13 @@ def _run_in_process(arguments, data):
     reading, writing = os.pipe()
 
     def feed():
-        with suppress(OSError), open(writing, "wb") as pipe:
+        with suppress(OSError), os.fdopen(writing, "wb") as pipe:
             pipe.write(data)
 
     threading.Thread(target=feed, daemon=True).start()
     text = {"mode": "w+", "encoding": "utf-8", "newline": "\n"}
     with (
-        open(reading, encoding="utf-8") as stdin,
+        os.fdopen(reading, encoding="utf-8") as stdin,
         tempfile.TemporaryFile(errors="surrogateescape", **text) as stdout,
         tempfile.TemporaryFile(errors="backslashreplace", **text) as stderr,
         pytest.MonkeyPatch.context() as patch,

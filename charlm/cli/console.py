@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
 ON_WINDOWS = os.name == "nt"
+running_command: ContextVar[str] = ContextVar("running_command", default="")  # its name, such as "classify"
 # Control characters, but for the tab and the line break, and those that reorder the text around them.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LINE_ENDS = re.compile("[\x85\u2028\u2029]")  # legal in JSON, but some readers end a line there

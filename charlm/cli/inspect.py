@@ -1,19 +1,19 @@
 """`charlm inspect`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, argument_text, with_flags
 from charlm.cli.inputs import note_if_waiting
-from charlm.cli.models import find_model
+from charlm.cli.models import find_model, note_if_alone
 from charlm.errors import OptionError
 from charlm.jobs.inspecting import page
 from charlm.jobs.outputs import OutputOptions, check_output
-from charlm.kinds import load, of_kind
-from charlm.kinds.language.model import LanguageModel
+from charlm.kinds import load
+from charlm.kinds.supervised.labelling import Labelling
 from charlm.storage import container
 from charlm.text import files
 
@@ -26,7 +26,9 @@ def command(
     model: ModelPath = None,
     label: Annotated[
         str | None,
-        typer.Option("--label", metavar="NAME", help="For a labelled language model. Default: the likeliest."),
+        typer.Option(
+            "--label", metavar="NAME", help="For a classifier or a labelled language model. Default: the likeliest."
+        ),
     ] = None,
     options: OutputOptions,
     as_json: AsJson = False,
@@ -39,13 +41,16 @@ def command(
         raise OptionError("Give -o page.html for a page, or --json for the figures.")
     path = find_model(model)
     opened = load(path)
+    note_if_alone(opened, path)
     if output:
         check_output(output, options.overwrite, model=path)
     text = _all_of_stdin() if text == files.STDIN else argument_text(text)
     if label is None:
         inspection = opened.inspect(text)
+    elif isinstance(opened, Labelling):
+        inspection = cast(Any, opened).inspect(text, label=argument_text(label))
     else:
-        inspection = of_kind(opened, LanguageModel, path).inspect(text, label=argument_text(label))
+        raise OptionError(f"{path} is a {opened.parts.kind}, which reads a text under no label. Leave out --label.")
     if output:
         container.write_bytes(output, page(inspection, path.stem, opened.info()["architecture"]["cell"]).encode())
     if as_json:

@@ -33,6 +33,7 @@ def run(arguments: list[str]) -> None:
 
         # Only the command in use is imported, which keeps start-up short.
         app = build_app([name for name in arguments[:1] if name in COMMANDS] or COMMANDS)
+    console.running_command.set("".join(arguments[:1]))
     try:
         if sys.stdout is None:
             raise CharlmError("Cannot write the output: stdout is closed. To drop it, send it to the null device.")

@@ -7,28 +7,53 @@ from typing import Any, TypeVar
 
 from charlm.cli import console
 from charlm.errors import CharlmError
-from charlm.kinds import load, of_kind
+from charlm.kinds import KINDS, load, of_kind
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.model import Model
 from charlm.storage.corpus_file import corpus_path
-from charlm.training.options import MODEL_FOLDER, MODEL_SUFFIX
+from charlm.training.options import MODEL_FOLDER
 
 _Model = TypeVar("_Model", bound=Model[Any])
 
+_LANGUAGE, _LABELLED = "language-model", "labelled language-model"
+# For the commands that do not name one class to `open_as`. The others, such as info, take every kind.
+_FITTING_KINDS = {
+    "classify": ("classifier", _LABELLED),
+    "evaluate": (*(kind for kind in KINDS if kind != _LANGUAGE), _LABELLED),
+    "export": (_LANGUAGE,),
+    "gradients": (_LANGUAGE,),
+}
 
-def find_model(given: Path | None) -> Path:
+
+def find_model(given: Path | None, kinds: Sequence[str] = ()) -> Path:
+    """The model of -m or $CHARLM_MODEL, or else the last trained of `kinds`, by default the running command's."""
     if given is not None:
         return given
     if named := os.environ.get("CHARLM_MODEL"):
         path = Path(named)
-    elif found := [path for path in MODEL_FOLDER.glob(f"*{MODEL_SUFFIX}") if path.is_file() and path.name[0] != "."]:
-        path = max(found, key=lambda path: path.stat().st_mtime_ns)
     else:
+        path = _last_trained(kinds or _FITTING_KINDS.get(console.running_command.get(), ()))
+    console.note(f"Using {path}")
+    return path
+
+
+def _last_trained(kinds: Sequence[str]) -> Path:
+    from charlm.training.output import recent_models, stored_metadata
+
+    def fits(path: Path) -> bool:
+        # A file that cannot be read is taken, and then refused: an older model would give wrong answers in silence.
+        metadata = stored_metadata(path) or {}
+        if (kind := metadata.get("kind")) not in KINDS or not kinds:
+            return True
+        labelled = kind == _LANGUAGE and metadata.get("labels", "{}") not in ("{}", "[]")
+        return kind in kinds or (labelled and _LABELLED in kinds)
+
+    if not (paths := recent_models()):
         raise CharlmError(
             f"There is no model in {MODEL_FOLDER}/. Make one with `charlm train FILE`, or name one with -m."
         )
-    console.note(f"Using {path}")
-    return path
+    # If none fits, the refusal of the latest names the command for its kind.
+    return next(filter(fits, paths), paths[0])
 
 
 def open_model(given: Path | None) -> LanguageModel:
@@ -37,7 +62,7 @@ def open_model(given: Path | None) -> LanguageModel:
 
 def open_as(given: Path | None, wanted: type[_Model]) -> _Model:
     """The model, or a refusal that names the command for its kind."""
-    path = find_model(given)
+    path = find_model(given, [wanted.parts_class.kind])
     model = of_kind(load(path), wanted, path)
     note_if_alone(model, path)
     return model

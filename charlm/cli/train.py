@@ -27,13 +27,13 @@ def command(*, corpus: Corpus, options: TrainOptions, as_json: AsJson = False) -
     """
     from charlm.cli.progress import display
     from charlm.kinds.train import Interrupted, train_model
-    from charlm.training import torchrun
+    from charlm.training import processes
     from charlm.training.task import Sources
 
     # Start-up so far has been all computing, so the processor time tells when the command began.
     started = time.monotonic() - time.thread_time()
     sources = Sources(list(corpus))
-    if torchrun.rank():
+    if processes.own_rank():
         train_model(sources, options, started=started)
         return
     for path in corpus:
@@ -42,7 +42,7 @@ def command(*, corpus: Corpus, options: TrainOptions, as_json: AsJson = False) -
         with display() as report:
             model, outcome = train_model(sources, options, report, name_by_corpus=True, started=started)
     except Interrupted as interruption:
-        console.note(f"Interrupted. The best model so far is in {interruption.path}. Add --resume to go on.")
+        console.note(f"Interrupted. {interruption.outcome.whereabouts} Add --resume to go on.")
         _print_result(interruption.model, interruption.outcome, as_json)
         raise
     _show_summary(model, outcome)

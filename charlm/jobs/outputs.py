@@ -10,6 +10,10 @@ from typing import Any
 
 from charlm.errors import CharlmError
 from charlm.options import Options, option
+from charlm.training.options import MODEL_SUFFIX
+from charlm.training.output import COMPANION_SUFFIXES, stored_metadata
+
+_OWN_SUFFIXES = (MODEL_SUFFIX, *COMPANION_SUFFIXES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,13 +26,18 @@ def require(package: str, purpose: str) -> None:
         raise CharlmError(f"{purpose} needs the package {package}. Install it with `pip install {package}`.")
 
 
-def check_output(path: Path, overwrite: bool, model: Path | None = None) -> None:
-    """Missing folders are made only when the file is written, so a refusal leaves nothing behind."""
+def check_output(path: Path, overwrite: bool, model: Path | None = None, is_model: bool = False) -> None:
+    """`model` is the job's input, and `is_model` tells that the output is itself a model.
+
+    Missing folders are made only when the file is written, so a refusal leaves nothing behind.
+    """
     try:
         if model and path.is_file() and path.samefile(model):
             raise CharlmError(f"{path} is the model itself, and stays unchanged. Choose another name.")
         if path.exists() and not path.is_file():
             raise CharlmError(f"{path} is a folder or a device. Give the name of a file.")
+        if not is_model and (path.suffix.lower() in _OWN_SUFFIXES or stored_metadata(path) is not None):
+            raise CharlmError(f"{path} names a model, corpus or resume file, which this is not. Choose another name.")
         if os.path.lexists(path) and not overwrite:
             raise CharlmError(f"{path} exists. Add --overwrite to replace it, or choose another name.")
         # Unlike tempfile's, this probe fails at once in a protected folder on Windows.

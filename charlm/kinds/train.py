@@ -51,8 +51,8 @@ def train_model(
     if outcome.ending == "interrupted":
         raise Interrupted(model, outcome)
     if outcome.ending == "diverged":
-        kept = f" The best weights are in {outcome.path}." if outcome.path else ""
-        raise CharlmError(f"Training kept diverging, even at a far lower rate. Try a smaller --lr.{kept}")
+        advice = f"Try a smaller --lr. {outcome.whereabouts}".rstrip()
+        raise CharlmError(f"Training kept diverging, even at a far lower rate. {advice}")
     return model, outcome
 
 

@@ -11,13 +11,12 @@ import numpy as np
 
 from charlm.arrays import Tensors
 from charlm.errors import CharlmError, OptionError
-from charlm.options import Computing
 from charlm.storage import container
 from charlm.storage.container import Contents
 from charlm.storage.parts import RUN_PREFIX, RUN_SECTION, VALID_TENSOR, Parts, checking
 from charlm.training.budget import Spent
 from charlm.training.divergence import Watchdog
-from charlm.training.options import DataReading
+from charlm.training.options import DataReading, TrainOptions
 from charlm.training.task import Cursor, Examples, Plan
 
 _LARGEST = sys.float_info.max
@@ -44,14 +43,15 @@ class Origin:
     digest: str = ""
     reading: dict[str, Any] = field(default_factory=dict)
     valid: Any = None  # the examples of --valid, as a JSON value
-    overwrite: bool = False
+    overwrite: bool = False  # whether the output held an earlier model, which only a finished run replaces
+    flags: dict[str, Any] | None = None  # the options that were given, as JSON values; None in older files
     with_corpus: bool = False
     threads: int | None = None  # as asked
 
     def __post_init__(self) -> None:
         try:
             DataReading(**self.reading)
-            Computing(threads=self.threads)
+            TrainOptions(**(self.flags or {}) | {"threads": self.threads})
         except OptionError as error:
             raise ValueError(str(error).rstrip(".")) from None
         if not isinstance(self.valid, list | dict | None):

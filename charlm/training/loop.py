@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from charlm.arrays import Tensors
 from charlm.errors import CharlmError
 from charlm.layers import scan_path
 from charlm.storage.parts import CurvePoint, Parts, are_usable, checking
@@ -20,7 +21,7 @@ from charlm.training.processes import Ranks
 from charlm.training.task import Draws, Task
 from charlm.training.weights import Weights
 
-# A larger model is not saved before its first step, for that would take a good part of a short budget.
+# A larger model is not saved before its first step, because that would take a good part of a short budget.
 _QUICKLY_SAVED_BYTES = 2**25
 
 
@@ -52,21 +53,28 @@ class Loop:
         position, ranks, clock = self._position, self._ranks, self._clock
         small = sum(tensor.nbytes for tensor in self._best.tensors.values()) < _QUICKLY_SAVED_BYTES
         next_save = 0.0 if save_every and small and not self._start.tensors else save_every or math.inf
+        if self._best.training.get("fine_tuned") and not position.step:
+            self._validate()  # the starting weights compete too, so that --init cannot make a model worse
         while True:
             # The leader's clock decides for all, so that every process takes the same steps.
             decisions = [clock.progress(position.step), clock.training_seconds >= next_save] if ranks.leader else [0, 0]
             progress, save_now, stop = ranks.summed([*decisions, interrupted()])
-            if progress >= 1 or position.watchdog.exhausted:
-                return self._finish(), "diverged" if position.watchdog.exhausted else "finished"
-            if int(progress * self._plan.validations) > position.validations:
-                position.validations = int(progress * self._plan.validations)
-                self._validate()
-            if save_every and (stop or save_now):
+            validations = int(progress * self._plan.validations)
+            validate_now = validations > position.validations
+            # torchrun kills its processes 30 s after a signal, which may come during a longer validation.
+            if save_every and (stop or save_now or (validate_now and ranks.size > 1)):
                 self._save(save)
                 next_save = clock.training_seconds + save_every
-            if stop:
+            if position.watchdog.exhausted:
+                self._validate()
+                self._save(save)
+                return self._finish(), "diverged"
+            if progress >= 1 or stop:
                 # After the save, so that weights picked here cannot change the result of a resumed run.
-                return self._finish(), "interrupted"
+                return self._finish(), "finished" if progress >= 1 else "interrupted"
+            if validate_now:
+                position.validations = validations
+                self._validate()
             self._step(progress)
 
     def _announce(self) -> None:
@@ -116,10 +124,13 @@ class Loop:
             return self._task.export(self._best, weights) if are_usable(weights) else None
 
     def _validate(self) -> None:
-        """Keep the present weights if they are the best yet. With nothing held out, the latest usable ones are."""
+        if self._ranks.leader and not (self._best.curve and self._best.curve[-1].step == self._position.step):
+            self._keep_if_best()
+        self._ranks.wait_for_leader()
+
+    def _keep_if_best(self) -> None:
+        """With nothing held out, the latest usable weights count as the best."""
         position = self._position
-        if not self._ranks.leader or (self._best.curve and self._best.curve[-1].step == position.step):
-            return
         began, present = time.monotonic(), self._present()
         exported = time.monotonic()
         loss = bits = error = None
@@ -146,8 +157,11 @@ class Loop:
 
     def _save(self, save: Callable[[Checkpoint], None] | None) -> None:
         tensors = self._weights.snapshot()
-        if not save:
-            return
+        if save:
+            self._write(save, tensors)
+        self._ranks.wait_for_leader()
+
+    def _write(self, save: Callable[[Checkpoint], None], tensors: Tensors) -> None:
         # The first validation of a long run comes late, and until then the latest weights are the ones to look at.
         latest = self._present() if self._position.step and not self._best.curve else None
         self._position.spent = self._clock.spent()
@@ -163,6 +177,8 @@ class Loop:
         self._validate()
         if "time" in self._best.training.get("asked", ()) and self._position.step == self._plan.steps:
             self._report(Note("Training ended before its time was up: more passes over this corpus would not help."))
+        if self._position.step and self._best.training.get("best_step") == 0:
+            self._report(Note("The weights of --init stayed the best, so they are kept. Try a smaller --lr."))
         with torch.no_grad():
             best, figures = self._task.finish(self._best) if self._ranks.leader else (self._best, None)
         return self._recorded(best, valid=figures)

@@ -1,21 +1,27 @@
-"""Where a run writes, and its claim on that name."""
+"""Where a run writes: its claim on that name, and the record from which commands take their default model."""
 
 import contextlib
 import itertools
+import json
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
+import safetensors
 
 from charlm.errors import CharlmError, OptionError
 from charlm.storage import container, corpus_file
 from charlm.storage.parts import Parts
 from charlm.text.files import STDIN, PathLike
+from charlm.training.events import Note, Report
 from charlm.training.options import MODEL_FOLDER, MODEL_SUFFIX, TrainOptions
+
+COMPANION_SUFFIXES = (".resume", ".corpus")  # each is added to the name of its model
+_RECORD = MODEL_FOLDER / ".trained.jsonl"
 
 
 def resume_path(output: Path) -> Path:
@@ -41,9 +47,7 @@ def claim(paths: Sequence[PathLike], options: TrainOptions, name_by_corpus: bool
         _check_explicit(options.output, paths, options)
     named = options.output is not None or options.resume
     for output in _candidates(paths, options):
-        with _locked(output) as ours:
-            if named and not ours:
-                raise CharlmError(f"Another run is writing {output}. Wait for it, or choose another -o.")
+        with _locked(output, named, options.resume) as ours:
             if ours and (named or _is_free(output)):
                 container.remove_leftovers(output)
                 container.remove_leftovers(resume_path(output))
@@ -67,6 +71,38 @@ def write_model(output: Path, parts: Parts, keep_resume: bool, with_corpus: bool
     if not keep_resume:
         resume_path(output).unlink(missing_ok=True)
     return written
+
+
+def record_run(output: Path, failed: bool, report: Report) -> None:
+    """Add a line to the record, if this folder has a checkpoints/. Runs that end together can both append."""
+    try:
+        if MODEL_FOLDER.is_dir():
+            with _RECORD.open("a", encoding="ascii") as file:
+                file.write(json.dumps({"model": os.fspath(output), "failed": failed}) + "\n")
+    except OSError as error:
+        report(Note(f"Cannot write {_RECORD}: {error.strerror}. Other commands will need -m to find this model."))
+
+
+def recent_models() -> list[Path]:
+    """The models trained in this folder, the latest first, and then the other files in checkpoints/ by age."""
+    runs: dict[str, tuple[Path, bool]] = {}
+    with contextlib.suppress(OSError):
+        for line in reversed(_RECORD.read_bytes().splitlines()):
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                run = json.loads(line)
+                runs.setdefault(os.path.realpath(run["model"]), (Path(run["model"]), run["failed"]))
+    files = [path for path in MODEL_FOLDER.glob(f"[!.]*{MODEL_SUFFIX}") if os.path.realpath(path) not in runs]
+    others = sorted(filter(os.path.isfile, files), key=os.path.getmtime, reverse=True)
+    return [*filter(os.path.isfile, (path for path, failed in runs.values() if not failed)), *others]
+
+
+def stored_metadata(path: Path) -> dict[str, str] | None:
+    """The header of a model, corpus or resume file, without reading its tensors. None for any other file."""
+    with contextlib.suppress(OSError, safetensors.SafetensorError):
+        if path.is_file():
+            with safetensors.safe_open(path, "numpy", backend="pread") as file:
+                return file.metadata() or {}
+    return None
 
 
 def _is_free(output: Path) -> bool:
@@ -98,11 +134,12 @@ def _check_explicit(output: Path, paths: Sequence[PathLike], options: TrainOptio
         raise CharlmError(f"Cannot write {output}: {error.strerror}. Choose another -o.") from None
     if exists and not output.is_file():
         raise CharlmError(f"{output} is a folder or a device. Give -o the name of a file.")
-    sources = filter(None, [*paths, options.valid, options.init])
-    for source, written in itertools.product(sources, [output, resume_path(output), corpus_file.corpus_path(output)]):
-        with contextlib.suppress(OSError):
-            if written.samefile(source):
-                raise CharlmError(f"{written} is an input of this run, and stays unchanged. Choose another -o.")
+    if exists and output.suffix in COMPANION_SUFFIXES and stored_metadata(output) is not None:
+        raise CharlmError(f"{output} belongs to the model {output.with_suffix('')}. Choose another -o.")
+    inputs = [value for name, value in vars(options).items() if isinstance(value, Path) and name != "output"]
+    for written in (output, *(output.with_name(output.name + suffix) for suffix in COMPANION_SUFFIXES)):
+        if any(_is_read_from(source, written) for source in [*paths, *inputs]):
+            raise CharlmError(f"{written} is an input of this run, and stays unchanged. Choose another -o.")
     if options.resume:
         if not unfinished:
             raise CharlmError(f"There is no {resume_path(output)} to go on from. Leave out --resume.")
@@ -112,26 +149,59 @@ def _check_explicit(output: Path, paths: Sequence[PathLike], options: TrainOptio
         raise CharlmError(f"{output} exists. Add --overwrite to replace it, or choose another -o.")
 
 
+def _is_read_from(source: PathLike, file: Path) -> bool:
+    """A folder gives all of its files but charlm's own."""
+    with contextlib.suppress(OSError):
+        if file.samefile(source):
+            return True
+        return any(folder.samefile(source) for folder in file.resolve().parents) and stored_metadata(file) is None
+    return False
+
+
 @contextmanager
-def _locked(output: Path) -> Iterator[bool]:
-    """Try for a lock, which the system frees if the process dies."""
+def _locked(output: Path, needed: bool, resuming: bool) -> Iterator[bool]:
+    """Try for a lock, which the system frees if the process dies. A `needed` lock that is taken is refused."""
+    import filelock
+
     path = output.with_name(f".{output.name}.lock")
     new_folders = [folder for folder in output.parents if not os.path.lexists(folder)]
-    lock = filelock.FileLock(path, blocking=False)
+    lock, ours, advice = filelock.FileLock(path, blocking=False), False, "Wait for it, or choose another -o."
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        if _can_lock_in(output.parent):
+            lock.acquire()
+        else:
+            # The file's presence is then the lock. A killed run leaves it behind, which must not stop --resume.
+            advice += f" If that run was killed, delete {path}."
+            path.touch(exist_ok=resuming)
+        ours = True
     except filelock.Timeout:
         pass
     except OSError as error:
-        raise CharlmError(f"Cannot write {output}: {error.strerror}. Choose another -o.") from None
+        if not (isinstance(error, FileExistsError) and output.parent.is_dir()):
+            raise CharlmError(f"Cannot write {output}: {error.strerror}. Choose another -o.") from None
+    if needed and not ours:
+        raise CharlmError(f"Another run is writing {output}. {advice}")
     try:
-        yield lock.is_locked
+        yield ours
     finally:
-        if lock.is_locked:
+        if ours:
             with contextlib.suppress(OSError):
                 path.unlink(missing_ok=True)
                 # A refused run leaves no empty folder behind.
                 for folder in new_folders:
                     folder.rmdir()
             lock.release()
+
+
+def _can_lock_in(folder: Path) -> bool:
+    """NFS and Lustre may have no flock. filelock then raises, or takes the lock for busy, depending on its version."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with tempfile.TemporaryFile(dir=folder, prefix=".") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError:
+                return False
+    return True

@@ -1,43 +1,50 @@
 """A whole run: claim the output, read the examples, plan, train and write. torch comes after the quick checks."""
 
+import json
 import os
 import secrets
 import signal
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, fields, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from charlm.errors import CharlmError, OptionError
 from charlm.options import flag_of
 from charlm.storage import corpus_file
 from charlm.storage.parts import Parts
 from charlm.text.files import STDIN
-from charlm.training import checkpoints, interrupts, output, torchrun
+from charlm.training import checkpoints, interrupts, output, processes
 from charlm.training.checkpoints import Checkpoint, Origin
-from charlm.training.events import Note, Report
+from charlm.training.events import Report
 from charlm.training.options import KIND_FLAGS, Budget, DataReading, Recipe, TrainOptions
+from charlm.training.processes import Ranks
 from charlm.training.task import Earlier, Examples, Sources, Task
 from charlm.version import __version__
-
-if TYPE_CHECKING:
-    from charlm.training.processes import Ranks
 
 # From a kind's name, or None for the default kind.
 FindKind: TypeAlias = Callable[[str | None], type[Examples]]
 
-_PLANNED_FLAGS = ("batch_size", "bptt", "clip", "dropout", "epochs", "lr", "seed", "steps", "time", "weight_decay")
+# These say where and how a run goes on, not what it learns, so --resume may change them.
+_SESSION_FLAGS = ("output", "overwrite", "resume", "threads", "device", "checkpoint_every", "with_corpus")
 
 
 @dataclass(frozen=True)
 class Outcome:
     parts: Parts
     ending: str  # "finished", "interrupted" or "diverged"
-    path: Path | None
+    path: Path | None  # the file that holds `parts`
     task: Task
+    spared: Path | None = None  # an earlier model that this unfinished run did not replace
+
+    @property
+    def whereabouts(self) -> str:
+        """What to tell the user of an unfinished run's files."""
+        spared = f"{self.spared} is unchanged, because only a finished run replaces it. " * bool(self.spared)
+        return (spared + f"The best model so far is in {self.path}." * bool(self.path)).rstrip()
 
 
 def run(
@@ -49,26 +56,35 @@ def run(
     started: float | None,
 ) -> Outcome:
     started = started or time.monotonic()
-    alone = torchrun.processes() == 1
-    if not alone and STDIN in sources.paths:
+    if processes.world_size() > 1 and STDIN in sources.paths:
         raise CharlmError("Several processes cannot share stdin. Save the corpus to a file.")
+    # On the slow path, torch's threads would spin between jobs, and crawl once another program wants a core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("KMP_BLOCKTIME", "1")
     with ExitStack() as stack:
-        # Joining imports torch, which is slow, so one process on its own first makes the checks that need none.
-        ranks = stack.enter_context(_join(options, report)) if not alone or options.device == "cuda" else None
-        path, before = None, (None, None)
-        if torchrun.rank() == 0:
+        group = stack.enter_context(processes.meet())
+        path, before, replacing = None, (None, None), False
+        if processes.own_rank() == 0:
             stack.enter_context(interrupts.handled(signal.default_int_handler))
             path = stack.enter_context(output.claim(sources.paths, options, name_by_corpus))
             before = _open_earlier(find_kind, path, options)
-        resumed, base = ranks.from_leader(before) if ranks else before
-        options, earlier = _settle(options, resumed, base, report)
+            replacing = _replaces_another_model(path, before[0], options)
+        resumed, base = group.from_leader(before) if group else before
+        options, earlier = _settle(options, resumed, base)
         kind = find_kind(options.task)
         _refuse_foreign(kind, sources, options)
+        # Choosing the device imports torch, which is slow, so it waits for the checks on the corpus if it can.
+        on_device = cache(partial(processes.on_device, group, options.device, report))
+        if options.device == "cuda":
+            on_device()
         examples = kind.read(sources, options, earlier, report)
         if resumed and examples.digest != resumed.origin.digest:
-            raise CharlmError("--resume needs the corpus that the run began with, and this corpus's text differs.")
+            raise CharlmError(
+                "--resume needs the corpus that the run began with, and this corpus's text differs. "
+                "Give the same files, and leave out the flags that say how to read them."
+            )
 
-        ranks = ranks or stack.enter_context(_join(options, report))
+        ranks = on_device()
         from charlm.training import hardware
         from charlm.training.loop import Loop
 
@@ -76,18 +92,23 @@ def run(
         start = resumed or ranks.made_by_leader(partial(first_checkpoint, examples, options, base, ranks, report))
         if start.origin.digest != examples.digest:
             raise CharlmError("This process has another corpus than the first. Give all the same text and flags.")
+        start = replace(start, origin=replace(start.origin, overwrite=replacing))
         task = examples.task(start.plan, start.best, start.position.cursor, ranks, threads)
         interrupted = stack.enter_context(interrupts.deferred())
         save = partial(checkpoints.write, output.resume_path(path)) if path else None
         save_every = ranks.from_leader(options.checkpoint_every if path else None)
         parts, ending = Loop(task, start, ranks, threads, started).fit(report, interrupted, save, save_every)
-        if path:
+        spared = None
+        if path and replacing and ending != "finished":
+            spared, path = path, output.resume_path(path) if output.resume_path(path).exists() else None
+        elif path:
             parts = output.write_model(path, parts, ending == "interrupted", options.with_corpus)
-        return Outcome(ranks.from_leader(parts), ending, path, task)
+            output.record_run(path, ending == "diverged", report)
+        return Outcome(ranks.from_leader(parts), ending, path, task, spared)
 
 
 def first_checkpoint(
-    examples: Examples, options: TrainOptions, base: Parts | None, ranks: "Ranks", report: Report
+    examples: Examples, options: TrainOptions, base: Parts | None, ranks: Ranks, report: Report
 ) -> Checkpoint:
     """A new run's plan, its first weights, and the record of what was asked. `base` is the model of --init."""
     seed = secrets.randbelow(2**32) if options.seed is None else options.seed
@@ -98,9 +119,9 @@ def first_checkpoint(
     record = {"asked": asked, "fine_tuned": base is not None, "device": ranks.device.type, "release": __version__}
     origin = Origin(
         digest=examples.digest,
-        reading={declared.name: getattr(options, declared.name) for declared in fields(DataReading)},
+        reading={name: value for name, value in _given(options).items() if hasattr(DataReading, name)},
         valid=examples.kept_valid,
-        overwrite=options.overwrite,
+        flags=_given(options),
         with_corpus=options.with_corpus,
         threads=options.threads,
     )
@@ -108,27 +129,37 @@ def first_checkpoint(
     return Checkpoint(best=best, plan=plan, origin=origin)
 
 
-def _join(options: TrainOptions, report: Report) -> AbstractContextManager["Ranks"]:
-    # On the slow path, torch's threads would spin between jobs, and crawl once another program wants a core.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-    os.environ.setdefault("KMP_BLOCKTIME", "1")
-    from charlm.training import processes
+def _given(options: TrainOptions) -> dict[str, Any]:
+    """The options that decide what is learnt and are not at their defaults, as JSON values."""
+    defaults = vars(TrainOptions())
+    given = {name: value for name, value in vars(options).items() if value != defaults[name]}
+    return {name: _as_json(value) for name, value in given.items() if name not in _SESSION_FLAGS}
 
-    return processes.join(options.device, report)
+
+def _as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=os.fspath))
 
 
 def _open_earlier(find_kind: FindKind, path: Path | None, options: TrainOptions) -> tuple[Any, Any]:
     """The checkpoint of --resume and the model of --init. At most one is not None."""
     if options.resume and path:
-        checkpoint = checkpoints.read(output.resume_path(path), find_kind)
-        if path.exists() and not (options.overwrite or checkpoint.origin.overwrite or _is_model_of(checkpoint, path)):
-            raise CharlmError(
-                f"{path} is not the model of the run to resume. Move it, or add --overwrite to replace it."
-            )
-        return checkpoint, None
+        return checkpoints.read(output.resume_path(path), find_kind), None
     if options.init:
         return None, corpus_file.read_model(options.init, lambda kind: find_kind(kind).parts_class)
     return None, None
+
+
+def _replaces_another_model(path: Path | None, resumed: Checkpoint | None, options: TrainOptions) -> bool:
+    """Whether the output holds anything but the model that an interruption of this run wrote."""
+    if not (path and path.exists()):
+        return False
+    if not resumed or resumed.origin.overwrite:
+        return True
+    if _is_model_of(resumed, path):
+        return False
+    if not options.overwrite:
+        raise CharlmError(f"{path} is not the model of the run to resume. Move it, or add --overwrite to replace it.")
+    return True
 
 
 def _is_model_of(checkpoint: Checkpoint, path: Path) -> bool:
@@ -144,7 +175,7 @@ def _is_model_of(checkpoint: Checkpoint, path: Path) -> bool:
 
 
 def _settle(
-    options: TrainOptions, resumed: Checkpoint | None, base: Parts | None, report: Report
+    options: TrainOptions, resumed: Checkpoint | None, base: Parts | None
 ) -> tuple[TrainOptions, Earlier | None]:
     """The options in force, which take over whatever a checkpoint or the model of --init has settled."""
     if base:
@@ -153,23 +184,37 @@ def _settle(
         return replace(options, **fixed), Earlier(parts=base)
     if not resumed:
         return options, None
-    best, origin, asked = resumed.best, resumed.origin, resumed.best.training["asked"]
+    best, origin = resumed.best, resumed.origin
     fixed = {"task": best.kind, **best.flags(resuming=True)}
-    _refuse_contradictions(options, fixed | {"vocab_size": asked.get("vocab_size")}, "the run to resume")
-    if overridden := [
-        flag_of(name)
-        for name in _PLANNED_FLAGS
-        if getattr(options, name) not in (None, asked.get(name), getattr(resumed.plan, name, None))
-    ]:
-        report(Note(f"--resume keeps the run's own plan, so it ignores {', '.join(overridden)}."))
-    if all(getattr(options, declared.name) == declared.default for declared in fields(DataReading)):
-        fixed |= origin.reading
+    _refuse_contradictions(options, fixed, "the run to resume")
+    _refuse_changes(options, resumed, fixed)
+    # The flags of the first command still hold. The corpus's digest shows whether another way to read it matters.
+    fixed = origin.reading | (origin.flags or {}) | _given(options) | fixed
     fixed["with_corpus"] = options.with_corpus or origin.with_corpus
     fixed["threads"] = options.threads or origin.threads
     # The weights depend on the device. A run from a GPU may still go on where there is none.
     fixed["device"] = options.device or ("cpu" if best.training.get("device") == "cpu" else None)
-    fixed["valid"] = fixed["vocab_size"] = None
+    fixed["valid"] = fixed["vocab_size"] = fixed["init"] = None
     return replace(options, **fixed), Earlier(parts=best, resuming=True, valid=origin.valid)
+
+
+def _refuse_changes(options: TrainOptions, resumed: Checkpoint, fixed: dict[str, Any]) -> None:
+    """A resumed run keeps its plan, so a flag may only repeat what the run was given or chose."""
+    origin, training = resumed.origin, resumed.best.training
+    own = (origin.flags or {}) | training["asked"]
+    if origin.flags is None:
+        # Older files tell only whether these were given.
+        used = {"valid": origin.valid, "init": training.get("fine_tuned")}
+        used["fingerprints"] = getattr(resumed.best, "fingerprints", None) is None
+        own |= {name: _as_json(getattr(options, name)) for name in used if used[name]}
+    for name, value in _given(options).items():
+        if name in fixed or hasattr(DataReading, name) or value in (own.get(name), getattr(resumed.plan, name, None)):
+            continue
+        has = f"has {_as_typed(name, own[name])}" if name in own else "was started without it"
+        longer = " To train for longer, let it finish and then use --init." * hasattr(Budget, name)
+        raise CharlmError(
+            f"{_as_typed(name, value)} contradicts the run to resume, which {has}. Leave that flag out.{longer}"
+        )
 
 
 def _refuse_contradictions(options: TrainOptions, fixed: dict[str, Any], source: str) -> None:

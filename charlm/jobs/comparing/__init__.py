@@ -18,7 +18,7 @@ from charlm.kinds.language.modelfile import ModelParts
 from charlm.layers import CELLS
 from charlm.options import Computing, duration, option
 from charlm.text.files import PathLike
-from charlm.training import torchrun
+from charlm.training import processes
 from charlm.training.events import Event, Note, Report, Stepped, counted, ignore
 from charlm.training.options import MODEL_SUFFIX, Budget, CorpusOptions, Recipe, TrainOptions
 from charlm.training.task import Sources
@@ -79,13 +79,12 @@ def train_all(
     """Each run as it ends. Whatever can be refused is refused before the first."""
     kept = {cell: options.keep / f"{cell}{MODEL_SUFFIX}" for cell in options.cell_names} if options.keep else {}
     for path in kept.values():
-        check_output(path, options.overwrite)
+        check_output(path, options.overwrite, is_model=True)
     plots.check_plot(options.plot)
     settings = _train_options(options)
     prepared = _prepare(paths, texts, settings, report)
 
     from charlm.jobs.comparing.contest import Contest
-    from charlm.training import processes
 
     with processes.join(options.device) as group:
         contest = Contest(prepared, settings, options.cell_names, options.params, group)
@@ -100,7 +99,7 @@ def train_all(
 def _train_options(options: CompareOptions) -> TrainOptions:
     shared = {each.name for each in fields(TrainOptions)} & {each.name for each in fields(options)} - {"overwrite"}
     settings = TrainOptions(**{name: getattr(options, name) for name in shared})
-    if torchrun.processes() > 1:
+    if processes.world_size() > 1:
         raise OptionError("compare runs in one process. Start it without torchrun.")
     has_budget = options.time or options.epochs or options.steps is not None
     return settings if has_budget else replace(settings, steps=_DEFAULT_STEPS)

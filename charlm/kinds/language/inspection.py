@@ -1,43 +1,69 @@
 """A language model's states, gates and expectations as it reads one text."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from charlm.arrays import Floats
 from charlm.kinds.inspection import Inspection, check_length
 from charlm.kinds.language.model import LanguageModel
-from charlm.layers.tracing import trace_stack
-from charlm.text.cleaning import unwrap
-from charlm.text.tokenizers import EOS, Tokenizer
+from charlm.layers.tracing import LayerTrace, trace_stack
+from charlm.text.tokenizers import EOS, Tokenizer, Tokens
 
 _ALTERNATIVES = 5
 
 
 def inspect_text(model: LanguageModel, text: str, label: str | None = None) -> Inspection:
-    """The first token is read after EOS, as in scoring. The label is by default the likeliest."""
-    network, tokenizer, labels = model.network, model.parts.tokenizer, list(model.parts.labels)
+    """Each line or paragraph is read by itself, as in scoring. The label is by default the likeliest."""
+    sequences = [sequence for sequence in model.reader.sequences(text) if sequence]
+    encoded = [model.parts.tokenizer.encode([model.reader.as_read(sequence)]).ids for sequence in sequences]
+    check_length(max(0, sum(map(len, encoded)) - 1))
+    encoded[-1] = encoded[-1][:-1]  # the text may go on, so it has no last EOS
+    if model.labels and label is None:
+        # Each sequence's score includes the label's prior, which must count once.
+        log_prior = np.log(list(model.parts.labels.values()))
+        label = model.labels[np.argmax((model.label_scores(sequences, 1) - log_prior).sum(axis=0) + log_prior)]
+    parts = [_inspect_sequence(model, *each, label) for each in zip(sequences, encoded, strict=True) if len(each[1])]
+    return Inspection(
+        tokens=[token for part in parts for token in part.tokens],
+        layers=[_joined(traces) for traces in zip(*(part.layers for part in parts), strict=True)],
+        surprise=np.concatenate([part.surprise for part in parts]),
+        alternatives=[likeliest for part in parts for likeliest in part.alternatives or ()],
+        label=label,
+    )
+
+
+def _inspect_sequence(model: LanguageModel, text: str, tokens: Tokens, label: str | None) -> Inspection:
+    """The first token is read after EOS. A last EOS is shown as the break that it stands for."""
+    network, tokenizer = model.network, model.parts.tokenizer
     architecture, tensors = network.architecture, network.tensors
-    text = unwrap(text) if model.parts.corpus.unwrap else text
-    ids = np.append(EOS, tokenizer.encode([text]).ids[:-1]).astype(np.int64)[:, None]
-    check_length(len(ids) - 1)
-    if labels and label is None:
-        label = model.classify(text).label
-    steps = model.score(text, tokens=True, eos=False, label=label).steps or []
+    ids, ended = np.append(EOS, tokens).astype(np.int64)[:, None], bool(tokens[-1] == EOS)
+    steps = model.score(text, tokens=True, eos=ended, label=label, unit=model.parts.corpus.unit).steps or []
     layers = [
         {name: tensors[f"layers.{index}.{name}"] for name in architecture.layer_shapes(index)}
         for index in range(architecture.layers)
     ]
-    start = network.start(1, None if label is None else np.array([labels.index(label)]))
+    start = network.start(1, None if label is None else np.array([model.labels.index(label)]))
     _, opened = network.read(ids[:1], start)
     vectors = network.inputs.read(ids[1:], opened.history)[0]
     outputs, _ = network.read(ids[:-1], start)
     return Inspection(
-        tokens=[step.token for step in steps],
+        tokens=[step.token for step in steps[: len(steps) - ended]] + [model.reader.separator] * ended,
         layers=trace_stack(architecture.cell, layers, vectors[:, 0], opened.recurrent[:, 0]),
         surprise=np.array([-step.log_prob / math.log(2) for step in steps], np.float32),
         alternatives=[_likeliest(tokenizer, network.log_probs(outputs[step])[0]) for step in range(len(steps))],
-        label=label,
+    )
+
+
+def _joined(traces: Sequence[LayerTrace]) -> LayerTrace:
+    first = traces[0]
+    return replace(
+        first,
+        state=np.concatenate([trace.state for trace in traces]),
+        memory=None if first.memory is None else np.concatenate([trace.memory for trace in traces]),
+        gates={letter: np.concatenate([trace.gates[letter] for trace in traces]) for letter in first.gates},
     )
 
 
