@@ -1,6 +1,7 @@
 """`charlm classify`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -13,9 +14,15 @@ from charlm.cli.inputs import Sentences, one_line, record_batches, with_records
 from charlm.cli.models import find_model
 from charlm.jobs.classifying import as_labelling
 from charlm.kinds.supervised.labelling import Classified, ClassifyOptions
+from charlm.options import UNITS, option
 from charlm.text.files import Reading
 
 _WIDEST_LABEL = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Options(ClassifyOptions):
+    unit: str = option("line", "What gets one label.", choices=UNITS)
 
 
 @with_flags
@@ -34,7 +41,7 @@ def command(
     ] = None,
     file: Annotated[str | None, typer.Option("-f", "--file", metavar="FILE", help="Label this file's lines.")] = None,
     reading: Reading,
-    options: ClassifyOptions,
+    options: _Options,
     as_json: AsJson = False,
 ) -> None:
     """Give each sentence its likeliest label.
@@ -42,7 +49,7 @@ def command(
     Example: charlm classify -m checkpoints/reviews.safetensors -f new.txt --min-prob 0.8
     """
     model = as_labelling(models or [find_model(None)])
-    for batch in record_batches(sentences or [], file, reading):
+    for batch in record_batches(sentences or [], file, reading, options.unit):
         rows = iter(batch.rows)
         for results in model.classified(batch.texts, options):
             if as_json:

@@ -1,6 +1,7 @@
 """`charlm translate`."""
 
 import math
+from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated
 
@@ -8,10 +9,13 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
-from charlm.cli.inputs import Sentences, one_line, record_batches, with_records
+from charlm.cli.inputs import Sentences, note_if_waiting, one_line, record_batches, with_records
 from charlm.cli.models import note_unknown, open_as
+from charlm.errors import OptionError
 from charlm.kinds.translator.model import TranslateOptions, Translation, Translator
-from charlm.text.files import Reading
+from charlm.text import files
+from charlm.text.files import Records
+from charlm.text.pairs import SourceReading, with_features
 
 
 @with_flags
@@ -21,7 +25,7 @@ def command(
     model_path: ModelPath = None,
     file: Annotated[str | None, typer.Option("-f", "--file", metavar="FILE", help="Translate its lines.")] = None,
     options: TranslateOptions,
-    reading: Reading,
+    reading: SourceReading,
     as_json: AsJson = False,
 ) -> None:
     """Write the likeliest output for each source.
@@ -31,10 +35,13 @@ def command(
     Example: charlm translate -n 3 한국어 -m checkpoints/romanisation.safetensors
     """
     model = open_as(model_path, Translator)
+    model.check_reading(reading)
     done, cut, noted = 0, 0, False
-    for batch in record_batches(sentences or [], file, reading):
+    for batch in _batches(sentences or [], file, reading):
         if not noted and (unknown := model.parts.source.unknown([text[:1000].strip() for text in batch.texts])):
-            note_unknown(list(dict.fromkeys(unknown))[:5], "It translates what is around such text.")
+            note_unknown(
+                list(dict.fromkeys(unknown))[:5], "It translates what is around such text, if there is anything."
+            )
             noted = True
         rows = iter(batch.rows)
         for results in model.translated(batch.texts, options, done + 1):
@@ -51,6 +58,18 @@ def command(
         console.note(f"Outputs that were cut short: {cut:,}. --max-length gives more room.")
 
 
+def _batches(sentences: list[str], file: str | None, reading: SourceReading) -> Iterator[Records]:
+    if reading.feature_column is None:
+        yield from record_batches(sentences, file, reading)
+        return
+    if sentences and (file or sentences != [files.STDIN]):
+        raise OptionError("--feature-column reads a file or stdin. In an argument, put a tab before the features.")
+    note_if_waiting(file or files.STDIN)
+    for path in files.files_in(file or files.STDIN):
+        for rows in files.read_rows(path, reading, reading.source_columns()):
+            yield Records([with_features(*row.values) for row in rows], [row.original for row in rows], rows=rows)
+
+
 def _show(results: list[Translation]) -> None:
     from rich.text import Text
 
@@ -61,4 +80,5 @@ def _show(results: list[Translation]) -> None:
             lead = " " * min(source.cell_len, 30) if rank else source
             text = console.visible(one_line(text)) + "…" * (result.finish == "length" and not rank)
             line = Text.assemble(lead, (text, "" if rank else "bold"), (f"  {math.exp(score):.1%}", "cyan"))
+            line = Text.assemble(source, "?") if result.text is None else line
             screen.print(line if result.source else "", soft_wrap=True)

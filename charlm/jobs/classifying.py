@@ -66,6 +66,9 @@ class _ModelForEachLabel(Labelling):
     def labels(self) -> list[str]:
         return self._labels
 
+    def known_characters(self, characters: set[str]) -> set[str]:
+        return characters & self._known_to_any
+
     def label_scores(self, texts: Sequence[str], threads: int) -> NDArray[np.float64]:
         log_probs = np.zeros((len(texts), len(self._models)))
         for owners, windows in in_windows(texts, _WINDOW):

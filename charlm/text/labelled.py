@@ -1,25 +1,41 @@
 """Labelled text: two columns of a table, a file or a folder for each label, or fastText's lines."""
 
+import ast
+import json
+import numbers
 import os
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from decimal import Decimal
+from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from charlm import limits
 from charlm.errors import CharlmError, OptionError
 from charlm.options import option
-from charlm.text import compression, files, progress
-from charlm.text.cleaning import check_listed, clean_all, normalize
+from charlm.text import compression, files, json_fields
+from charlm.text.cleaning import normalize
+from charlm.text.examples import Header, paired, parsed
 from charlm.text.files import PathLike, Reading
 from charlm.text.tables import Row
 
-_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)\s*")
+_PREFIX = "__label__"
+_FASTTEXT_LABEL = re.compile(rf'(?:^|[,;|]|(?<=[\s,;|]))"?{_PREFIX}([^\s,;|"]*)"?[,;|]?\s*')
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u202a\u202b\u202c\u2060"))
+_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.[0-9]{0,9})?")
+_MISSING = re.compile(r"NaN|nan|NAN|NaT|<NA>|#?N/A|n/a|NULL|null|\\N|#(REF!|VALUE!|DIV/0!|NUM!|NULL!|NAME\?)")
+_MISSING_NUMBERS = ("NA", "None", "?", ".", "-")  # among words, these may be real labels
+_NOT_A_LABEL_FILE = re.compile(r"(?i:read_?me)|LICEN[CS]E|COPYING|NOTICE|CITATION|CHANGELOG")
+_TRAINING_PARTS, _OTHER_PARTS = ("train", "training"), ("valid", "validation", "val", "dev", "test", "testing", "eval")
 _BATCH_TEXTS = 4096
 _FEWEST_TO_BE_IDS, _SHARE_OF_IDS = 10, 0.8
+_FEWEST_DOCUMENTS = 3  # with fewer files, holding one out would cost a label half of its text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,53 +65,76 @@ class Labelled(NamedTuple):
     labels: list[str]
     source: str
     lines: Sequence[int] = ()  # where the form gives each text a label of its own
+    is_document: bool = False  # the source is one of its label's several files
 
     def where(self, index: int) -> str:
         return f"{self.source}, line {self.lines[index]}" if self.lines else self.source
 
 
+class LabelSpellings:
+    """Gives labels that are equal as numbers, or but for their spaces, one spelling: the first that it meets."""
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        self._exact = {label: label for label in known}
+        self._by_value = {_value_of(label): label for label in reversed(self._exact)}
+
+    def of(self, labels: Sequence[str]) -> list[str]:
+        for label in sorted(set(labels) - self._exact.keys(), key=lambda label: (len(label), label)):
+            self._exact[label] = self._by_value.setdefault(_value_of(label), label)
+        return [self._exact[label] for label in labels]
+
+
 def read_labelled(paths: Iterable[PathLike], reading: LabelledReading, unit: str = "line") -> Iterator[Labelled]:
     """The texts of files and folders, in batches that are never empty. With no flag, the lines are fastText's."""
     if reading.label_by_file:
-        for file, label in labelled_files(paths):
-            for texts in files.read_sequences(file, reading, unit):
-                yield Labelled(texts, [label] * len(texts), files.name_of(file))
+        yield from _by_file(labelled_files(paths), reading, unit)
         return
-    for path in paths:
-        for file in files.files_in(path):
-            is_table = reading.column is not None or reading.label_column is not None
-            yield from _table_rows(file, reading, unit) if is_table else _fasttext_lines(file, reading)
+    spellings, is_table = LabelSpellings(), reading.column is not None or reading.label_column is not None
+    for file in chain.from_iterable(map(files.files_in, paths)):
+        _refuse_yaml(file)
+        for batch in _table_rows(file, reading, unit) if is_table else _fasttext_lines(file, reading):
+            texts, labels, lines = map(list, zip(*batch, strict=True))
+            yield Labelled(texts, spellings.of(labels), files.name_of(file), lines)
 
 
-def labelled_files(paths: Iterable[PathLike]) -> Iterator[tuple[PathLike, str]]:
+def labelled_files(paths: Iterable[PathLike]) -> list[tuple[PathLike, str]]:
     """Each file, with the label that --label-by-file gives it."""
+    named: list[tuple[PathLike, str]] = []
     for path in paths:
         if os.fspath(path) == files.STDIN:
             raise OptionError("--label-by-file needs files, for stdin has no name. Or pipe in a table.")
-        for file in files.files_in(path):
-            *folders, _ = Path(file).relative_to(path).parts or [""]
-            plain = Path(file).with_suffix("") if Path(file).suffix.lower() in compression.SUFFIXES else Path(file)
-            name = folders[0] if folders else plain.stem
-            yield file, _as_label(name, f"The name of {files.name_of(file)}")
+        found = files.files_in(path)
+        if found == [path]:
+            named.append((path, _stem(path)))
+            continue
+        found = [file for file in found if not _NOT_A_LABEL_FILE.fullmatch(Path(file).name.partition(".")[0])]
+        inner = [Path(file).absolute().relative_to(Path(path).absolute()) for file in found]
+        _check_layout(Path(path), inner)
+        names = (each.parts[0] if each.parent.name else _stem(each) for each in inner)
+        named += zip(found, names, strict=True)
+    labels = LabelSpellings().of([_as_label(name, f"The name of {files.name_of(file)}") for file, name in named])
+    return [(file, label) for (file, _), label in zip(named, labels, strict=True)]
 
 
-def labelled_lists(texts: Iterable[str], labels: Iterable[str]) -> Iterator[Labelled]:
+def labelled_lists(texts: Iterable[str], labels: Iterable[str | int]) -> Iterator[Labelled]:
     """Python's `texts=` and `labels=`, in batches that are never empty."""
-    check_listed(texts)
-    check_listed(labels)
-    ended: Any = object()
-    pairs = enumerate(zip_longest(texts, labels, fillvalue=ended))
-    while chunk := list(islice(pairs, _BATCH_TEXTS)):
-        batch = Labelled([], [], "labels=")
-        for index, (text, label) in chunk:
-            if text is ended or label is ended:
-                shorter = "texts" if text is ended else "labels"
-                raise CharlmError(f"{shorter} ends first, after {index:,}. Give one label for each text.")
-            if text := clean_all([text], index)[0]:
-                batch.texts.append(text)
-                batch.labels.append(_as_label(label, f"labels[{index}]"))
-        if batch.texts:
-            yield batch
+    spellings = LabelSpellings()
+    examples = (
+        (bare, _as_label(label, f"labels[{index}]"))
+        for index, text, label in paired(texts, labels, "labels")
+        if (bare := without_labels(text))
+    )
+    while batch := list(islice(examples, _BATCH_TEXTS)):
+        yield Labelled([text for text, _ in batch], spellings.of([label for _, label in batch]), "labels=")
+
+
+def without_labels(text: str) -> str:
+    """A text without fastText's labels, which would give its answer away."""
+    if _PREFIX not in text:
+        return text
+    bare = _FASTTEXT_LABEL.sub("", text).strip()
+    is_csv_field = re.search(rf'{_PREFIX}[^\s,]*,"|","?{_PREFIX}', text) and bare[:1] == bare[-1:] == '"'
+    return bare[1:-1].replace('""', '"') if is_csv_field else bare
 
 
 class LabelCounts:
@@ -132,10 +171,10 @@ class LabelCounts:
         self._refuse_ids()
         spellings = defaultdict(list)
         for label in labels:
-            spellings[label.strip().casefold()].append(label)
+            spellings[label.casefold()].append(label)
         alike = [group for group in spellings.values() if len(group) > 1]
         notes = [
-            f"The labels {quoted(group)} differ only by letter case or outer spaces, and are kept apart "
+            f"The labels {quoted(group)} differ only by letter case, and are kept apart "
             f"({self._first_seen.get(group[-1], 'in the model')}). If they are one label, write them alike."
             for group in alike[:3]
         ]
@@ -152,69 +191,167 @@ class LabelCounts:
             )
 
 
-def _table_rows(file: PathLike, reading: LabelledReading, unit: str) -> Iterator[Labelled]:
+def _by_file(named: list[tuple[PathLike, str]], reading: Reading, unit: str) -> Iterator[Labelled]:
+    files_of = Counter(label for _, label in named)
+    for file, label in named:
+        _refuse_yaml(file)
+        for batch in files.read_sequences(file, reading, unit):
+            if texts := list(filter(None, map(without_labels, batch))):
+                is_document = files_of[label] >= _FEWEST_DOCUMENTS
+                yield Labelled(texts, [label] * len(texts), files.name_of(file), is_document=is_document)
+
+
+def _stem(file: PathLike) -> str:
+    path = Path(file)
+    return (path.with_suffix("") if path.suffix.lower() in compression.SUFFIXES else path).stem
+
+
+def _check_layout(folder: Path, inner: list[Path]) -> None:
+    """Refuse a folder whose top level holds anything but labels."""
+    folders = {file.parts[0].lower(): folder / file.parts[0] for file in inner if file.parent.name}
+    loose = {_stem(file).lower(): folder / file for file in inner if not file.parent.name}
+    entries = loose | folders
+    training, other = (
+        next((entries[name] for name in names if name in entries), None) for names in (_TRAINING_PARTS, _OTHER_PARTS)
+    )
+    is_nested = bool(training) and any(folder / file.parts[0] == training and len(file.parts) > 2 for file in inner)
+    if training and (other or (is_nested and len(folders) == 1)):
+        fix = "Make a file or a folder for each label, or leave --label-by-file out and name one of these files."
+        if training.is_dir():
+            first, second = (shlex.quote(str(path)) for path in (training, other or training))
+            fix = (
+                f"Name one part: `charlm train {first} --label-by-file --task classifier`, "
+                f"and then `charlm evaluate {second} --label-by-file`."
+            )
+        raise CharlmError(f"{folder} is split into parts such as {training.name!r}, which are not labels. {fix}")
+    if folders and loose:
+        raise CharlmError(
+            f"{folder} has a subfolder for each label, but {next(iter(loose.values()))} is in none of them. "
+            f"Move each such file into its label's subfolder, or out of {folder}."
+        )
+
+
+def _refuse_yaml(file: PathLike) -> None:
+    if Path(file).suffix.lower() in (".yml", ".yaml"):
+        raise CharlmError(
+            f"{files.name_of(file)} is YAML, such as Rasa's training data, which charlm does not read. Write each "
+            "example on a line of a text file, as `__label__INTENT text`."
+        )
+
+
+def _table_rows(file: PathLike, reading: LabelledReading, unit: str) -> Iterator[list[tuple[str, str, int]]]:
     if reading.column is None:
         raise OptionError("--label-column needs --column NAME, the field that holds the text.")
     if reading.label_column is None:
         raise OptionError("--column needs --label-column NAME, the field that holds the label, or --label-by-file.")
     if reading.column.strip() == reading.label_column.strip():
         raise OptionError("--column and --label-column name the same field. Name the text's and the label's.")
-    joint, source = "\n" if unit == "paragraph" else " ", files.name_of(file)
-    with progress.skipping(f"the labels of {source}", reading.skip_bad) as skipped:
-        for rows in files.read_rows(file, reading, [reading.column, reading.label_column]):
-            for row in (row for row in rows if row.values[0] and not row.values[1]):
-                refusal = CharlmError(
-                    f"{source}, line {row.line}: the row has text but no label in {reading.label_column!r}. "
-                    "Fill it in, remove the row, or pass over such rows with --skip-bad."
-                )
-                if skipped is None:
-                    raise refusal
-                skipped.add(refusal)
-            if rows := [row for row in rows if all(row.values)]:
-                texts = [files.joined_lines(row.values[0], joint) for row in rows]
-                yield Labelled(texts, [_label_of(row) for row in rows], source, [row.line for row in rows])
+    columns, joint = [reading.column, reading.label_column], "\n" if unit == "paragraph" else " "
+    header, seen = Header(columns), set[str]()
+
+    def example(row: Row) -> tuple[str, str, int] | None:
+        if not (text := without_labels(files.joined_lines(row.values[0], joint))):
+            return None
+        label = _label_in(row.values[1], columns[1])
+        if header.matches([text, label]):
+            return None
+        is_no_number = label in _MISSING_NUMBERS and len(seen) > 1 and all(map(_NUMBER.fullmatch, seen))
+        if not label or is_no_number or (label not in seen and _MISSING.fullmatch(label)):
+            missing = f", only the missing value {label!r}" if label else ""
+            raise CharlmError(
+                f"the row has text but no label in {columns[1]!r}{missing}. "
+                "Fill it in, remove the row, or pass over such rows with --skip-bad."
+            )
+        seen.add(label)
+        return text, label, row.line
+
+    return parsed(files.read_rows(file, reading, columns, as_is=columns[1:]), example, file, reading)
 
 
-def _label_of(row: Row) -> str:
-    """The label with the spaces at its end, which a clean value has lost."""
-    label: str = row.values[1]
-    asked_for = (cell for place, cell in enumerate(row.cells) if place not in row.other_names)
-    written = (normalize(cell) for cell in asked_for if isinstance(cell, str))
-    return next((cell for cell in written if cell.rstrip(" \t\xa0\u3000") == label), label)
+def _label_in(cell: Any, column: str) -> str:
+    if isinstance(cell, str) and cell.startswith(("['", '["')):  # a list, as pandas writes one into a CSV
+        with suppress(ValueError, SyntaxError, TypeError):
+            cell = ast.literal_eval(cell)
+    if isinstance(cell, list) and len(cell) > 1:
+        raise _several(map(str, cell))
+    return _spaced(json_fields.text_of(cell, column))
 
 
-def _fasttext_lines(file: PathLike, reading: Reading) -> Iterator[Labelled]:
-    for lines in files.parse_lines(file, reading, _fasttext_line):
-        if with_text := [line for line in lines if line[0]]:
-            texts, labels, numbers = map(list, zip(*with_text, strict=True))
-            yield Labelled(texts, labels, files.name_of(file), numbers)
+def _fasttext_lines(file: PathLike, reading: Reading) -> Iterator[list[tuple[str, str, int]]]:
+    def example(line: str, number: int) -> tuple[str, str, int] | None:
+        line = normalize(line).strip()
+        labels = list(dict.fromkeys(filter(None, map(_spaced, _FASTTEXT_LABEL.findall(line)))))
+        text = without_labels(line)
+        if len(labels) > 1:
+            raise _several(labels)
+        if text and not labels:
+            raise CharlmError(f"text with no label. {_advice(line, file, reading, number)}")
+        return (text, labels[0], number) if text else None
+
+    return filter(None, (list(filter(None, batch)) for batch in files.parse_lines(file, reading, example)))
 
 
-def _fasttext_line(line: str, number: int) -> tuple[str, str, int]:
-    line = normalize(line)
-    labels = list(dict.fromkeys(filter(None, _FASTTEXT_LABEL.findall(line))))
-    text = _FASTTEXT_LABEL.sub("", line).strip()
-    if len(labels) > 1:
-        raise CharlmError(
-            f"several labels ({quoted(labels[:5])}), but a text takes one. "
-            "Keep one, or train a classifier for each label."
-        )
-    if text and not labels:
-        raise CharlmError(
-            "text with no label. Start each line with __label__NAME; for a table, add --column TEXT --label-column "
-            "LABEL; for a file for each label, add --label-by-file."
-        )
-    return text, "".join(labels), number
+def _advice(line: str, file: PathLike, reading: Reading, number: int) -> str:
+    if re.match(r"version: ['\"]?\d|nlu:$|- intent: ", line):
+        return "This looks like Rasa's YAML, which charlm does not read. Write each example as `__label__INTENT text`."
+    if number == 1 and files.can_reread(file):
+        with suppress(CharlmError, ValueError, RecursionError):
+            text, label = map(shlex.quote, _likely_columns(file, Reading(encoding=reading.encoding)))
+            return f"This looks like a table, so name its columns: --column {text} --label-column {label}"
+    return (
+        "Start each line with __label__NAME; for a table, add --column TEXT --label-column LABEL; "
+        "for a file for each label, add --label-by-file."
+    )
+
+
+def _likely_columns(file: PathLike, reading: Reading) -> tuple[str, str]:
+    """The column with the longest values, and the one with the fewest distinct ones. A ValueError if there are none."""
+    lines = next(files.read_raw_lines(file, reading))
+    if lines[0].startswith("{"):
+        records = [json_fields.as_object(json.loads(line)) for line in lines if line.strip()]
+        columns = {name: [str(record.get(name)) for record in records] for name in records[0]}
+    else:
+        cells = zip(*(row.cells for row in next(files.read_rows(file, reading, ["1"]), [])), strict=False)
+        columns = {str(number): list(map(str, values)) for number, values in enumerate(cells, 1)}
+    text = max(columns, key=lambda name: sum(map(len, columns[name])))
+    kinds = {name: len(set(values)) for name, values in columns.items() if name != text}
+    few = [name for name in kinds if 2 * kinds[name] <= len(columns[name])]
+    label = min(few, key=lambda name: (kinds[name] < 2, kinds[name]))
+    has_header = label.isdecimal() and columns[label].count(columns[label][0]) == 1 and " " not in columns[text][0]
+    return (columns[text][0], columns[label][0]) if has_header else (text, label)
+
+
+def _several(labels: Iterable[str]) -> CharlmError:
+    return CharlmError(
+        f"several labels ({quoted(labels)}), but a text takes one. Keep one, or train a classifier for each label."
+    )
+
+
+@lru_cache(maxsize=limits.LABELS)
+def _spaced(label: str) -> str:
+    """With single, plain spaces and no invisible characters."""
+    return " ".join(label.translate(_INVISIBLE).split())
+
+
+def _value_of(label: str) -> str | Decimal:
+    label = _spaced(label)
+    return Decimal(label) if _NUMBER.fullmatch(label) else label
 
 
 def _as_label(label: object, what: str) -> str:
+    if isinstance(label, numbers.Integral) or getattr(label, "dtype", None) == "bool":
+        label = str(label)
+    elif isinstance(label, float) and label.is_integer():
+        label = str(int(label))
     if not isinstance(label, str):
-        raise CharlmError(f"{what} is {label!r:.40}, but a label is a string. Convert it with str().")
-    if not label.strip():
-        raise CharlmError(f"{what} is empty, so its text has no label. Give it one.")
+        is_missing = label is None or _MISSING.fullmatch(str(label))
+        fix = "Drop its text, or give it a label." if is_missing else "Convert it with str()."
+        raise CharlmError(f"{what} is {label!r:.40}, but a label is a string or an integer. {fix}")
     if any("\ud800" <= character <= "\udfff" for character in label):
         raise CharlmError(f"{what} is not valid Unicode, so it cannot be a label. Rename it.")
-    return normalize(label)
+    if not (spaced := _spaced(normalize(label))):
+        raise CharlmError(f"{what} is empty, so its text has no label. Give it one.")
+    return spaced
 
 
 def quoted(labels: Iterable[str], most: int = 5) -> str:

@@ -1,107 +1,212 @@
-"""Pairs of a source and a target, from lines with a tab or from two columns of a table."""
+"""Pairs of a source and a target: from lines with a tab, a table, a pronouncing dictionary, or two parallel files."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
-from typing import Any, TypeAlias
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 from charlm import limits
 from charlm.errors import CharlmError, OptionError
 from charlm.options import option
-from charlm.text import files, progress
-from charlm.text.cleaning import check_listed, clean_all, normalize
+from charlm.text import files
+from charlm.text.cleaning import clean_all, normalize
+from charlm.text.examples import Header, paired, parsed
 from charlm.text.files import PathLike, Reading
+from charlm.text.tables import Row
 
 Pair: TypeAlias = tuple[str, str]
 
 _QUOTED = re.compile('"((?:[^"]|"")*)"')
+_NUMBER = re.compile(r"-?[\d.]+(e-?\d+)?")
+_FEATURES = re.compile(r"[A-Z][\w.=]*([;|][^\s;|]+)+")  # as UniMorph and CoNLL-U write them
+# A headword, the number of its variant, Kaldi's probabilities, the phones, and a comment.
+_ENTRY = re.compile(r"(\S+?)(?:\(\d+\))?\s+(?:\d\.\d+ +)*([^\t]+?)(?: +#.*)?")
+_COMMENT = re.compile(r";;;|#+(\s|$)")
+_LONGEST_MEAN_PHONE, _MOST_PHONES = 2.6, 300
 
 
 @dataclass(frozen=True, kw_only=True)
-class PairReading(Reading):
+class SourceReading(Reading):
+    feature_column: str | None = option(
+        None, "For a translator: a field with more source symbols, such as N;DAT;SG.", metavar="NAME"
+    )
+
+    def source_columns(self) -> list[str]:
+        """With a numbered column of features, the source is by default in the first of the others."""
+        if self.column is None and not (self.feature_column or "").isdecimal():
+            raise OptionError("Name the field that holds the source too, with --column SOURCE.")
+        source = self.column or ("2" if self.feature_column == "1" else "1")
+        return [source] if self.feature_column is None else [source, self.feature_column]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairReading(SourceReading):
     target_column: str | None = option(
         None, "For a translator: the field that holds the target. --column holds the source.", metavar="NAME"
     )
+    target_file: str | None = option(
+        None, "For a translator: the targets, line by line beside the sources.", metavar="FILE", parse=os.fspath
+    )
+
+
+class _Line(NamedTuple):
+    line: int
+    text: str
 
 
 def read_pairs(paths: Iterable[PathLike], reading: PairReading) -> Iterator[list[Pair]]:
-    """The pairs of files and folders, in batches. Neither side is empty, or has whitespace around it."""
-    for path in paths:
-        for file in files.files_in(path):
-            if reading.column is None and reading.target_column is None:
-                yield from (
-                    [pair for pair in batch if pair] for batch in files.parse_lines(file, reading, _Lines().pair)
-                )
-            else:
-                yield from _table_rows(file, reading)
+    """The pairs of files and folders, in batches. Neither side is empty. A source's features follow it after a tab."""
+    found = list(chain.from_iterable(map(files.files_in, paths)))
+    is_table = (reading.column, reading.target_column, reading.feature_column) != (None, None, None)
+    if reading.target_file is not None:
+        if len(found) != 1 or is_table:
+            raise OptionError("--target-file goes with one file of sources, one on each line, and with no columns.")
+        return _parallel_lines(found[0], reading.target_file, reading)
+    return chain.from_iterable((_table_rows if is_table else _lines)(file, reading) for file in found)
+
+
+def targets_beside(sources: PathLike, target_file: str) -> str | None:
+    """The targets of a second file of sources, if they are named alike: dev.fr for dev.en, as for train.fr."""
+    sibling = Path(sources).with_suffix(Path(target_file).suffix) if Path(sources).name else Path(sources)
+    return str(sibling) if sibling != Path(sources) and sibling.is_file() else None
 
 
 def listed_pairs(texts: Iterable[str], targets: Iterable[str]) -> Iterator[Pair]:
     """Python's `texts=` and `targets=`."""
-    check_listed(texts)
-    check_listed(targets)
-    ended: Any = object()
-    for index, (text, target) in enumerate(zip_longest(texts, targets, fillvalue=ended)):
-        if text is ended or target is ended:
-            shorter = "texts" if text is ended else "targets"
-            raise CharlmError(f"{shorter} ends first, after {index:,}. Give one target for each text.")
-        sides = clean_all([text], index) + clean_all([target], index)
+    for index, text, target in paired(texts, targets, "targets"):
+        target = clean_all([target], index)[0]
         try:
-            if pair := _pair(*sides):
+            if pair := _pair(text, target):
                 yield pair
         except CharlmError as error:
             raise CharlmError(f"At position {index}, counting from 0: {error}") from None
 
 
-def check_side(text: str, side: str) -> None:
-    if len(text) > limits.SOURCE_CHARACTERS:
+def with_features(source: str, features: str = "") -> str:
+    return f"{source}\t{' '.join(features.split())}" if source and features else source
+
+
+def length_fault(text: str, side: str) -> str | None:
+    if len(text) <= limits.SOURCE_CHARACTERS:
+        return None
+    return (
+        f"the {side} has {len(text):,} characters, over the limit of {limits.SOURCE_CHARACTERS:,}. "
+        "Split it into sentences."
+    )
+
+
+def _numbered_lines(file: PathLike, reading: Reading) -> Iterator[list[_Line]]:
+    """Those that are not empty."""
+    batches = files.parse_lines(file, reading, lambda line, number: _Line(number, normalize(line).rstrip()))
+    return filter(None, ([line for line in batch if line.text] for batch in batches))
+
+
+def _lines(file: PathLike, reading: Reading) -> Iterator[list[Pair]]:
+    """The first lines show the layout."""
+    batches = _numbered_lines(file, reading)
+    first = next(batches, [])
+    sample = [line for line in first if not _COMMENT.match(line.text)]
+    is_lexicon = _is_lexicon([line.text for line in sample])
+    wide = [line for line in sample if len(_fields(line.text)) > 2]
+    if 2 * len(wide) > len(sample):
         raise CharlmError(
-            f"the {side} has {len(text):,} characters, over the limit of {limits.SOURCE_CHARACTERS:,}. "
-            "Split it into sentences."
+            f"{files.name_of(file)}, line {wide[0].line}: {len(_fields(wide[0].text))} fields, but a pair is "
+            f"source<TAB>target. Name the columns: {_likely_columns(wide[-1].text)}"
         )
+    has_tabs = 2 * sum("\t" in line.text for line in sample) >= len(sample)
+    return parsed(chain([first], batches), _LineParser(is_lexicon, has_tabs).pair, file, reading)
 
 
-class _Lines:
+class _LineParser:
     """A quote is text, unless a spreadsheet added it: around every field of the file, or around a doubled quote."""
 
-    def __init__(self) -> None:
-        self._all_are_quoted = True
+    def __init__(self, is_lexicon: bool, has_tabs: bool) -> None:
+        self._is_lexicon, self._has_tabs = is_lexicon, has_tabs
+        self._all_are_quoted, self._header = True, Header()
 
-    def pair(self, line: str, number: int) -> Pair | None:
-        source, *rest = normalize(line).rstrip().split("\t")
-        rest = [field for field in rest if field.strip()]
-        if len(rest) > 1 or (source and "\t" not in line):
+    def pair(self, line: _Line) -> Pair | None:
+        fields = _fields(line.text)
+        if self._is_lexicon and len(fields) == 1 and _COMMENT.match(line.text):
+            return None
+        if self._is_lexicon and (entry := _ENTRY.fullmatch(line.text)):
+            fields = [re.sub(r"(?<=.)\(\d\)$", "", fields[0]), *fields[1:]] if self._has_tabs else [*entry.groups()]
+        if len(fields) == 1 and not self._has_tabs and not self._is_lexicon:
             raise CharlmError(
-                f"{f'{len(rest) + 1} fields' if rest else 'no tab'}, but a pair is source<TAB>target. "
-                "For a table with a header, add --column SOURCE --target-column TARGET."
+                "no tab, but a pair is source<TAB>target. If the targets are in another file, add --target-file FILE. "
+                "For a CSV or JSON file, add --column SOURCE --target-column TARGET, by name or by number."
             )
-        sides = source, "".join(rest)
-        self._all_are_quoted &= all(_QUOTED.fullmatch(side) for side in sides if side)
-        return _pair(*map(self._unquoted, sides))
+        if len(fields) != 2:
+            fault = f"{len(fields)} fields" if fields[1:] else "no tab, or the target is empty"
+            raise CharlmError(f"{fault}. A pair is source<TAB>target. Mend the line, or pass over it with --skip-bad.")
+        self._all_are_quoted &= all(_QUOTED.fullmatch(field) for field in fields if field)
+        sides = list(map(self._unquoted, fields))
+        return None if self._header.matches(sides) else _pair(*sides)
 
     def _unquoted(self, field: str) -> str:
         quoted = _QUOTED.fullmatch(field)
         return quoted[1].replace('""', '"') if quoted and (self._all_are_quoted or '""' in quoted[1]) else field
 
 
+def _fields(line: str) -> list[str]:
+    source, *rest = line.split("\t")
+    return [source, *(field for field in rest if field.strip())]
+
+
+def _is_lexicon(lines: Sequence[str]) -> bool:
+    """Whether each line is a word and then its phones: short symbols from a small set, which prose is not."""
+    entries = [entry for line in lines if (entry := _ENTRY.fullmatch(line))]
+    phones = [phone for entry in entries for phone in entry[2].split()]
+    if len(entries) < 0.9 * len(lines) or len(phones) <= 1.5 * len(entries):
+        return False
+    # Marks of length, tone and position, as in aː and AH0_B, do not make a phone long.
+    letters = sum(len(re.sub(r"_[BIES]$|[\W\d\u02b0-\u02ff]", "", phone)) for phone in phones)
+    has_headwords = len({entry[1] for entry in entries}) > len(entries) / 4 and not any(map(_NUMBER.fullmatch, phones))
+    return has_headwords and letters <= _LONGEST_MEAN_PHONE * len(phones) and len(set(phones)) <= _MOST_PHONES
+
+
+def _likely_columns(line: str) -> str:
+    """The flags for a row: its first two fields that are neither numbers nor features."""
+    fields = {number: field.strip() for number, field in enumerate(line.split("\t"), 1) if field.strip()}
+    features = [number for number, field in fields.items() if number > 1 and _FEATURES.fullmatch(field)][:1]
+    others = [number for number in fields if number not in features]
+    source, target = sorted(sorted(others, key=lambda number: bool(_NUMBER.fullmatch(fields[number])))[:2])
+    return f"--column {source} --target-column {target}" + "".join(f" --feature-column {each}" for each in features)
+
+
 def _table_rows(file: PathLike, reading: PairReading) -> Iterator[list[Pair]]:
-    if reading.column is None or reading.target_column is None:
+    if reading.feature_column is None and None in (reading.column, reading.target_column):
         raise OptionError("A table of pairs needs both --column SOURCE and --target-column TARGET.")
-    if reading.column.strip() == reading.target_column.strip():
-        raise OptionError("--column and --target-column name the same field. Name the source's and the target's.")
-    with progress.skipping(f"the pairs of {files.name_of(file)}", reading.skip_bad) as skipped:
-        for rows in files.read_rows(file, reading, [reading.column, reading.target_column]):
-            pairs = []
-            for row in rows:
-                try:
-                    pairs.append(_pair(*row.values))
-                except CharlmError as error:
-                    refusal = CharlmError(f"{files.name_of(file)}, line {row.line}: {error}")
-                    if skipped is None:
-                        raise refusal from None
-                    skipped.add(refusal)
-            yield [pair for pair in pairs if pair]
+    source, *features = taken = reading.source_columns()
+    if reading.target_column is None and not all(map(str.isdecimal, taken)):
+        raise OptionError("Name the field that holds the target too, with --target-column TARGET.")
+    columns = [source, reading.target_column or next(each for each in "123" if each not in taken), *features]
+    if len({column.strip() for column in columns}) < len(columns):
+        raise OptionError("Two of --column, --target-column and --feature-column name the same field. Change one.")
+    header = Header(columns)
+
+    def example(row: Row) -> Pair | None:
+        if header.matches(row.values) or not (pair := _pair(*row.values[:2])):
+            return None
+        if not all(row.values):
+            raise CharlmError("the features are empty. Fill them in, or pass over the pair with --skip-bad.")
+        return with_features(pair[0], *row.values[2:]), pair[1]
+
+    return parsed(files.read_rows(file, reading, columns), example, file, reading)
+
+
+def _parallel_lines(source_file: PathLike, target_file: str, reading: Reading) -> Iterator[list[Pair]]:
+    sources, targets = (dict(chain(*_numbered_lines(file, reading))) for file in (source_file, target_file))
+    length, other = max(sources, default=0), max(targets, default=0)
+    if length != other:
+        raise CharlmError(
+            f"{files.name_of(source_file)} has {length:,} lines and {files.name_of(target_file)} has {other:,}, so "
+            "they do not line up. Give each source its target on the line with the same number."
+        )
+    lines = [_Line(number, sources.get(number, "")) for number in sorted(sources.keys() | targets.keys())]
+    return parsed([lines], lambda line: _pair(line.text, targets.get(line.line, "")), source_file, reading)
 
 
 def _pair(source: str, target: str) -> Pair | None:
@@ -111,5 +216,6 @@ def _pair(source: str, target: str) -> Pair | None:
     for side, text in (("source", source), ("target", target)):
         if not text:
             raise CharlmError(f"the {side} is empty. Fill it in, remove the pair, or pass over it with --skip-bad.")
-        check_side(text, side)
+        if fault := length_fault(text, side):
+            raise CharlmError(fault)
     return source, target

@@ -87,7 +87,7 @@ def test_flags_that_name_no_one_form_are_refused(written, options):
 
 
 @pytest.mark.parametrize(
-    ("labels", "message"), [(["x"], "labels ends first"), (["x", 1], r"labels\[1\] is 1"), (7, "a list")]
+    ("labels", "message"), [(["x"], "labels ends first"), (["x", float("nan")], r"labels\[1\] is nan"), (7, "a list")]
 )
 def test_python_labels_are_strings_one_for_each_text(labels, message):
     with pytest.raises(CharlmError, match=message):
@@ -96,9 +96,9 @@ def test_python_labels_are_strings_one_for_each_text(labels, message):
 
 def test_labels_are_kept_as_written_and_near_twins_get_a_note(written):
     table = written("a.csv", "text,mood\na,pos\nb,Pos\nc,pos \nd,007\n")
-    assert [label for _, label in rows_of(table, **COLUMNS)] == ["pos", "Pos", "pos ", "007"]
+    assert [label for _, label in rows_of(table, **COLUMNS)] == ["pos", "Pos", "pos", "007"]
     [note] = notes_on(table, **COLUMNS)
-    assert "'pos', 'Pos', 'pos ' differ only by letter case or outer spaces" in note
+    assert "'pos', 'Pos' differ only by letter case" in note
 
 
 def test_one_label_is_enough_beside_a_models_own(written):

@@ -3,9 +3,9 @@
 Model files hold the features' keys, so the keys of a text may never change.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ import regex
 from numpy.typing import NDArray
 
 from charlm.arrays import Flags, Floats, Ids
+from charlm.kinds.supervised.labelling import in_windows
 from charlm.layers.bags import sum_bags
 from charlm.layers.features import FeatureIndex
 from charlm.storage.parts import is_count
@@ -44,6 +45,16 @@ class Bags(NamedTuple):
         """The bag that each of `rows` is in."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
+    def merged(self, targets: Ids) -> "Bags":
+        """Bag n goes into bag `targets[n]`, which holds each row once. The targets rise from 0, and skip none."""
+        pairs = np.sort(np.repeat(targets, self.sizes) << 32 | self.rows)
+        pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+        return Bags(pairs.astype(np.int32), np.bincount(pairs >> 32, minlength=targets[-1] + 1))
+
+    @classmethod
+    def joined(cls, parts: Iterable["Bags"]) -> "Bags":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
 
 class Seen(NamedTuple):
     """Texts as a network reads them."""
@@ -51,6 +62,11 @@ class Seen(NamedTuple):
     lengths: Ids  # each text's tokens
     by_token: Bags  # rows of the recurrent network's vectors
     by_text: Bags  # rows of the linear model, each at most once in a text
+
+    @classmethod
+    def joined(cls, parts: Iterable["Seen"]) -> "Seen":
+        lengths, by_token, by_text = zip(*parts, strict=True)
+        return cls(np.concatenate(lengths), Bags.joined(by_token), Bags.joined(by_text))
 
 
 class Spelt(NamedTuple):
@@ -66,17 +82,19 @@ class Features:
     span: int  # a word is cut into tokens of this many characters
     ngrams: int  # character n-grams up to this long
     jamo: bool  # the first two jamo of each Hangul syllable
+    one_bag: bool = False  # the linear model reads a long text whole. In release 2's files it averages over windows.
 
     def __post_init__(self) -> None:
         counts_fit = is_count(self.span) and self.span and is_count(self.ngrams) and self.ngrams <= _LONGEST_NGRAM
-        if not (counts_fit and isinstance(self.jamo, bool)):
+        if not (counts_fit and isinstance(self.jamo, bool) and isinstance(self.one_bag, bool)):
             raise ValueError("its features are invalid")
 
     @classmethod
     def suited_to(cls, texts: Sequence[str]) -> "Features":
         sample = " ".join(text[:1000] for text in texts[:: len(texts) // _SAMPLED_TEXTS + 1])
         is_spaced = len(sample) <= _LONGEST_MEAN_WORD * len(sample.split())
-        return cls(span=12 if is_spaced else 2, ngrams=4, jamo=len(_HANGUL.findall(sample)) > len(sample) / 20)
+        is_korean = len(_HANGUL.findall(sample)) > len(sample) / 20
+        return cls(span=12 if is_spaced else 2, ngrams=4, jamo=is_korean, one_bag=True)
 
     def spell(self, texts: Sequence[str]) -> Spelt:
         spaced = [_folded(_spaced(text)) for text in texts]
@@ -106,6 +124,16 @@ class Features:
         sizes = np.diff(np.flatnonzero(starts_token), append=len(is_space))
         return Spelt(keys, sizes, np.add.reduceat(starts_token, text_starts, dtype=np.int64))
 
+    def distinct_keys(self, texts: Sequence[str]) -> Keys:
+        """The keys of each text, each once."""
+        found = []
+        for owners, windows in in_windows(texts, WINDOW):
+            keys, sizes, lengths = self.spell(windows)
+            by_key = np.repeat(np.repeat(np.array(owners, np.uint64), lengths), sizes * keys.shape[1])
+            found.append(_once_for_each_owner(keys.ravel(), by_key))
+        keys, by_key = map(np.concatenate, zip(*found, strict=True))
+        return keys if max(map(len, texts)) <= WINDOW else _once_for_each_owner(keys, by_key)[0]
+
     def tokens(self, text: str) -> list[str]:
         """As they are shown to people."""
         spaced = _spaced(text)
@@ -128,13 +156,27 @@ class Vocabulary:
         ids = self._index.ids(present.rows.view(np.uint64)) - 1
         return Bags(ids, present.sizes).keeping(ids >= 0), lengths
 
+    def known_characters(self, characters: set[str]) -> set[str]:
+        """Those that are a feature, or that start like a known Hangul syllable."""
+        listed = list(characters)
+        keys = character_keys([_folded(each)[0] for each in listed], 1)
+        return set(compress(listed, self._index.ids(keys).any(axis=1)))
+
     def read(self, texts: Sequence[str]) -> Seen:
+        """Texts of at most `WINDOW` characters, which bounds the memory that their keys take."""
         known, lengths = self.known(texts)
         vectors = self.vector_rows[known.rows]
-        by_text = Bags(known.rows, np.add.reduceat(known.sizes, lengths.cumsum() - lengths))
-        pairs = np.sort(by_text.owners() << 32 | by_text.rows)
-        distinct = Bags(pairs.astype(np.int32), by_text.sizes).keeping(np.diff(pairs, prepend=-1) != 0)
-        return Seen(lengths, Bags(vectors, known.sizes).keeping(vectors >= 0), distinct)
+        by_text = known.merged(np.repeat(np.arange(len(texts)), lengths))
+        return Seen(lengths, Bags(vectors, known.sizes).keeping(vectors >= 0), by_text)
+
+    def read_whole(self, texts: Sequence[str]) -> Seen:
+        """Texts of any length."""
+        if max(map(len, texts)) <= WINDOW:
+            return self.read(texts)
+        batches = list(in_windows(texts, WINDOW))
+        owners = np.concatenate([places for places, _ in batches])
+        lengths, by_token, by_text = Seen.joined(self.read(windows) for _, windows in batches)
+        return Seen(np.bincount(owners, lengths).astype(np.int64), by_token, by_text.merged(owners))
 
 
 def unit_weights(bags: Bags, scales: Floats) -> Floats:
@@ -143,6 +185,13 @@ def unit_weights(bags: Bags, scales: Floats) -> Floats:
     norms = np.sqrt(np.bincount(owners, weights**2, len(bags.sizes)) + 1e-6)
     scaled: Floats = (weights / norms[owners]).astype(np.float32)
     return scaled
+
+
+def _once_for_each_owner(keys: Keys, owners: Keys) -> tuple[Keys, Keys]:
+    pairs = keys + owners  # keys are spread over 64 bits, so no two pairs have the same sum
+    order = pairs.argsort()
+    kept = order[np.append(True, np.diff(pairs[order]) != 0) & (keys[order] != 0)]
+    return keys[kept], owners[kept]
 
 
 def _spaced(text: str) -> str:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from charlm.arrays import Floats
-from charlm.kinds.classifier.features import WINDOW, Vocabulary, unit_weights
+from charlm.errors import OptionError
+from charlm.kinds.classifier.features import WINDOW, Bags, Vocabulary, unit_weights
 from charlm.kinds.classifier.parts import ClassifierParts, linear_columns
 from charlm.kinds.inspection import Inspection, check_length
 from charlm.kinds.supervised.labelling import Labelling, in_windows
@@ -15,6 +17,7 @@ from charlm.kinds.supervised.model import SupervisedModel
 from charlm.layers.encoder import Encoder
 from charlm.layers.linear import Linear
 from charlm.text.cleaning import clean
+from charlm.text.labelled import LabelSpellings, quoted, without_labels
 
 if TYPE_CHECKING:
     from charlm.training.task import Examples
@@ -33,6 +36,7 @@ class Classifier(Labelling, SupervisedModel[ClassifierParts]):
         self._encoder = Encoder(shape.cell, shape.layers, shape.bidirectional, tensors)
         self._output = Linear(tensors["output_weight"], tensors["output_bias"])
         self._columns = np.arange(labels) % linear_columns(labels)
+        self.example_unit = parts.unit or "line"
 
     def __repr__(self) -> str:
         return f"<Classifier of {len(self.labels):,} labels, {self.parts.parameters:,} parameters>"
@@ -49,34 +53,55 @@ class Classifier(Labelling, SupervisedModel[ClassifierParts]):
 
     def facts(self) -> dict[str, Any]:
         features = asdict(self.parts.features) | {"known": len(self.parts.tensors["keys"])}
-        return super().facts() | {"features": features, "labels": dict(self.parts.labels)}
+        return super().facts() | {"features": features, "unit": self.example_unit, "labels": dict(self.parts.labels)}
 
     def label_scores(self, texts: Sequence[str], threads: int) -> Floats:
         return self.both_scores(texts, threads) @ self.parts.tensors["mix"]
 
+    def known_characters(self, characters: set[str]) -> set[str]:
+        return self._vocabulary.known_characters(characters)
+
     def both_scores(self, texts: Sequence[str], threads: int) -> Floats:
-        """[texts, labels, 2]: of the recurrent network and of the linear model. A long text has its windows' mean."""
+        """[texts, labels, 2]: of the recurrent network, which averages over windows, and of the linear model."""
         tensors = self.parts.tensors
         scores = np.zeros((len(texts), len(self._columns), 2), np.float32)
+        long_texts: dict[int, Bags] = {}
         for owners, windows in in_windows(texts, WINDOW):
             seen = self._vocabulary.read(windows)
             outputs = self._encoder(seen.by_token.sums(tensors["vectors"], threads=threads), seen.lengths, threads)
             recurrent = self._output(np.maximum.reduceat(outputs, seen.lengths.cumsum() - seen.lengths), threads)
-            weights = unit_weights(seen.by_text, tensors["scales"])
-            linear = seen.by_text.sums(tensors["linear_weight"], weights, threads) + tensors["linear_bias"]
             shares = [max(len(each), 1) / max(len(texts[at]), 1) for at, each in zip(owners, windows, strict=True)]
-            both = np.stack([recurrent, linear[:, self._columns]], axis=2)
+            both = np.stack([recurrent, self._linear_scores(seen.by_text, threads)], axis=2)
             np.add.at(scores, owners, both * np.array(shares, np.float32)[:, None, None])
+            for place in np.flatnonzero(np.less(shares, 1) & self.parts.features.one_bag).tolist():
+                bag = seen.by_text.keeping(seen.by_text.owners() == place)
+                bag = Bags.joined([bag, long_texts.get(owners[place], bag)])
+                long_texts[owners[place]] = bag.merged(np.zeros_like(bag.sizes))
+        for owner, bag in long_texts.items():
+            scores[owner, :, 1] = self._linear_scores(bag, threads)[0]
         return scores
 
-    def inspect(self, text: str) -> Inspection:
-        """What the network does as it reads `text`, and what each token adds to its label's lead over the mean."""
-        text, tensors = clean(text), self.parts.tensors
+    def _linear_scores(self, bags: Bags, threads: int) -> Floats:
+        tensors = self.parts.tensors
+        sums = bags.sums(tensors["linear_weight"], unit_weights(bags, tensors["scales"]), threads)
+        scores: Floats = (sums + tensors["linear_bias"])[:, self._columns]
+        return scores
+
+    def inspect(self, text: str, label: str | None = None) -> Inspection:
+        """What the network does as it reads `text`, and what each token adds to a label's lead over the mean.
+
+        The label is by default the likeliest.
+        """
+        text, tensors = without_labels(clean(text)), self.parts.tensors
         check_length(len(text.split()))
         tokens = self.parts.features.tokens(text)
         check_length(len(tokens))
-        decision, seen = self.classify(text), self._vocabulary.read([text])
-        lead = np.array([label == decision.label for label in self.labels]) - 1 / len(self.labels)
+        probs, seen = self.classify(text).probs, self._vocabulary.read([text])
+        label = max(probs, key=probs.__getitem__) if label is None else LabelSpellings(probs).of([clean(label)])[0]
+        if label not in probs:
+            nearest = quoted(get_close_matches(label[:100], self.labels, n=5, cutoff=0))
+            raise OptionError(f"The model has no label {label!r:.60}. Its nearest are {nearest}.")
+        lead = np.array([each == label for each in self.labels]) - 1 / len(self.labels)
 
         inputs = seen.by_token.sums(tensors["vectors"])
         outputs = self._encoder(inputs, seen.lengths)
@@ -90,4 +115,4 @@ class Classifier(Labelling, SupervisedModel[ClassifierParts]):
         linear = np.bincount(known.owners(), (by_feature / copies)[places], len(tokens))
         weights = (tensors["mix"] @ [recurrent, linear]).astype(np.float32)
         layers = self._encoder.trace(inputs)
-        return Inspection(tokens=tokens, layers=layers, label=decision.label, probs=decision.probs, weights=weights)
+        return Inspection(tokens=tokens, layers=layers, label=label, probs=probs, weights=weights)

@@ -10,6 +10,7 @@ from charlm import limits
 from charlm.arrays import Tensors
 from charlm.kinds.classifier.features import Features
 from charlm.kinds.supervised.parts import Architecture, SupervisedParts
+from charlm.options import UNITS
 from charlm.storage.parts import checked_tensors, is_count
 
 _MOST_COLUMNS = 256
@@ -21,9 +22,13 @@ class ClassifierParts(SupervisedParts):
 
     labels: Mapping[str, int]  # each one's count of texts, in the order of the scores
     features: Features
+    unit: str | None = None  # what one text of a file was. Release 2's files do not say.
 
     def sections(self) -> dict[str, Any]:
-        return super().sections() | {"labels": dict(self.labels), "features": asdict(self.features)}
+        return super().sections() | {"labels": dict(self.labels), "features": asdict(self.features), "unit": self.unit}
+
+    def flags(self, resuming: bool) -> dict[str, Any]:
+        return super().flags(resuming) | ({"unit": self.unit} if resuming and self.unit else {})
 
     @classmethod
     def own_fields(cls, sections: Mapping[str, Any], tensors: Tensors) -> dict[str, Any]:
@@ -32,12 +37,15 @@ class ClassifierParts(SupervisedParts):
             name.encode() and is_count(n) for name, n in labels.items()
         ):
             raise ValueError("its labels are invalid")
+        if (unit := sections.get("unit")) not in (None, *UNITS):
+            raise ValueError("its unit is invalid")
         keys, has_vector = tensors["keys"], tensors["has_vector"]
         if keys.dtype != np.uint64 or (keys[1:] <= keys[:-1]).any() or not np.isin(has_vector, (0, 1)).all():
             raise ValueError("its features are out of order")
         shapes = tensor_shapes(common["architecture"], len(labels), len(keys), int(has_vector.sum()))
         checked = checked_tensors(tensors, shapes, integers=("keys", "has_vector"))
-        return common | {"labels": labels, "features": Features(**sections["features"]), "tensors": checked}
+        features = Features(**sections["features"])
+        return common | {"labels": labels, "features": features, "unit": unit, "tensors": checked}
 
 
 def linear_columns(labels: int) -> int:

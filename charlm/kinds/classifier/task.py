@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from charlm.kinds.supervised.batches import grid
 from charlm.kinds.supervised.examples import SupervisedPlan
 from charlm.kinds.supervised.task import SupervisedTask, shortened
 from charlm.storage.parts import Parts
+from charlm.text.labelled import quoted
 from charlm.training.events import counted
 from charlm.training.nn.compiled_scan import cross_entropy, linear
 from charlm.training.nn.encoder import TrainableEncoder
@@ -57,21 +59,15 @@ class ClassifierTask(SupervisedTask):
         ranks: Ranks,
         threads: int,
     ) -> None:
-        seen = self._seen = examples.seen(parts.features, parts.tensors)
-        super().__init__(examples, plan, parts, cursor, ranks, threads, seen.lengths)
+        self._texts = examples.texts(parts.features, parts.tensors)
+        super().__init__(examples, plan, parts, cursor, ranks, threads, self._texts.lengths)
         self.network, self.blind_loss = Network(parts, plan.lr), math.log(len(parts.labels))
         self._answers = answers_of(examples.train, list(parts.labels))
-        self._token_bounds, self._text_bounds = _bounds(seen.lengths), _bounds(seen.by_text.sizes)
-        self._vector_bounds = _bounds(seen.by_token.sizes)[self._token_bounds]
 
     def batch_loss(self, places: Ids, progress: float) -> Tensor:
-        seen, answers = self._seen, self.tensor(self._answers[places])
-        by_token = Bags(
-            _slices(seen.by_token.rows, self._vector_bounds, places),
-            _slices(seen.by_token.sizes, self._token_bounds, places),
-        )
-        by_text = Bags(_slices(seen.by_text.rows, self._text_bounds, places), seen.by_text.sizes[places])
-        return (self._recurrent_loss(by_token, seen.lengths[places], answers) + self._linear_loss(by_text, answers)) / 2
+        lengths, by_token, by_text = self._texts.batch(places, self.random)
+        answers = self.tensor(self._answers[places])
+        return (self._recurrent_loss(by_token, lengths, answers) + self._linear_loss(by_text, answers)) / 2
 
     def _recurrent_loss(self, bags: Bags, lengths: Ids, answers: Tensor) -> Tensor:
         network, rate = self.network, min(_FEATURE_DROPOUT * self.plan.dropout, 0.9)
@@ -96,13 +92,24 @@ class ClassifierTask(SupervisedTask):
         scores, answers = self._held_out_scores(parts)
         if len(answers):
             parts = replace(parts, tensors={**parts.tensors, "mix": fitted_mix(scores, answers)})
-        return super().finish(parts)
+        finished, figures = super().finish(parts)
+        return finished, figures | {"macro_f1": None} if figures and self._unmeasured_labels() else figures
+
+    def summary(self, parts: ClassifierParts) -> str:
+        if not (self.examples.valid and (labels := self._unmeasured_labels())):
+            return super().summary(parts)
+        return f"{super().summary(parts)} There is no macro F1, because no held-out text is labelled {quoted(labels)}."
+
+    def _unmeasured_labels(self) -> list[str]:
+        labels = list(self.first_parts.labels)
+        measured = set(answers_of(self.examples.valid, labels).tolist())
+        return [label for place, label in enumerate(labels) if place not in measured]
 
     def _held_out_scores(self, parts: ClassifierParts) -> tuple[Floats, Ids]:
         """Of the texts whose label the model knows, which in --valid may not be all."""
-        valid = [example for example in self.examples.valid if example[1] in parts.labels]
-        scores = Classifier(parts).both_scores([text for text, _ in valid], self.threads)
-        return scores, answers_of(valid, list(parts.labels))
+        answers = answers_of(self.examples.valid, list(parts.labels))
+        texts = [text for text, _ in compress(self.examples.valid, answers >= 0)]
+        return Classifier(parts).both_scores(texts, self.threads), answers[answers >= 0]
 
     def describe_kind(self) -> dict[str, str]:
         parts = self.first_parts
@@ -117,16 +124,6 @@ class ClassifierTask(SupervisedTask):
     def preview(self, parts: ClassifierParts, count: int) -> list[str]:
         texts = self.previewed(count)
         return [
-            f"{shortened(result.text)}  →  {result.label} ({max(result.probs.values()):.0%})"
+            f"{shortened(result.text)}  →  {result.label or '?'} ({max(result.probs.values()):.0%})"
             for result in Classifier(parts).classify(texts, threads=self.threads)
         ]
-
-
-def _bounds(sizes: Ids) -> Ids:
-    return np.append(0, sizes.cumsum())
-
-
-def _slices(values: Any, bounds: Ids, places: Ids) -> Ids:
-    """The values of the texts at `places`, end to end. Text n has those from `bounds[n]` to `bounds[n + 1]`."""
-    pairs = zip(bounds[places].tolist(), bounds[places + 1].tolist(), strict=True)
-    return np.concatenate([values[start:end] for start, end in pairs], dtype=np.int64)

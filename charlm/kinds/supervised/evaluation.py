@@ -9,13 +9,12 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 from charlm.errors import CharlmError, OptionError
 from charlm.options import UNITS, Computing, flag_of, option
 from charlm.text.files import PathLike, name_of
-from charlm.training.options import DataReading
+from charlm.training.options import KIND_FLAGS, DataReading
 from charlm.training.task import Sources
 
 Example: TypeAlias = tuple[Any, Any]  # what a model reads and the right answer: each a string, or a list of strings
 
 _FIGURES = ("accuracy", "macro_f1", "precision", "recall", "f1", "cer", "chrf", "bleu")
-_KIND_FLAGS = ("label_column", "label_by_file", "target_column", "unit")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +72,7 @@ class Evaluating(ABC):
     """Gives a model `evaluate`."""
 
     beside: ClassVar[str]  # the keyword that holds the answers to texts=
-    reading_flags: ClassVar[tuple[str, ...]]  # those of label_column, label_by_file, target_column and unit it takes
+    reading_flags: ClassVar[tuple[str, ...]]  # those of `KIND_FLAGS` that `read_examples` takes
 
     @staticmethod
     @abstractmethod
@@ -83,6 +82,9 @@ class Evaluating(ABC):
     @abstractmethod
     def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
         """Of at least one example."""
+
+    def check_reading(self, reading: Any) -> None:  # noqa: B027 - most kinds have nothing to check
+        """Refuse reading flags that suit the kind, but not this model."""
 
     def evaluate(
         self, *paths: PathLike | Iterable[PathLike], texts: Iterable[Any] | None = None, **options: Any
@@ -95,9 +97,10 @@ class Evaluating(ABC):
         if bool(paths) == (texts is not None) or (texts is None) != (answers is None):
             raise CharlmError(f"Give either paths, or texts=[...] with {self.beside}=[...].")
         settings = EvaluateOptions.from_keywords(options)
-        for name in _KIND_FLAGS:
-            if getattr(settings, name) not in (None, False) and name not in self.reading_flags:
-                raise OptionError(f"{flag_of(name)} is not for this kind of model. Leave it out.")
+        for name in KIND_FLAGS:
+            if getattr(settings, name, None) not in (None, False) and name not in self.reading_flags:
+                raise OptionError(f"{flag_of(name)} is not for evaluating this kind of model. Leave it out.")
+        self.check_reading(settings)
         sources = Sources.of(paths, texts, **{self.beside: answers})
         file = ", ".join(map(name_of, sources.paths)) or None
         batches = filter(None, self.read_examples(sources, settings))

@@ -76,6 +76,7 @@ class SupervisedExamples(Examples):
         self.kept_valid = _thinned(list(compress(valid, is_new))) or None
         copies, strata, overlap = Copies(*(keys[:size] for keys in copies)), strata[:size], int((~is_new).sum())
 
+        self.strata = {names[stratum]: count for stratum, count in enumerate(np.bincount(strata).tolist()) if count}
         is_held = np.zeros(size, bool)
         self.valid: list[Example] = self.kept_valid or []
         if not self.valid:
@@ -161,7 +162,7 @@ class SupervisedExamples(Examples):
         if earlier and earlier.resuming:
             valid, near_copies = earlier.valid or (), earlier.parts.corpus.groups_near_copies
             return cls(examples, [(text, answer) for text, answer in valid], whole if near_copies else (), near_copies)
-        self = cls(examples, cls._read_valid(options), whole)
+        self = cls(examples, cls.read_valid(options), whole)
         if earlier and not options.drop_labels and (forgotten := self.forgotten_labels(earlier.parts)):
             raise CharlmError(
                 f"The corpus has no example of {counted(len(forgotten), 'label')} that the model of --init knows "
@@ -173,7 +174,7 @@ class SupervisedExamples(Examples):
         return self
 
     @classmethod
-    def _read_valid(cls, options: TrainOptions) -> list[Example]:
+    def read_valid(cls, options: TrainOptions) -> list[Example]:
         if options.valid is None:
             return []
         valid = [each for batch in cls.model_class.read_examples(Sources([options.valid]), options) for each in batch]
@@ -182,8 +183,8 @@ class SupervisedExamples(Examples):
         return valid
 
     def _notes(self, options: TrainOptions, earlier: Earlier | None) -> Iterator[str]:
-        if self.facts.overlap:
-            yield f"Left out of validation, because training has the same text: {counted(self.facts.overlap, 'example')}."
+        if overlap := self.facts.overlap:
+            yield f"Left out of validation, because the text overlaps the training text: {counted(overlap, 'example')}."
         if not self.valid:
             yield "There will be no held-out figure: the examples are too few, or all alike."
         elif options.valid and not self.kept_valid:

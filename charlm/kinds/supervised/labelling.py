@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import chain
 from typing import Any, overload
 
 import numpy as np
@@ -12,10 +13,10 @@ from numpy.typing import NDArray
 
 from charlm.errors import OptionError
 from charlm.kinds.supervised.evaluation import Confusion, Evaluating, Evaluation, Example, LabelFigures
-from charlm.kinds.supervised.model import in_runs
+from charlm.kinds.supervised.model import in_runs, is_unknown
 from charlm.options import Computing, option
 from charlm.text.cleaning import clean, clean_all
-from charlm.text.labelled import Labelled, labelled_lists, read_labelled
+from charlm.text.labelled import Labelled, LabelSpellings, labelled_lists, quoted, read_labelled, without_labels
 from charlm.training.task import Sources
 
 _BATCH_CHARACTERS = 2**16
@@ -31,7 +32,7 @@ class ClassifyOptions(Computing):
 @dataclass(frozen=True, slots=True)
 class Classified:
     text: str
-    label: str | None  # None under `min_prob`
+    label: str | None  # None under `min_prob`, and for a text that is empty or wholly unknown
     probs: dict[str, float]
 
     def as_json(self) -> dict[str, Any]:
@@ -54,6 +55,10 @@ class Labelling(Evaluating):
     def label_scores(self, texts: Sequence[str], threads: int) -> NDArray[np.floating]:
         """[texts, labels]: log P(label | text), plus any constant for each text. Texts are clean, and may be empty."""
 
+    def known_characters(self, characters: set[str]) -> set[str]:
+        """Those of these that training met."""
+        return characters
+
     @overload
     def classify(self, text: str, **options: Any) -> Classified: ...
     @overload
@@ -68,13 +73,11 @@ class Labelling(Evaluating):
     def classified(self, texts: Iterable[str], options: ClassifyOptions) -> Iterator[list[Classified]]:
         """The results for clean texts, in batches of bounded size."""
         labels = self.needed_labels()
-        for batch in self._batches(texts):
+        for batch in self._batches(map(without_labels, texts)):
             probs = softmax(self.label_scores(batch, options.thread_count))
             yield [
-                Classified(
-                    text, labels[best] if row[best] >= options.min_prob else None, dict(zip(labels, row, strict=True))
-                )
-                for text, best, row in zip(batch, probs.argmax(axis=1).tolist(), probs.tolist(), strict=True)
+                Classified(text, label if max(row) >= options.min_prob else None, dict(zip(labels, row, strict=True)))
+                for text, label, row in zip(batch, self._decisions(batch, probs), probs.tolist(), strict=True)
             ]
 
     def needed_labels(self) -> Sequence[str]:
@@ -96,13 +99,18 @@ class Labelling(Evaluating):
         return (list(zip(batch.texts, batch.labels, strict=True)) for batch in labelled_batches(sources, reading))
 
     def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
-        labels = self.labels
-        pairs: Counter[tuple[str, str]] = Counter()
+        spellings = LabelSpellings(self.labels)
+        pairs: Counter[tuple[str, Any]] = Counter()
         for examples in batches:
             texts, answers = zip(*examples, strict=True)
-            best = np.concatenate([self.label_scores(batch, threads).argmax(axis=1) for batch in self._batches(texts)])
-            pairs.update(zip(answers, (labels[place] for place in best.tolist()), strict=True))
-        return evaluation_of(pairs, labels)
+            given = (self._decisions(batch, self.label_scores(batch, threads)) for batch in self._batches(texts))
+            pairs.update(zip(spellings.of(answers), chain.from_iterable(given), strict=True))
+        return evaluation_of(pairs, self.labels)
+
+    def _decisions(self, texts: Sequence[str], scores: NDArray[np.floating]) -> list[str | None]:
+        labels, known = self.labels, self.known_characters(set("".join(texts)))
+        best = scores.argmax(axis=1).tolist()
+        return [None if is_unknown(text, known) else labels[place] for text, place in zip(texts, best, strict=True)]
 
     def _batches(self, texts: Iterable[str]) -> Iterator[list[str]]:
         probabilities = len(self.labels) * _BATCH_CHARACTERS // _BATCH_PROBABILITIES  # counted as characters
@@ -129,13 +137,17 @@ def softmax(scores: NDArray[np.floating]) -> NDArray[np.float64]:
     return probs
 
 
-def evaluation_of(pairs: Counter[tuple[str, str]], known: Sequence[str]) -> Evaluation:
-    """From the count of each answer and given label. `macro_f1` is over the labels that are either."""
+def evaluation_of(pairs: Counter[tuple[str, Any]], known: Sequence[str]) -> Evaluation:
+    """From the count of each answer and given label. `macro_f1` is over the labels that are either.
+
+    A text that was given no label has None, which counts as wrong.
+    """
     wanted: Counter[str] = Counter()
     given: Counter[str] = Counter()
     for (answer, label), count in pairs.items():
         wanted[answer] += count
         given[label] += count
+    unlabelled = given.pop(None, 0)  # type: ignore[call-overload]
     by_label = {
         label: LabelFigures.of(pairs[label, label], given[label], wanted[label]) for label in sorted(wanted | given)
     }
@@ -145,9 +157,10 @@ def evaluation_of(pairs: Counter[tuple[str, str]], known: Sequence[str]) -> Eval
         macro_f1=sum(figures.f1 for figures in by_label.values()) / len(by_label),
         by_label=by_label,
         confusions=[
-            Confusion(answer, label, count) for (answer, label), count in pairs.most_common() if answer != label
+            Confusion(answer, label or "", count) for (answer, label), count in pairs.most_common() if answer != label
         ],
-        notes=_unseen_notes(wanted, known),
+        notes=_unseen_notes(wanted, known)
+        + [f"Counted as wrong: {unlabelled:,} with no known text."] * bool(unlabelled),
     )
 
 
@@ -155,8 +168,7 @@ def _unseen_notes(wanted: Counter[str], known: Sequence[str]) -> list[str]:
     unseen = sorted(wanted.keys() - set(known))
     if not unseen:
         return []
-    listed = ", ".join(repr(label[:40]) for label in unseen[:5]) + ", ..." * (len(unseen) > 5)
-    nearest = ", ".join(repr(label[:40]) for label in get_close_matches(unseen[0][:100], known, n=3, cutoff=0))
+    listed, nearest = quoted(unseen), quoted(get_close_matches(unseen[0][:100], known, n=3, cutoff=0))
     texts = sum(wanted[label] for label in unseen)
     return [
         f"Counted as wrong: {texts:,} with a label that the model has not seen ({listed}). Its nearest are {nearest}."

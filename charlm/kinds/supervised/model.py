@@ -1,6 +1,6 @@
 """What the public classes of the three kinds have in common."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -21,6 +21,13 @@ class SupervisedModel(Evaluating, Model[_Parts]):
             "architecture": asdict(parts.architecture),
             "corpus": {"examples": parts.corpus.examples, "held_out": parts.corpus.held_out},
         }
+
+
+def is_unknown(text: str, known: Container[str]) -> bool:
+    """Whether a model knows none of a text's letters. Digits and punctuation count only in a text with no letter."""
+    if any(each in known for each in text if each.isalpha()):
+        return False
+    return any(map(str.isalpha, text)) or not any(each in known for each in text if not each.isspace())
 
 
 def in_runs(items: Iterable[_Item], most: int, size: Callable[[Any], int] = len) -> Iterator[list[_Item]]:

@@ -1,8 +1,13 @@
 """A translator's pairs, and the plan that follows from their size and the budget."""
 
 import math
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from charlm.errors import CharlmError
+from charlm.kinds.supervised.evaluation import Example
 from charlm.kinds.supervised.examples import (
     Size,
     SupervisedExamples,
@@ -16,9 +21,10 @@ from charlm.kinds.translator.model import Translator
 from charlm.kinds.translator.parts import STRETCH_MARGIN, TranslatorParts, weight_shapes
 from charlm.kinds.translator.sides import Side
 from charlm.text import tokenizers
+from charlm.text.pairs import targets_beside
 from charlm.training.events import Report
 from charlm.training.options import TrainOptions
-from charlm.training.task import Cursor, Task
+from charlm.training.task import Cursor, Earlier, Sources, Task
 
 if TYPE_CHECKING:
     from charlm.training.processes import Ranks
@@ -34,21 +40,47 @@ _DROPOUT, _MOST_DROPOUT = 0.055, 0.35  # for each doubling of the epochs
 class Pairs(SupervisedExamples):
     model_class = Translator
     parts_class = TranslatorParts
-    own_flags = ("target_column", "bidirectional", "attention", "tokenizer", "vocab_size")
-    beside = "targets"
+    own_flags = (*Translator.reading_flags, "bidirectional", "attention", "tokenizer", "vocab_size")
+    beside = Translator.beside
+
+    @classmethod
+    def read_corpus(
+        cls, sources: Sources, options: TrainOptions, earlier: Earlier | None, report: Report
+    ) -> Iterable[list[Example]]:
+        if options.tokenizer:
+            tokenizers.class_of(options.tokenizer).check_options(options.vocab_size, False)
+        if earlier:
+            _check_flags(
+                options, earlier.parts, "the run to resume" if earlier.resuming else "the model given to --init"
+            )
+        return super().read_corpus(sources, options, earlier, report)
+
+    @classmethod
+    def read_valid(cls, options: TrainOptions) -> list[Example]:
+        if not (options.valid and options.target_file):
+            return super().read_valid(options)
+        targets = targets_beside(options.valid, options.target_file)
+        try:
+            return super().read_valid(replace(options, target_file=targets))
+        except CharlmError as error:
+            if targets:
+                raise
+            cause = str(error).partition(" If the targets")[0]
+            sibling = options.valid.stem + Path(options.target_file).suffix
+            raise CharlmError(
+                f"{cause} Give --valid a file of pairs, or put its targets beside it, in {sibling}."
+            ) from None
 
     def start(
         self, options: TrainOptions, seed: int, base: TranslatorParts | None, ranks: "Ranks", report: Report
     ) -> tuple[SupervisedPlan, TranslatorParts]:
-
         from charlm.training import hardware
 
-        if options.tokenizer:
-            tokenizers.class_of(options.tokenizer).check_options(options.vocab_size, False)
         sources, targets = zip(*self.train, strict=True)
-        bases = (base.source.tokenizer, base.target.tokenizer) if base else (None, None)
-        source = Side.learn(sources, True, options.tokenizer, options.vocab_size, bases[0])
-        target = Side.learn(targets, False, options.tokenizer, options.vocab_size, bases[1])
+        counted_sources, counted_targets = zip(*self.without_copies(), strict=True)
+        kind, size, has_features = options.tokenizer, options.vocab_size, options.feature_column is not None
+        source = Side.learn(sources, counted_sources, True, kind, size, base.source if base else None, has_features)
+        target = Side.learn(targets, counted_targets, False, kind, size, base.target if base else None)
         attention, vocabularies = either(options.attention, True), (source.tokenizer.size, target.tokenizer.size)
         source_lengths, target_lengths = source.encode(sources)[1], target.encode(targets)[1]
         pairs, read, written = len(self.train), int(source_lengths.sum()), int(target_lengths.sum())
@@ -91,3 +123,17 @@ class Pairs(SupervisedExamples):
         from charlm.kinds.translator.task import TranslatorTask
 
         return TranslatorTask(self, plan, parts, cursor, ranks, threads)
+
+
+def _check_flags(options: TrainOptions, parts: TranslatorParts, name: str) -> None:
+    """A model keeps the way that it cuts its text."""
+    source, target = parts.source.tokenizer.kind, parts.target.tokenizer.kind
+    if options.tokenizer and {source, target} != {options.tokenizer}:
+        raise CharlmError(
+            f"--tokenizer {options.tokenizer} contradicts {name}, which has {source} for its sources and {target} for "
+            "its targets. Leave that flag out."
+        )
+    if parts.source.features and options.feature_column is None:
+        raise CharlmError(f"The sources need features, because {name} has them. Add --feature-column.")
+    if options.feature_column is not None and not parts.source.features:
+        raise CharlmError(f"--feature-column contradicts {name}, which has no features. Leave that flag out.")

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
+import regex
 
 from charlm import limits
-from charlm.errors import CharlmError
+from charlm.errors import CharlmError, OptionError
 from charlm.kinds.inspection import Inspection, check_length
 from charlm.kinds.supervised.evaluation import Evaluation, Example
 from charlm.kinds.supervised.model import SupervisedModel, in_runs
@@ -18,7 +20,7 @@ from charlm.kinds.translator.search import Found, beam_search
 from charlm.options import Computing, option
 from charlm.text.cleaning import clean, clean_all
 from charlm.text.files import joined_lines
-from charlm.text.pairs import check_side, listed_pairs, read_pairs
+from charlm.text.pairs import length_fault, listed_pairs, read_pairs
 from charlm.text.tokenizers import EOS
 from charlm.training.task import Sources
 
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 _BATCH_CHARACTERS = 2**15
 _BATCH_FLOATS = 2**20
+_OTHER_UNSPACED_SCRIPTS = r"[\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 _ROOM = 1.5  # times the longest that training's pairs would lead one to expect
 _LONGEST_OUTPUT = 2 * limits.SOURCE_CHARACTERS
 
@@ -49,9 +52,9 @@ class Hypothesis(NamedTuple):
 class Translation:
     id: int
     source: str
-    text: str
-    finish: str  # "eos", or "length" if `text` was cut
-    log_prob: float
+    text: str | None  # None for a source of which the model knows nothing
+    finish: str  # "eos", "length" if `text` was cut, or "unknown" if there is none
+    log_prob: float | None
     hyps: list[Hypothesis]  # the best first
 
     def as_json(self) -> dict[str, Any]:
@@ -65,7 +68,7 @@ class Translator(SupervisedModel[TranslatorParts]):
     parts_class = TranslatorParts
     command = 'translate "a source"'
     beside = "targets"
-    reading_flags = ("target_column",)
+    reading_flags = ("target_column", "target_file", "feature_column")
 
     def __init__(self, parts: TranslatorParts) -> None:
         super().__init__(parts)
@@ -85,22 +88,27 @@ class Translator(SupervisedModel[TranslatorParts]):
     def translated(
         self, texts: Iterable[str], options: TranslateOptions, first_id: int = 1
     ) -> Iterator[list[Translation]]:
-        """The results for clean texts, in batches of bounded size. All before a text that is too long are given."""
+        """The results for clean texts, in batches of bounded size. All before a text that is refused are given."""
         for run in in_runs(texts, _BATCH_CHARACTERS, lambda text: len(text) * options.n):
-            fitting = next((at for at, text in enumerate(run) if len(text) > limits.SOURCE_CHARACTERS), len(run))
-            sources = [_as_source(text) for text in run[:fitting]]
-            rooms = [options.max_length or self._room(source) for source in sources]
-            results = zip(run, self._search(sources, rooms, options), rooms, strict=False)
-            yield [self._result(number, *result, options.n) for number, result in enumerate(results, first_id)]
-            first_id += fitting
-            if fitting < len(run):
-                _check_source(run[fitting], f"Text {first_id:,}")
+            sources = list(takewhile(lambda source: not self._fault_in(source), map(_as_source, run)))
+            known = ["" if self.parts.source.is_unknown(source) else source for source in sources]
+            rooms = [options.max_length or self._room(source) for source in known]
+            found = zip(run, self._search(known, rooms, options), rooms, strict=False)
+            results = (self._result(number, *result, options.n) for number, result in enumerate(found, first_id))
+            yield [
+                result if source == read else replace(result, text=None, finish="unknown", log_prob=None)
+                for result, source, read in zip(results, sources, known, strict=True)
+            ]
+            first_id += len(sources)
+            if len(sources) < len(run):
+                raise CharlmError(f"Text {first_id:,}: {self._fault_in(_as_source(run[len(sources)]))}")
 
     def inspect(self, text: str) -> Inspection:
         """What the encoder did at each token of a source, and where the decoder looked for each of its best output."""
         source, parts, network = _as_source(clean(text)), self.parts, self._network
         check_length(len(source))
-        _check_source(source, "The text")
+        if fault := self._fault_in(source):
+            raise CharlmError(f"The text cannot be translated: {fault}")
         ids, _ = parts.source.encode([source])
         output = self._search([source], [self._room(source)], TranslateOptions())[0][0].ids
         memory, state = network.encode(ids[None])
@@ -109,7 +117,7 @@ class Translator(SupervisedModel[TranslatorParts]):
             _, state, shares = network.step(memory, np.array([[token]]), state)
             attention += [] if shares is None else [shares[0, 0]]
         return Inspection(
-            tokens=[parts.source.tokenizer.label(token) for token in ids.tolist()],
+            tokens=[parts.source.label(token) for token in ids.tolist()],
             layers=network.encoder.trace(network.source_vectors[ids]),
             output_tokens=[parts.target.tokenizer.label(token) for token in [*output, EOS]],
             attention=np.array(attention) if attention else None,
@@ -118,6 +126,7 @@ class Translator(SupervisedModel[TranslatorParts]):
     def facts(self) -> dict[str, Any]:
         facts, sides = super().facts(), {"source": self.parts.source, "target": self.parts.target}
         facts["architecture"]["attention"] = self.parts.attention
+        facts |= {"features": list(self.parts.source.features)} if self.parts.source.features else {}
         return facts | {name: {"tokens": side.name, "vocabulary": side.tokenizer.size} for name, side in sides.items()}
 
     @staticmethod
@@ -136,14 +145,17 @@ class Translator(SupervisedModel[TranslatorParts]):
         import sacrebleu
 
         answers = answers_by_source(pair for batch in batches for pair in batch)
-        outputs = [result.text for result in self.translate(list(answers), threads=threads)]
+        outputs = [result.text or "" for result in self.translate(list(answers), threads=threads)]
         most = max(map(len, answers.values()))
         references: Any = [
             [each[rank] if rank < len(each) else None for each in answers.values()] for rank in range(most)
         ]
-        chrf, bleu = (
-            metric.corpus_score(outputs, references).score for metric in (sacrebleu.CHRF(), sacrebleu.BLEU(force=True))
+        # Without effective_order, targets of under four words would have no 4-gram, and so a BLEU of 0.
+        metrics = (
+            sacrebleu.CHRF(),
+            sacrebleu.BLEU(force=True, effective_order=True, tokenize=_bleu_tokens(references[0])),
         )
+        chrf, bleu = (min(metric.corpus_score(outputs, references).score, 100.0) for metric in metrics)
         return replace(self.errors(outputs, answers.values()), chrf=chrf, bleu=bleu)
 
     def errors(self, outputs: Sequence[str], answers: Iterable[Sequence[str]]) -> Evaluation:
@@ -158,6 +170,18 @@ class Translator(SupervisedModel[TranslatorParts]):
         edits, characters = np.array(nearest).T
         accuracy, cer = 100 * float(np.mean(edits == 0)), 100 * float(edits.sum() / characters.sum())
         return Evaluation(examples=len(outputs), accuracy=accuracy, cer=cer)
+
+    def check_reading(self, reading: Any) -> None:
+        if reading.feature_column is not None and not self.parts.source.features:
+            raise OptionError("This translator was trained with no features. Leave --feature-column out.")
+
+    def _fault_in(self, source: str) -> str | None:
+        if source and self.parts.source.features and "\t" not in source:
+            return (
+                f"the model needs features, such as {self.parts.source.features[0]!r:.40}. Name their column with "
+                "--feature-column, or write them after the source and a tab."
+            )
+        return length_fault(source, "source")
 
     def _room(self, source: str) -> int:
         return min(_LONGEST_OUTPUT, round(_ROOM * self.parts.stretch * (len(source) + STRETCH_MARGIN)))
@@ -200,8 +224,8 @@ def _as_source(text: str) -> str:
     return joined_lines(text).strip()
 
 
-def _check_source(text: str, name: str) -> None:
-    try:
-        check_side(text, "source")
-    except CharlmError as error:
-        raise CharlmError(f"{name}: {error}") from None
+def _bleu_tokens(targets: Sequence[str]) -> str:
+    """The name of sacreBLEU's tokenizer for these targets. Its default needs spaces between words."""
+    sample = "".join(targets[:: len(targets) // 1000 + 1])
+    chinese, others = (len(regex.findall(script, sample)) for script in (r"\p{Han}", _OTHER_UNSPACED_SCRIPTS))
+    return "13a" if 4 * (chinese + others) < len(sample) else "zh" if chinese > 10 * others else "char"

@@ -7,7 +7,7 @@ from typing import Any
 from charlm import limits
 from charlm.arrays import Tensors
 from charlm.kinds.supervised.parts import Architecture, SupervisedParts
-from charlm.kinds.translator.sides import Side
+from charlm.kinds.translator.sides import MOST_FEATURES, Side
 from charlm.layers.cells import CELLS
 from charlm.storage.parts import checked_tensors
 from charlm.text import tokenizers
@@ -46,7 +46,8 @@ class TranslatorParts(SupervisedParts):
     def sections(self) -> dict[str, Any]:
         sides = {"source": self.source, "target": self.target}
         own = {name: tokenizers.to_json(side.tokenizer) for name, side in sides.items()}
-        return super().sections() | own | {"decoder": {"attention": self.attention, "stretch": self.stretch}}
+        decoder = {"attention": self.attention, "stretch": self.stretch}
+        return super().sections() | own | {"decoder": decoder, "features": list(self.source.features)}
 
     @classmethod
     def own_fields(cls, sections: Mapping[str, Any], tensors: Tensors) -> dict[str, Any]:
@@ -54,9 +55,12 @@ class TranslatorParts(SupervisedParts):
         attention, stretch = sections["decoder"]["attention"], float(sections["decoder"]["stretch"])
         if not (isinstance(attention, bool) and 0 < stretch <= limits.SOURCE_CHARACTERS):
             raise ValueError("its decoder is invalid")
+        features = sections.get("features", [])
+        if len(features) > MOST_FEATURES or not all(isinstance(each, str) and each.encode() for each in features):
+            raise ValueError("its features are invalid")
         source, target = (tokenizers.from_json(sections[name]) for name in ("source", "target"))
         tensors = checked_tensors(tensors, weight_shapes(fields["architecture"], attention, source.size, target.size))
-        sides = {"source": Side(source, is_source=True), "target": Side(target, is_source=False)}
+        sides = {"source": Side(source, is_source=True, features=features), "target": Side(target, is_source=False)}
         return fields | sides | {"attention": attention, "stretch": stretch, "tensors": tensors}
 
     def flags(self, resuming: bool) -> dict[str, Any]:

@@ -3,14 +3,17 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from charlm.arrays import Ids
+from charlm.errors import CharlmError
+from charlm.kinds.supervised.model import is_unknown
 from charlm.text import tokenizers
-from charlm.text.tokenizers import EOS, Tokenizer
+from charlm.text.tokenizers import EOS, UNK, Tokenizer
 
 _SYLLABLES = re.compile("[\uac00-\ud7a3]+")
 _JOINING_JAMO = re.compile("[\u1161-\u1175\u11a8-\u11c2]")  # the vowel and the final of a syllable
@@ -19,24 +22,55 @@ _SAMPLED_TEXTS = 20_000
 _LONGEST_SYMBOL, _MOST_SYMBOLS, _RARE_SYMBOL_SHARE = 2.5, 1000, 0.02
 # Sentences have several words each, from an open set.
 _FEWEST_WORDS, _FEWEST_DISTINCT_WORDS = 3, 1000
+_FEATURE = re.compile(r"[^\s;|,]+")
+_FIRST_MARK, MOST_FEATURES = 0xF0000, 10_000  # a private-use plane of Unicode
 
 
 class Side:
-    """Characters show Hangul as its jamo. A source's also lose their accents to tokens of their own."""
+    """Characters show Hangul as its jamo. A source's also lose their accents to tokens of their own.
 
-    def __init__(self, tokenizer: Tokenizer, is_source: bool) -> None:
-        self.tokenizer, self._is_source = tokenizer, is_source
+    With `features`, a source ends in a tab and some of these. The tokenizer sees each as one private-use character.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, is_source: bool, features: Sequence[str] = ()) -> None:
+        self.tokenizer, self._is_source, self.features = tokenizer, is_source, tuple(features)
+        self._marks = _marks_of(features)
 
     @classmethod
     def learn(
-        cls, texts: Sequence[str], is_source: bool, kind: str | None, size: int | None, base: Tokenizer | None
+        cls,
+        texts: Sequence[str],
+        without_copies: Sequence[str],
+        is_source: bool,
+        kind: str | None,
+        size: int | None,
+        base: "Side | None",
+        has_features: bool = False,
     ) -> "Side":
-        """`kind` is a tokenizer's, or None for the one that suits the texts. The ids of `base` are kept."""
-        kind = base.kind if base else kind or suited_kind(texts)
-        found = tokenizers.class_of(kind)
+        """`kind` is a tokenizer's, or None for the one that suits the texts. The ids of `base` are kept.
+
+        Unless `size` is given, a word, piece or feature must be in two of the texts `without_copies`.
+        """
+        features = list(base.features if base else ())
+        if has_features:
+            shared = _shared(_FEATURE.findall(text.rpartition("\t")[2]) for text in without_copies)
+            features = [*features, *sorted(shared.difference(features))][:MOST_FEATURES]
+            if not features:
+                raise CharlmError("No two sources have a feature in common. Check --feature-column, or leave it out.")
+        stems = [text.rpartition("\t")[0] for text in texts] if has_features else texts
+        found, marks = (
+            tokenizers.class_of(base.tokenizer.kind if base else kind or suited_kind(stems)),
+            _marks_of(features),
+        )
+        texts = [_marked(text, marks, found) for text in (texts if size or found.by_character else without_copies)]
         if found.by_character:
             texts = [_decomposed(text, is_source) for text in texts]
-        return cls(found.learn([texts], sum(map(len, texts)), size, found.implies_spaces, base), is_source)
+        elif found.implies_spaces and not size:
+            texts = _without_rare_words(texts, "source" if is_source else "target", base)
+        start = base.tokenizer if base else None
+        return cls(
+            found.learn([texts], sum(map(len, texts)) or 1, size, found.implies_spaces, start), is_source, features
+        )
 
     @property
     def name(self) -> str:
@@ -48,7 +82,20 @@ class Side:
         return encoded.ids.astype(np.int64), np.diff(encoded.ends, prepend=0)
 
     def unknown(self, texts: Sequence[str]) -> list[str]:
-        return [token for token in self.tokenizer.encode([self._as_read(text) for text in texts]).unknown if token]
+        """The characters, symbols and features that training never met."""
+        tokens = self.tokenizer.encode([self._as_read(text) for text in texts]).unknown
+        features = (each for text in texts if self.features for each in _FEATURE.findall(text.partition("\t")[2]))
+        return [*filter(None, tokens), *(each for each in features if each not in self._marks)]
+
+    def is_unknown(self, text: str) -> bool:
+        """Whether nothing of a text is known, apart from its features."""
+        text = self._as_read(text.rpartition("\t")[0] + "\t" if self.features else text)
+        if self.tokenizer.implies_spaces:
+            return bool((self.tokenizer.encode([text]).ids[:-1] == UNK).all())
+        return is_unknown(text, self.tokenizer.alphabet)
+
+    def label(self, token: int) -> str:
+        return self.tokenizer.label(token).translate({ord(mark): name for name, mark in self._marks.items()})
 
     def decode(self, ids: Sequence[int]) -> str:
         return unicodedata.normalize("NFC", self.tokenizer.decode(ids))
@@ -65,6 +112,7 @@ class Side:
         return widths
 
     def _as_read(self, text: str) -> str:
+        text = _marked(text, self._marks, type(self.tokenizer))
         if not self.tokenizer.by_character:
             return text
         text, known = _decomposed(text, self._is_source), self.tokenizer.alphabet
@@ -89,6 +137,38 @@ def suited_kind(texts: Sequence[str]) -> str:
         "sentencepiece"
         if sum(words) >= _FEWEST_WORDS * len(sample) and len(words) >= _FEWEST_DISTINCT_WORDS
         else "char"
+    )
+
+
+def _shared(sequences: Iterable[Iterable[str]]) -> set[str]:
+    """The items that at least two of the sequences have."""
+    return {item for item, count in Counter(chain.from_iterable(map(set, sequences))).items() if count > 1}
+
+
+def _without_rare_words(texts: Sequence[str], side: str, base: Side | None) -> list[str]:
+    """A word that only one pair has may be private, and the vocabulary is plain text in the model file."""
+    words = [text.split() for text in texts]
+    listed = _shared(words) | {piece.decode() for piece in (base.tokenizer.pieces if base else ())}
+    kept = [[word for word in own if word in listed] for own in words]
+    if 2 * sum(map(len, kept)) < sum(map(len, words)):
+        raise CharlmError(
+            f"Most words of the {side}s are in only one pair, and the vocabulary leaves those out, as they may be "
+            f"private. List them all with --vocab-size {len(set(chain(*words)))}, or train anew with --tokenizer char."
+        )
+    return list(map(" ".join, kept))
+
+
+def _marks_of(features: Sequence[str]) -> dict[str, str]:
+    return {feature: chr(code) for code, feature in enumerate(features, _FIRST_MARK)}
+
+
+def _marked(text: str, marks: Mapping[str, str], kind: type[Tokenizer]) -> str:
+    """With a mark in place of each known feature."""
+    if not marks or "\t" not in text:
+        return text
+    stem, _, features = text.rpartition("\t")
+    return (" " * kind.implies_spaces).join(
+        [stem, *(marks[each] for each in _FEATURE.findall(features) if each in marks)]
     )
 
 

@@ -119,7 +119,7 @@ class TranslatorTask(SupervisedTask):
 
     def _errors(self, parts: TranslatorParts, **options: int) -> Evaluation:
         model = Translator(parts)
-        outputs = [result.text for result in model.translate(list(self._valid), threads=self.threads, **options)]
+        outputs = [result.text or "" for result in model.translate(list(self._valid), threads=self.threads, **options)]
         return model.errors(outputs, self._valid.values())
 
     def describe_kind(self) -> dict[str, str]:
@@ -129,7 +129,7 @@ class TranslatorTask(SupervisedTask):
 
     def preview(self, parts: TranslatorParts, count: int) -> list[str]:
         results = Translator(parts).translate(self.previewed(count), beam=1, threads=self.threads)
-        return [f"{shortened(result.source)}  →  {shortened(result.text)}" for result in results]
+        return [f"{shortened(result.source)}  →  {shortened(result.text or '?')}" for result in results]
 
 
 def _apply(layer: nn.Linear, inputs: Tensor) -> Tensor:

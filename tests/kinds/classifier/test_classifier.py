@@ -145,7 +145,7 @@ def test_inspect_weighs_the_telling_word_most(model):
 def test_init_keeps_what_it_knew_and_learns_a_new_label(file, model):
     praise = [(f"{word}, zzyzx was wonderful", "praise") for word in ("Bravo", "Cheers", "Lovely")]
     texts = [text for text, _ in NEW]
-    before, after = (each.both_scores(texts, 1) for each in (model, train(praise, init=file, steps=0)))
+    before, after = (each.both_scores(texts, 1) for each in (model, train(praise + OLD[::7], init=file, steps=0)))
     assert after[:, :-1, 0] == pytest.approx(before[..., 0], abs=0.3)
     assert after[:, :-1, 1] == pytest.approx(before[..., 1], abs=0.3)
     tuned = train(praise * 3 + OLD[::3], init=file, steps=100)
