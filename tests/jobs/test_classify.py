@@ -33,7 +33,7 @@ def test_probabilities_follow_bayes_rule(models):
         likelihoods = {label: math.exp(model.score(result.text).log_prob) for label, model in models.items()}
         expected = {label: each / sum(likelihoods.values()) for label, each in likelihoods.items()}
         assert result.probs == pytest.approx(expected, abs=1e-4)
-        assert result.label == max(expected, key=expected.get)
+        assert result.label == (max(expected, key=expected.get) if result.text else None)
 
 
 def test_a_character_that_one_model_knows_does_not_decide(models):

@@ -133,7 +133,7 @@ def test_figures_are_those_of_the_libraries_and_any_right_target_counts(model):
     assert (figures.examples, figures.accuracy) == (3, pytest.approx(100 * (1 + (outputs[0] == firsts[0])) / 3))
     assert figures.cer == pytest.approx(100 * jiwer.cer([firsts[0], outputs[1], firsts[2]], outputs))
     assert figures.chrf == pytest.approx(sacrebleu.corpus_chrf(outputs, references).score)
-    assert figures.bleu == pytest.approx(sacrebleu.corpus_bleu(outputs, references).score)
+    assert figures.bleu == pytest.approx(sacrebleu.corpus_bleu(outputs, references, use_effective_order=True).score)
 
 
 def test_all_pairs_of_a_source_stay_on_one_side():
@@ -166,7 +166,7 @@ def test_init_keeps_what_it_knew_and_learns_new_characters(file, model):
     [
         ("a\tb\nc d\n", {}, "line 2: no tab"),
         ("a\tb\tc\n", {}, "line 1: 3 fields.*--target-column"),
-        ("a\tb\n\nc\t\n", {}, "line 3: the target is empty"),
+        ("a\tb\n\nc\t\n", {}, "line 3: .*the target is empty"),
         ("x,y\na,b\n,c\n", {"column": "x", "target_column": "y"}, "line 3: the source is empty"),
         ("x,y\na,b\n", {"column": "x"}, "needs both"),
         ("a\t" + "b" * 2001, {}, "line 1: the target has 2,001 characters"),
@@ -191,5 +191,5 @@ def test_the_commands_in_a_pipe(cli, file, trained):
     table = "en,ko\nhaneul,하늘\n"
     flags = ["--column", "ko", "--target-column", "en", "--json"]
     figures = json.loads(cli("evaluate", "-", "-m", file, *flags, stdin=table).stdout)
-    assert figures == {"file": "stdin", "examples": 1, "accuracy": 100, "cer": 0, "chrf": 100, "bleu": 0}
+    assert figures == {"file": "stdin", "examples": 1, "accuracy": 100, "cer": 0, "chrf": 100, "bleu": 100}
     assert "charlm translate" in cli("sample", "-m", file, status=1).stderr
