@@ -67,7 +67,7 @@ def build(system: System, python: Path, copy: Path, to_run: bool) -> None:
 def test(system: System, interpreter: list[object], copy: Path, environment: dict[str, str]) -> None:
     """Run those tests of the layers that need neither torch nor a second process."""
     dependencies = tomllib.loads(Path("pyproject.toml").read_text())["project"]["dependencies"]
-    wanted = [each for each in dependencies if not re.match("torch|outlines|jiwer|sacrebleu", each)]
+    wanted = [each for each in dependencies if not re.match("torch|outlines|sacrebleu", each)]
     platforms = [f"--platform={platform}" for platform in system.wheel_platforms]
     install = (sys.executable, "-m", "pip", "install", "-qq", "--no-compile", "--no-warn-conflicts")
     install += ("--only-binary=:all:",)

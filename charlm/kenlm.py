@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
@@ -13,12 +14,13 @@ from charlm.kinds import load, of_kind
 from charlm.kinds.language.model import LanguageModel as _LanguageModel
 from charlm.kinds.language.stepping import TextState
 
-__all__ = ["Config", "FullScoreReturn", "LanguageModel", "LoadMethod", "Model", "State"]
+__all__ = ["ARPALoadComplain", "Config", "FullScoreReturn", "LanguageModel", "LoadMethod", "Model", "State"]
 
 _BEGIN, _END, _UNKNOWN = "<s>", "</s>", "<unk>"
 _NEVER = -99.0  # an ARPA file's log probability of <s>
 _ORDER = 6  # the most that a usual build of KenLM takes; a recurrent model has no such limit
 _LN_10 = math.log(10)
+_WORD = re.compile(r"\S+", re.ASCII)
 
 
 class LoadMethod(IntEnum):
@@ -29,10 +31,18 @@ class LoadMethod(IntEnum):
     PARALLEL_READ = 4
 
 
+class ARPALoadComplain(IntEnum):
+    ALL = 0
+    EXPENSIVE = 1
+    NONE = 2
+
+
 class Config:
     """It takes KenLM's settings for loading, none of which has any effect."""
 
     load_method = LoadMethod.POPULATE_OR_READ
+    show_progress = True
+    arpa_complain = ARPALoadComplain.ALL
 
 
 class FullScoreReturn(NamedTuple):
@@ -80,14 +90,14 @@ class Model:
         word, tokenizer = _text(word), self._model.parts.tokenizer
         if word in (_BEGIN, _END):
             return True
-        if word == _UNKNOWN or word.split() != [word]:
+        if word == _UNKNOWN or _words(word) != [word]:
             return False
         word = self._model.reader.prompt(word, "word")
         return tokenizer.alphabet.issuperset(word) if tokenizer.has_bytes else not tokenizer.encode([word]).unknown
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
         """That of the sentence's words, with one space between each two."""
-        words = _text(sentence).split()
+        words = _words(sentence)
         if _BEGIN in words or _END in words:
             return sum(log_prob for log_prob, _, _ in self.full_scores(sentence, bos, eos))
         score = self._model.score(" ".join(words), bos=bool(bos), eos=bool(eos), label=self._label, threads=1)
@@ -95,14 +105,14 @@ class Model:
 
     def perplexity(self, sentence: str | bytes) -> float:
         """For each word, and </s>."""
-        return math.pow(10, min(-self.score(sentence) / (len(_text(sentence).split()) + 1), 308))
+        return math.pow(10, min(-self.score(sentence) / (len(_words(sentence)) + 1), 308))
 
     def full_scores(
         self, sentence: str | bytes, bos: bool = True, eos: bool = True
     ) -> Iterator[tuple[float, int, bool]]:
         """For each word, and then </s>: its log probability, the n-gram's length, and whether it is unknown."""
         state = State(self._begin) if bos else State()
-        for word in _text(sentence).split() + ([_END] if eos else []):
+        for word in _words(sentence) + ([_END] if eos else []):
             log_prob, ngram_length, oov = self.BaseFullScore(state, word, state)
             yield log_prob, ngram_length, oov
 
@@ -134,6 +144,11 @@ class Model:
 
 
 LanguageModel = Model  # KenLM's older name
+
+
+def _words(sentence: str | bytes) -> list[str]:
+    """KenLM splits bytes, so only ASCII whitespace ends a word. A no-break space does not."""
+    return _WORD.findall(_text(sentence))
 
 
 def _text(given: str | bytes) -> str:

@@ -8,8 +8,7 @@ import typer
 from charlm.cli import console
 from charlm.cli.flags import ModelPath, with_flags
 from charlm.cli.models import find_model
-from charlm.jobs.exporting import SUFFIXES, export, types_path
-from charlm.jobs.outputs import OutputOptions
+from charlm.jobs.exporting import SUFFIXES, ExportOptions, export, types_path
 
 
 @with_flags
@@ -17,13 +16,17 @@ def command(
     *,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="A .js, .mjs, .html or .onnx file.")],
     model: ModelPath = None,
-    options: OutputOptions,
+    options: ExportOptions,
 ) -> None:
     """Write a language model as a JavaScript module, a web page or an ONNX file.
 
     Example: charlm export -o names.js
     """
-    export(find_model(model), output, overwrite=options.overwrite)
+    export(find_model(model), output, overwrite=options.overwrite, with_corpus=options.with_corpus)
+    if options.with_corpus:
+        console.note(
+            f"{output} holds the corpus, so only you may read it. Leave out --with-corpus for a file to share."
+        )
     if types := types_path(output):
         console.note(f"Its types are in {types}.")
     if output.suffix.lower() not in SUFFIXES:

@@ -51,7 +51,7 @@ def command(
             console.write("".join(one_line(f"{choice.id}\t{choice.text}") + "\n" for choice in choices))
     scored = reranker.scored
     if scored.unknown_texts and (share := scored.unknown / scored.tokens) > _UNKNOWN_SHARE:
-        note_unknown(scored.unknown_texts, f"{share:.0%} of the tokens are unknown: was it trained in the same case?")
+        note_unknown(scored.unknown_texts, f"{share:.0%} of the tokens are unknown, so it ranks these lists poorly.")
     _note_errors(tally, file)
 
 

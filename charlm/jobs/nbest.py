@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+from rapidfuzz.distance import Levenshtein
+
 from charlm.errors import CharlmError
 from charlm.jobs.arguments import in_batches
 from charlm.text import files
@@ -42,13 +44,7 @@ def read_lists(source: Lists, reading: Reading) -> Iterator[list[NBest]]:
 
 def word_errors(reference: str, hypothesis: str) -> int:
     """Substitutions, deletions and insertions, of words between whitespace."""
-    import jiwer
-
-    expected, found = reference.split(), hypothesis.split()
-    if not expected or not found:
-        return len(expected) + len(found)
-    counts = jiwer.process_words(" ".join(expected), " ".join(found))
-    return counts.substitutions + counts.deletions + counts.insertions
+    return Levenshtein.distance(reference.split(), hypothesis.split())
 
 
 def _parsed(file: PathLike, line: str, number: int) -> NBest | None:

@@ -1,16 +1,20 @@
-"""Picking one hypothesis from each n-best list."""
+"""Picking one hypothesis from each n-best list, and fitting the weights of that choice."""
 
-from collections.abc import Iterator, Sequence
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from charlm.arrays import Ids
 from charlm.errors import CharlmError, OptionError
 from charlm.jobs.arguments import ModelLike, as_model, is_path
 from charlm.jobs.nbest import Lists, NBest, read_lists, word_errors
-from charlm.jobs.rerank_tuning import Hypotheses, fit_weights
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.options import ScoreOptions
 from charlm.kinds.language.results import Totals
@@ -20,6 +24,10 @@ from charlm.text.files import Reading
 
 _WEIGHT = 0.2
 _LARGEST_WEIGHT = 10**12
+_RECASING_COST = 3.0  # nats that another letter case must gain, so that chance does not pick it
+_WEIGHTS = np.append(0, np.geomspace(1 / 64, 64, 49))
+_BONUSES = np.arange(-24, 25) / 12
+_BLUR_STEPS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,11 +94,35 @@ class Tally:
         return (100 * self.before / self.words, 100 * self.after / self.words) if self.words else (None, None)
 
 
+class Hypotheses(NamedTuple):
+    """Several lists, end to end."""
+
+    scores: NDArray[np.float64]
+    log_probs: NDArray[np.float64]
+    words: Ids
+    sizes: Ids  # of each list
+
+    @property
+    def starts(self) -> Ids:
+        return np.append(0, self.sizes[:-1].cumsum())
+
+    def choose(self, weight: float, length_bonus: float) -> Ids:
+        """The index of each list's best hypothesis, the first among equals."""
+        totals, starts = self.scores + weight * self.log_probs + length_bonus * self.words, self.starts
+        best = np.flatnonzero(totals == np.maximum.reduceat(totals, starts).repeat(self.sizes))
+        return best[best.searchsorted(starts)]
+
+    def spread(self, values: NDArray[np.float64]) -> float:
+        """The mean gap between a list's highest and lowest value."""
+        return float(np.mean(np.maximum.reduceat(values, self.starts) - np.minimum.reduceat(values, self.starts)))
+
+
 class Reranker:
     def __init__(self, model: LanguageModel, options: RerankOptions) -> None:
         self._model, self._options = model, options
         self.weight = _WEIGHT if options.weight is None else options.weight
         self.length_bonus = options.length_bonus or 0.0
+        self._scoring = ScoreOptions(threads=options.threads)
         self.scored = Totals()  # only the counts of tokens, and what was unknown
 
     def open(self, source: Lists) -> Iterator[list[NBest]]:
@@ -126,8 +158,8 @@ class Reranker:
         return [Choice(each.id, each.originals[new]) for each, new in zip(lists, after, strict=True)]
 
     def _scored(self, lists: Sequence[NBest]) -> Hypotheses:
-        texts = [text for each in lists for text in each.texts]
-        scores = self._model.score_clean(texts, ScoreOptions(threads=self._options.threads))
+        texts = [recase(text) for each, recase in zip(lists, self._casings(lists), strict=True) for text in each.texts]
+        scores = self._model.score_clean(texts, self._scoring)
         self.scored.tokens += sum(score.tokens for score in scores)
         self.scored.unknown += sum(score.unknown for score in scores)
         unknown = (text for score in scores for text in score.unknown_texts)
@@ -138,3 +170,75 @@ class Reranker:
             words=np.array([len(text.split()) for text in texts]),
             sizes=np.array([len(each.texts) for each in lists]),
         )
+
+    def _casings(self, lists: Sequence[NBest]) -> list[Callable[[str], str]]:
+        """For each list, what brings it to the letter case in which the model finds its longest hypothesis likeliest.
+
+        A recogniser's case is a convention, and a model of another case would see only unknown text.
+        """
+        casings: list[Callable[[str], str]] = [str, str.lower, str.upper, self._truecased]
+        trials = []
+        for each in lists:
+            longest = max(each.texts, key=len)
+            # Where hypotheses differ only in case, the best of them stands for the case as given.
+            given = [text for text in each.texts if text.lower() == longest.lower()]
+            trials.append([given, *([recase(longest)] for recase in casings[1:])])
+        texts = list(dict.fromkeys(text for trial in trials for forms in trial for text in forms))
+        scores = dict(zip(texts, self._model.score_clean(texts, self._scoring), strict=True))
+        merits = np.array([[max(scores[text].log_prob for text in forms) for forms in trial] for trial in trials])
+        merits[:, 1:] -= _RECASING_COST
+        return [casings[best] for best in merits.argmax(axis=1)]
+
+    def _truecased(self, text: str) -> str:
+        """A text of one case as a sentence, with each word in the form that the vocabulary has most often."""
+        if not (text.islower() or text.isupper()):
+            return text
+        text = re.sub(r"\w+(?:['’]\w+)*", lambda word: self._usual_forms.get(word[0], word[0]), text.lower())
+        return text[:1].upper() + text[1:]
+
+    @cached_property
+    def _usual_forms(self) -> dict[str, str]:
+        """By each token in lower case. The likeliest tokens have the lowest ids."""
+        tokenizer = self._model.parts.tokenizer
+        labels = [tokenizer.label(token) for token in reversed(range(tokenizer.size))]
+        # Only a piece that starts with a space is sure to be the start of a word.
+        words = labels if tokenizer.implies_spaces else [label[1:] for label in labels if label[:1] == " "]
+        return {word.lower(): word for word in words}
+
+
+def fit_weights(hypotheses: Hypotheses, errors: Ids) -> tuple[float, float]:
+    """The weight and the length bonus in the broadest valley of errors. The very lowest point owes much to chance."""
+    grid = _grid(hypotheses)
+    counts = np.array([[errors[hypotheses.choose(*point)].sum() for point in row] for row in grid])
+    blurred = _blur(len(_WEIGHTS)) @ counts @ _blur(len(_BONUSES)).T
+    # Give up no more errors than chance explains, and never do worse than the recogniser alone.
+    alone = errors[hypotheses.choose(0, 0)].sum()
+    allowed = counts <= min(alone, counts.min() + math.sqrt(counts.min()) / 2)
+    # Where the lists cannot tell weights apart, the moderate ones win.
+    rows, columns = np.indices(counts.shape)
+    blurred += 1e-6 * np.hypot(rows - len(_WEIGHTS) // 2, columns - len(_BONUSES) // 2)
+    row, column = divmod(int(np.where(allowed, blurred, np.inf).argmin()), len(_BONUSES))
+    return grid[row][column]
+
+
+def _grid(hypotheses: Hypotheses) -> list[list[tuple[float, float]]]:
+    """Points in the units of these scores, for recognisers differ. They are rounded as they will be printed."""
+    log_prob_spread = hypotheses.spread(hypotheses.log_probs) or 1.0
+    score_spread = hypotheses.spread(hypotheses.scores) or log_prob_spread
+    word_cost = -hypotheses.log_probs.sum() / max(hypotheses.words.sum(), 1)
+    return [
+        [(_rounded(weight), _rounded(bonus)) for bonus in _BONUSES * (score_spread + weight * word_cost)]
+        for weight in _WEIGHTS * score_spread / log_prob_spread
+    ]
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
+
+
+def _blur(size: int) -> NDArray[np.float64]:
+    """A matrix that averages each point with its neighbours."""
+    steps = np.arange(size)
+    kernel: NDArray[np.float64] = np.exp(-0.5 * ((steps[:, None] - steps) / _BLUR_STEPS) ** 2)
+    kernel /= kernel.sum(axis=1, keepdims=True)
+    return kernel

@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import shutil
 import subprocess
 from collections import Counter
@@ -22,9 +23,9 @@ KOREAN = (CORPORA / "korean.txt").read_text(encoding="utf-8").split("\n")[:-1]
 ODD_TEXTS = ["", " a  b ", "é😀\ufffd", "e\u0301\r\nb\t", "x\u2581y", "don't, 3.5 — <unk> नमस्ते"]
 
 
-def in_node(model, expression, **values):
+def in_node(model, expression, with_corpus=True, **values):
     """The value of an expression that sees the module's exports, and `values` by their names."""
-    charlm.export(model, "model.mjs", overwrite=True)
+    charlm.export(model, "model.mjs", overwrite=True, with_corpus=with_corpus)
     program = (
         'import { labels, sample, score } from "./model.mjs";\n'
         f"const {{ {', '.join(values)} }} = {json.dumps(values)};\n"
@@ -87,6 +88,50 @@ def test_words_and_pieces_score_and_finish_a_prompt(trained, tokenizer):
     assert in_node(model, "sample(1, { temperature: 0 })") == [model.sample(temperature=0)[0].text]
 
 
+FRAGMENTS = [
+    *"Yes go the instrument s it don't 3.5 naïve e\u0301 ㅋㅋㅋ 좋네요 नमस्ते 你好 😀 ❤️".split(),  # noqa: SIM905
+    *["<unk>", "\u2581", "\U00011db0", "\U00016ea0"],  # the last two are letters only in recent Unicode
+    *[".", ".", "..", "...", "-", "--", "'", "'", "’", '"', ", ", "!", "?", "\u2014", "\u00ad"],
+    *[" "] * 12,
+    *["  ", "\t", "\n", "\n", "\r", "\u00a0", "\u3000", "\u2028", "\x85", "\x1c", "\0", "\u200d", "\ufeff"],
+]
+
+
+def odd_texts(seed, count, fragments=FRAGMENTS):
+    draw = random.Random(seed)
+    return ["".join(draw.choices(fragments, k=draw.randrange(1, 16))) for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tokenizer": "char", "unwrap": True},
+        {"tokenizer": "word"},
+        {"tokenizer": "word", "pretokenized": True},
+        {"tokenizer": "sentencepiece"},
+    ],
+    ids=str,
+)
+def test_odd_text_scores_as_in_python(options):
+    corpus = odd_texts(1, 300, [each for each in FRAGMENTS if each not in "😀?\0"])
+    model = charlm.train(texts=corpus, steps=5, lr=0.1, **TINY | options)
+    texts = [*odd_texts(2, 200), "Yes... go.", "instrument's", *("." * n for n in (*range(20), 200, 201)), "s" * 201]
+    assert_scores_match(model, texts)
+
+
+@pytest.mark.parametrize("name", ["1/word", "1/sentencepiece", "2/labelled", "2/sentencepiece"])
+def test_older_files_score_odd_text_as_in_python(name):
+    assert_scores_match(charlm.load(CORPORA.parent / "tests" / "formats" / f"{name}.safetensors"), odd_texts(3, 60))
+
+
+def test_a_default_export_scores_as_the_model_alone(trained):
+    path = trained("names", recall=True, ngrams=True)
+    alone = charlm.load(shutil.copy(path, "alone.safetensors"))
+    scores = in_node(path, "texts.map((text) => score(text))", with_corpus=False, texts=NAMES[:20])
+    assert scores == pytest.approx([each.log_prob for each in alone.score(NAMES[:20])], abs=1e-3)
+    assert scores != pytest.approx([each.log_prob for each in charlm.load(path).score(NAMES[:20])], abs=1e-3)
+
+
 @pytest.mark.parametrize(
     ("options", "kept"), [({"temperature": 0.6}, 5), ({"topK": 2}, 2), ({"topP": 0.7, "temperature": 1.5}, None)]
 )
@@ -107,7 +152,8 @@ def test_a_seed_repeats_its_samples():
     assert len({str(first), str(other), str(fresh)}) == 3
 
 
-def test_novel_leaves_out_the_corpus_and_exclude_its_list():
+@pytest.mark.parametrize("with_corpus", [False, True])
+def test_novel_leaves_out_the_corpus_and_exclude_its_list(with_corpus):
     corpus = ["ab", "ba", "a", "가b", "ab" * 100]
     model = charlm.train(texts=corpus * 10, unit="line", steps=30, **TINY)
     free, novel, without, hopeless, long_copy = in_node(
@@ -115,6 +161,7 @@ def test_novel_leaves_out_the_corpus_and_exclude_its_list():
         """[{}, { novel: true }, { exclude: ["BA", " ", "가"] }, { exclude: ["a"], prompt: "a" }]
             .map((options) => sample(60, { ...options, maxLength: 6, temperature: 1.5, seed: 1 }))
             .concat([sample(1, { prompt: "ab".repeat(99) + "a", maxLength: 1, temperature: 0, novel: true })])""",
+        with_corpus,
     )
     assert set(free) & set(corpus)
     assert len(set(novel) - {*corpus, ""}) == 60

@@ -3,8 +3,10 @@
 import base64
 import json
 import re
+import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +15,13 @@ import onnxruntime
 import pytest
 import sentencepiece
 from conftest import CORPORA, TINY
+from onnxruntime.quantization import quantize_dynamic
 from random_models import random_model
 
 import charlm
-from charlm.jobs.exporting import export
 from charlm.layers import CELLS, scan_path
+
+export = partial(charlm.export, with_corpus=True)
 
 
 class Exported:
@@ -28,9 +32,8 @@ class Exported:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        self.metadata = {
-            key: json.loads(text) for key, text in self.session.get_modelmeta().custom_metadata_map.items()
-        }
+        metadata = self.session.get_modelmeta().custom_metadata_map
+        self.metadata = {key: json.loads(text) for key, text in metadata.items() if not key.startswith("onnx.")}
 
     def ids(self, tokens):
         return [self.metadata["vocabulary"].index(token) for token in tokens]
@@ -135,6 +138,28 @@ def test_each_cell_trains_saves_scores_samples_and_exports(either_path, cell):
     export("model.safetensors", "model.onnx")
     exported = Exported("model.onnx")
     assert exported.log_probs([exported.ids("abcabc")]).sum() == pytest.approx(log_prob, abs=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"tokenizer": "sentencepiece", "cell": "gru"}], ids=str)
+def test_a_default_export_is_the_model_alone_and_can_be_quantized(trained, options):
+    path = trained("names", recall=True, ngrams=True, **options)
+    alone = charlm.load(shutil.copy(path, "alone.safetensors"))
+    ids, expected = alone.parts.tokenizer.encode(["annanna"]).ids[:-1], alone.score("annanna").log_prob
+    charlm.export(path, "model.onnx")
+    assert Exported("model.onnx").log_probs([ids]).sum() == pytest.approx(expected, abs=1e-3)
+    quantize_dynamic("model.onnx", "small.onnx")
+    assert Exported("small.onnx").log_probs([ids]).sum() == pytest.approx(expected, rel=0.03)
+
+
+def test_the_corpus_goes_in_only_when_asked_for_and_then_privately(cli, trained):
+    old = CORPORA.parent / "tests" / "formats" / "2" / "char.safetensors"
+    assert "--init" in cli("export", "-m", old, "-o", "old.onnx", status=1).stderr
+    assert not Path("old.onnx").exists()
+    for name in ("old.onnx", "old.js", "old.html"):
+        cli("export", "-m", old, "-o", name, "--with-corpus")
+        assert sys.platform == "win32" or Path(name).stat().st_mode & 0o777 == 0o600
+    alone = shutil.copy(trained("names"), "alone.safetensors")
+    assert "corpus file is missing" in cli("export", "-m", alone, "-o", "a.js", "--with-corpus", status=1).stderr
 
 
 def test_the_example_in_the_docs(trained, capsys):

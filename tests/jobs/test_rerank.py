@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import TINY
 
 import charlm
 from charlm import rerank
-from charlm.jobs.rerank_tuning import Hypotheses, fit_weights
+from charlm.jobs.reranking import Hypotheses, fit_weights
 
 SENTENCES = (Path(__file__).parents[2] / "corpora" / "korean.txt").read_text("utf-8").splitlines()
 
@@ -77,6 +78,28 @@ def test_the_command_tunes_lowers_the_error_rate_and_prints_weights_that_repeat_
     choices = [json.loads(line) for line in tuned.stdout.splitlines()]
     assert again.stdout == "".join("{id}\t{text}\n".format(**choice) for choice in choices)
     assert list(choices[0]) == ["id", "text"]
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "model_case"),
+    [
+        ("char", str.lower),
+        ("char", str.capitalize),
+        ("word", str.upper),
+        ("word", str.capitalize),
+        ("sentencepiece", str.upper),
+    ],
+)
+def test_hypotheses_are_scored_in_the_models_letter_case(tokenizer, model_case):
+    sentences = [f"{who} can {verb} the {what}" for who in ("we", "you") for verb in ("see", "hear") for what in "ab"]
+    model = charlm.train(
+        texts=list(map(model_case, sentences)), unit="line", tokenizer=tokenizer, steps=20, lr=0.03, **TINY
+    )
+    texts = ["we see can the a", "we the see can a", "we can see the a"]
+    for case in (str.lower, str.upper, str.title):
+        if (case, model_case) != (str.title, str.capitalize):
+            lists = [{"id": 1, "hyps": [{"text": case(text)} for text in texts]}]
+            assert rerank(model, lists).choices[0].text == case(texts[2])
 
 
 def test_without_scores_the_model_alone_chooses(trained):

@@ -1,11 +1,14 @@
 """Writing a language model for use without charlm: as ONNX, as an ES module, or as a web page."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from charlm.errors import CharlmError
 from charlm.jobs.arguments import ModelLike, as_model, is_path
 from charlm.jobs.exporting import javascript
 from charlm.jobs.outputs import OutputOptions, check_output, require
+from charlm.options import option
 from charlm.storage import container
 from charlm.text.files import PathLike, as_path
 
@@ -14,25 +17,36 @@ _PAGE_SUFFIXES = (".html", ".htm")
 SUFFIXES = (".onnx", *_TYPES_SUFFIXES, *_PAGE_SUFFIXES)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(OutputOptions):
+    with_corpus: bool = option(False, "Include the corpus file. Anyone who has the export can then read the corpus.")
+
+
 def export(model: ModelLike, output: PathLike, **options: Any) -> None:
     """Write the model in the form that the output's suffix names, or else as ONNX.
 
-    An existing file is replaced only with `overwrite=True`.
+    It holds no training text unless `with_corpus=True`. An existing file is replaced only with `overwrite=True`.
     """
-    settings, path = OutputOptions.from_keywords(options), Path(as_path(output))
+    settings, path = ExportOptions.from_keywords(options), Path(as_path(output))
     parts, suffix, types = as_model(model).parts, path.suffix.lower(), types_path(path)
+    if not settings.with_corpus:
+        parts = parts.shareable()
+    elif parts.lacks_corpus:
+        raise CharlmError("This model's corpus file is missing. Put it beside the model, or leave out --with-corpus.")
     for each in filter(None, (path, types)):
         check_output(each, settings.overwrite, model=Path(model) if is_path(model) else None)
     if types:
-        container.write_bytes(path, javascript.module(parts, path.stem).encode())
-        container.write_bytes(types, javascript.types().encode())
+        data = javascript.module(parts, path.stem).encode()
     elif suffix in _PAGE_SUFFIXES:
-        container.write_bytes(path, javascript.page(parts, path.stem).encode())
+        data = javascript.page(parts, path.stem).encode()
     else:
         require("onnx", "Export to ONNX")
         from charlm.jobs.exporting.onnx_graph import onnx_file
 
-        container.write_bytes(path, onnx_file(parts))
+        data = onnx_file(parts)
+    container.write_bytes(path, data, private=settings.with_corpus)
+    if types:
+        container.write_bytes(types, javascript.types().encode())
 
 
 def types_path(output: Path) -> Path | None:

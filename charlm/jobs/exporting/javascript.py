@@ -1,9 +1,11 @@
 """A language model as JavaScript: its data, followed by the scripts in web/."""
 
 import base64
+from functools import cache
 from typing import Any
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 
 from charlm.errors import CharlmError
@@ -15,6 +17,7 @@ from charlm.layers.counts import reference
 from charlm.layers.reference import LAYER_NORM_EPSILON
 from charlm.storage.container import narrowed
 from charlm.text.tokenizers import EOS, Tokenizer
+from charlm.text.tokenizers.word import run_cost
 from charlm.version import __version__
 
 _MOST_SORTED_ON_LOAD = 200_000  # tokens. The order is four fifths of an index, and this many sort in a blink.
@@ -37,10 +40,11 @@ def _script(parts: ModelParts, title: str) -> str:
     tensors = {name: narrowed(tensor) for name, tensor in parts.tensors.items()}
     if parts.architecture.counted_tokens <= _MOST_SORTED_ON_LOAD:
         tensors.pop("counted_order", None)
-    if (size := sum(tensor.nbytes for tensor in tensors.values()) * 4 // 3) > _MOST_CHARACTERS:
+    arrays = [*tensors.values(), *([parts.fingerprints.bits] if parts.fingerprints else [])]
+    if (size := sum(array.nbytes for array in arrays) * 4 // 3) > _MOST_CHARACTERS:
         raise CharlmError(
             f"This model would take {size // 10**6:,} MB as JavaScript, and the limit is "
-            f"{_MOST_CHARACTERS // 10**6} MB. Train a smaller one or one with --no-recall, or export it to .onnx."
+            f"{_MOST_CHARACTERS // 10**6} MB. Train a smaller one, leave out --with-corpus, or export to .onnx."
         )
     packed = {name: {"type": tensor.dtype.name, "data": _base64(tensor)} for name, tensor in tensors.items()}
     data = script_value({"name": title, **_described(parts), "tensors": packed})
@@ -105,6 +109,9 @@ def _tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
     described = {"kind": tokenizer.kind, **tokenizer.describe()}
     if "spelling" in described:
         described["spelling"] = list(described["spelling"].items())
+        # JavaScript's own logarithms and Unicode tables differ a little, which would change some cuts.
+        described["runCosts"] = [(id_, run_cost(id_)) for id_ in range(2, tokenizer.size) if not tokenizer.words[id_]]
+        described["letters"] = _ranges(regex.compile(r"\w+"))
     if "model" in described:
         import sentencepiece
 
@@ -113,6 +120,13 @@ def _tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
         described["tokens"] = [tokenizer.pieces[token].decode() for token in learnt]
         described["scores"] = [library.get_score(token) for token in learnt]
     return described
+
+
+@cache
+def _ranges(runs: regex.Pattern[str]) -> str:
+    """The characters that a pattern matches runs of, as the inside of a JavaScript character class."""
+    every = np.arange(0x110000, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+    return "".join(rf"\u{{{run.start():x}}}-\u{{{run.end() - 1:x}}}" for run in runs.finditer(every))
 
 
 def _base64(array: NDArray[Any]) -> str:

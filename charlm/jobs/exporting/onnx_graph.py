@@ -2,20 +2,25 @@
 
 import json
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import GraphProto, TensorProto, checker, helper
+from onnx import GraphProto, NodeProto, TensorProto, checker, helper, numpy_helper
 
 from charlm.arrays import Floats, Tensors
 from charlm.errors import CharlmError
-from charlm.jobs.exporting import onnx_counts, onnx_version1
-from charlm.jobs.exporting.onnx_builder import Builder
+from charlm.jobs.exporting import onnx_version1
 from charlm.kinds.language.architecture import Architecture
 from charlm.kinds.language.modelfile import ModelParts
 from charlm.layers import CELLS
+from charlm.layers.counts import reference
+from charlm.layers.counts.index import Index
+from charlm.layers.counts.reference import LONGEST, MATCH_LIMIT, MIXED_TALLIES, RECENT_LONGEST, TALLIES, Settings
+from charlm.layers.inputs import InputShape
 from charlm.layers.reference import LAYER_NORM_EPSILON
 from charlm.text import tokenizers
+from charlm.text.tokenizers import EOS
 from charlm.version import __version__
 
 OPSET = 17  # the first with LayerNormalization
@@ -31,6 +36,37 @@ _OPERATORS = {
 }
 
 
+class Builder:
+    """Collects nodes. An input is the name of an earlier value, or else a constant."""
+
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def constant(self, value: Any) -> str:
+        self.constants.append(numpy_helper.from_array(np.asarray(value), f"constant_{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def node(self, operator: str, inputs: list[Any], outputs: int | list[str], **attributes: Any) -> list[str]:
+        if isinstance(outputs, int):
+            outputs = [f"{operator}_{len(self.nodes)}_{index}" for index in range(outputs)]
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
+        return outputs
+
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        return self.node(operator, list(inputs), 1, **attributes)[0]
+
+    def part(self, values: str, start: int, stop: int | None, axis: int = 0) -> str:
+        return self("Slice", values, [start], [stop or np.iinfo(np.int64).max], [axis])
+
+    def floats(self, values: str) -> str:
+        return self("Cast", values, to=TensorProto.FLOAT)
+
+    def integers(self, values: str) -> str:
+        return self("Cast", values, to=TensorProto.INT64)
+
+
 def onnx_file(parts: ModelParts) -> bytes:
     # Protobuf cannot so much as count the bytes of a larger message. gru-simple gains a third gate.
     architecture = parts.architecture
@@ -39,7 +75,7 @@ def onnx_file(parts: ModelParts) -> bytes:
     if sum(tensor.nbytes for tensor in parts.tensors.values()) + 4 * added > 0.9 * checker.MAXIMUM_PROTOBUF:
         raise CharlmError(
             "This model would be near or over ONNX's limit of 2 GiB for one file. "
-            "Train a smaller one, or one with --no-recall."
+            "Train a smaller one, or leave out --with-corpus."
         )
     model = helper.make_model_gen_version(
         build_graph(architecture, parts.tensors),
@@ -79,7 +115,9 @@ def build_graph(architecture: Architecture, tensors: Tensors) -> GraphProto:
         return op("Reshape", values, op("Concat", op("Shape", "ids"), [-1], axis=0))
 
     def linear(name: str, values: str) -> str:
-        return op("Gemm", values, tensors[f"{name}_weight"], tensors.get(f"{name}_bias", ""), transB=1)
+        # ONNX Runtime's quantizer cannot read an optional input that is given as an empty name.
+        bias = [tensors[f"{name}_bias"]] if f"{name}_bias" in tensors else []
+        return op("Gemm", values, tensors[f"{name}_weight"], *bias, transB=1)
 
     embedding, window = op.constant(tensors["embedding"]), "ids"
     vectors, old_boosts = op("Gather", embedding, "ids"), list[str]()
@@ -91,8 +129,8 @@ def build_graph(architecture: Architecture, tensors: Tensors) -> GraphProto:
     if index := architecture.index_of(tensors):
         known = op.integers(parts[-1])
         parts[-1] = op.floats(op("Min", op("Add", known, op("Shape", "ids", start=1)), context))
-        earlier, reach = onnx_counts.contexts(op, architecture, window, known)
-        tallies, mixed = onnx_counts.tally(op, index, tensors["embedding"], earlier, reach)
+        earlier, reach = _contexts(op, architecture, window, known)
+        tallies, mixed = _tally(op, index, tensors["embedding"], earlier, reach)
         vectors = op("Add", vectors, by_step(linear("count", mixed)))
     if architecture.has_old_tables:
         added, old_boosts = onnx_version1.looked_up(op, architecture, tensors, window, context)
@@ -112,7 +150,7 @@ def build_graph(architecture: Architecture, tensors: Tensors) -> GraphProto:
     else:
         logits = linear("output", hidden)
     if index:
-        logits = onnx_counts.boosted(op, logits, linear("gain", hidden), tallies)
+        logits = _boosted(op, logits, linear("gain", hidden), tallies)
     op.node("LogSoftmax", [op("Sum", by_step(logits), *old_boosts)], ["log_probs"], axis=-1)
 
     declare, floats, integers = helper.make_tensor_value_info, TensorProto.FLOAT, TensorProto.INT64
@@ -153,3 +191,135 @@ def _stacked(cell: str, name: str, weight: Floats) -> NDArray[np.float32]:
         # A reset gate with no weights stays at one half, which doubling undoes.
         gates = {**gates, "r": np.zeros_like(gates["z"]), "n": gates["n"] * (2 if name == "hidden_weight" else 1)}
     return np.concatenate([gates[gate] for gate in _OPERATORS[cell][1]])[None]
+
+
+class _Matches(NamedTuple):
+    """Values [contexts, places looked at]. `found` is 1 or 0, and a match that is not found has length 0."""
+
+    tokens: str
+    lengths: str
+    found: str
+
+
+class _Tally(NamedTuple):
+    by_token: str  # [N, V]
+    scale: str  # [N, 1]: what turns those into shares
+
+
+def _contexts(op: Builder, shape: InputShape, window: str, known: str) -> tuple[str, str]:
+    """For the N steps, row by row: the tokens read, latest first, and how many of them count [N, 1].
+
+    `window` [B, context + T] holds the state's ids, of which `known` [B, 1] were really read, then the new ones.
+    """
+    width = shape.recent + MATCH_LIMIT
+    steps = op("Range", shape.context, op("Gather", op("Shape", window), 1), 1)
+    places = op("Max", op("Sub", op("Unsqueeze", steps, [1]), np.arange(width)), 0)
+    earlier = op("Reshape", op("Gather", window, places, axis=1), [-1, width])
+    reach = op("Reshape", op("Add", known, op("Sub", steps, shape.context - 1)), [-1, 1])
+    if shape.carried:
+        return earlier, reach
+    openings = op("Where", op("Equal", earlier, EOS), np.arange(1, width + 1), width)
+    return earlier, op("Min", reach, op("ReduceMin", openings, axes=[1]))
+
+
+def _tally(op: Builder, index: Index, embedding: Floats, earlier: str, reach: str) -> tuple[list[_Tally], str]:
+    """`counts.reference.tally`, dense over the vocabulary: the five tallies and the mixed vectors [N, columns]."""
+    settings, one = index.settings, np.float32(1)
+    context_lengths = op("Min", reach, MATCH_LIMIT)
+    corpus = recent = _Matches(*[op("Mul", reach, 0)] * 3)
+    if len(index.order) and settings.neighbours:
+        corpus = _corpus_matches(op, index, op.part(earlier, 0, MATCH_LIMIT, axis=1), context_lengths)
+    if settings.recent:
+        recent = _recent_matches(op, settings, earlier, reach)
+    longest, recent_longest = (op("ReduceMax", each.lengths, axes=[1]) for each in (corpus, recent))
+    missing = op("Mul", op("Sub", 1, corpus.found), longest)
+    shortest = op("ReduceMin", op("Add", corpus.lengths, missing), axes=[1])
+
+    zeros = op("Mul", op.floats(reach), np.zeros(len(embedding), np.float32))
+
+    def summed(matches: _Matches, weights: Any) -> str:
+        found = op("Mul", op.floats(matches.found), weights)
+        return op("ScatterElements", zeros, matches.tokens, found, axis=1, reduction="add")
+
+    def faded(matches: _Matches, longest: str, rate: float) -> str:
+        by_gap = (np.exp(-rate * settings.sharpness) ** np.arange(MATCH_LIMIT + 1)).astype(np.float32)
+        return summed(matches, op("Gather", by_gap, op("Sub", longest, matches.lengths)))
+
+    def half_log(values: str) -> str:
+        return op("Div", op("Log", op("Add", values, one)), np.float32(2))
+
+    *corpus_rates, recent_rate = reference.FADING_RATES
+    by_age = reference.HALF_AGE / (reference.HALF_AGE + np.arange(max(settings.recent, 1), dtype=np.float32))
+    counts = [faded(corpus, longest, rate) for rate in corpus_rates]
+    counts += [faded(recent, recent_longest, recent_rate), summed(recent, by_age)]
+    totals = [op("ReduceSum", each, [1]) for each in counts]
+    scales = [op("Reciprocal", op("Add", total, np.float32(reference.SHARE_PRIOR))) for total in totals]
+
+    vectors = op.constant(embedding[:, : settings.mixed_width])
+    classes = op.constant(np.eye(reference.LENGTH_CLASSES, dtype=np.float32)[reference.LENGTH_CLASS])
+    columns = [
+        *(
+            op("Mul", op("MatMul", counts[kind], vectors), scales[kind])
+            for kind in MIXED_TALLIES
+            if settings.mixed_width
+        ),
+        *(op("Flatten", op("Gather", classes, length)) for length in (longest, shortest, recent_longest)),
+        half_log(totals[LONGEST]),
+        half_log(op("ReduceSum", op("Sign", summed(corpus, one)), [1])),
+        half_log(totals[RECENT_LONGEST]),
+        *(op("Mul", op("ReduceMax", counts[kind], axes=[1]), scales[kind]) for kind in MIXED_TALLIES),
+        op.floats(op("Equal", longest, context_lengths)),
+    ]
+    return list(map(_Tally, counts, scales)), op("Concat", *columns, axis=1)
+
+
+def _boosted(op: Builder, logits: str, gains: str, tallies: list[_Tally]) -> str:
+    """`logits` [N, V], plus each token's features times `gains` [N, FEATURES]."""
+    columns = op.node("Split", [gains], reference.FEATURES, axis=1)
+    for (counts, scale), log_gain, share_gain in zip(tallies, columns[:TALLIES], columns[TALLIES:], strict=True):
+        logs = op("Log", op("Add", op("Mul", counts, np.float32(4)), np.float32(1)))
+        logits = op("Sum", logits, op("Mul", logs, log_gain), op("Mul", counts, op("Mul", scale, share_gain)))
+    return logits
+
+
+def _corpus_matches(op: Builder, index: Index, latest: str, lengths: str) -> _Matches:
+    text, order, wanted = op.constant(index.text), op.constant(index.order), index.settings.neighbours
+    ours, backs = op("Unsqueeze", latest, [1]), op.constant(np.arange(1, MATCH_LIMIT + 1))
+
+    def compared(rows: str) -> tuple[str, str, str]:
+        """The rows' places, how much of the context each shares, and whether it is smaller where it first differs."""
+        places = op.integers(op("Gather", order, op("Clip", rows, 0, len(index.order) - 1)))
+        theirs = op.integers(op("Gather", text, op("Sub", op("Unsqueeze", places, [2]), backs)))
+        differing = op("Where", op("Equal", theirs, ours), MATCH_LIMIT, np.arange(MATCH_LIMIT))
+        shared = op("Min", op("ReduceMin", differing, axes=[2], keepdims=0), lengths)
+        at_first = op("Unsqueeze", op("Min", shared, MATCH_LIMIT - 1), [2])
+        gap = op("Squeeze", op("GatherElements", op("Sub", theirs, ours), at_first, axis=2), [2])
+        return places, shared, op.integers(op("Less", gap, 0))
+
+    # Two binary searches side by side: for the first row that matches in full, and for the row after the last.
+    bounds, span = op("Mul", lengths, [0, 0]), len(index.order) + 1
+    while half := span // 2:
+        _, shared, smaller = compared(op("Add", bounds, half - 1))
+        bounds = op("Add", bounds, op("Mul", op("Where", op("Equal", shared, lengths), [0, 1], smaller), half))
+        span -= half
+    first, end = op.node("Split", [bounds], 2, axis=1)
+    full = op("Sub", end, first)
+    spread = op("Max", full, wanted)
+    start = op("Sub", first, op("Div", op("Add", op("Sub", spread, full), 1), 2))
+    rows = op("Add", start, op("Div", op("Mul", spread, np.arange(wanted)), wanted))
+    found = op.integers(op("And", op("GreaterOrEqual", rows, 0), op("Less", rows, len(index.order))))
+    places, shared, _ = compared(rows)
+    return _Matches(op.integers(op("Gather", text, places)), op("Mul", shared, found), found)
+
+
+def _recent_matches(op: Builder, settings: Settings, earlier: str, reach: str) -> _Matches:
+    room = op("Sub", op("Min", reach, settings.recent), np.arange(1, settings.recent + 1))
+    lengths, matching = op.constant(0), op.constant(True)
+    for back in range(MATCH_LIMIT):
+        theirs = op.part(earlier, back + 1, back + 1 + settings.recent, axis=1)
+        matching = op("And", matching, op("Equal", theirs, op.part(earlier, back, back + 1, axis=1)))
+        lengths = op("Add", lengths, op.integers(matching))
+    lengths = op("Min", lengths, room)
+    found = op.integers(op("And", op("Greater", room, 0), op("GreaterOrEqual", lengths, settings.recent_least)))
+    found = op("Mul", found, op.integers(op("LessOrEqual", op("CumSum", found, 1), reference.MOST_RECENT)))
+    return _Matches(op.part(earlier, 0, settings.recent, axis=1), op("Mul", lengths, found), found)

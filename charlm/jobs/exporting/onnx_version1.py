@@ -1,11 +1,17 @@
 """The two tables of format version 1, as standard ONNX operators."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from charlm.arrays import Tensors
-from charlm.jobs.exporting.onnx_builder import Builder
 from charlm.kinds.language.architecture import Architecture
 from charlm.layers.counts.version1 import GRADES, HASH_MODULUS, HASH_MULTIPLIER, HITS, KEYS_PER_TAG, clue_rows
+
+if TYPE_CHECKING:
+    from charlm.jobs.exporting.onnx_graph import Builder
 
 
 def context(architecture: Architecture) -> int:

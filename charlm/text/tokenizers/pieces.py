@@ -26,8 +26,8 @@ _MOST_USUAL_PIECES = 16_000
 _SAMPLE_CHARACTERS = 2_000_000
 _TRAINING_CHUNK = 1000  # the trainer skips lines over 4,192 bytes
 _ENCODING_CHUNK = 2**16
-# Sums of multiples of this are exact in float32 over a whole chunk. So rounding never decides between two cuts of equal
-# score, as of "...", and every version of the library agrees with the JavaScript: the longest last piece wins.
+# Sums of multiples of this are exact in float32. So rounding, which differs between versions of the library, never
+# decides between two cuts of equal score, such as those of "...". The longer last piece wins.
 _SCORE_STEP = 1 / 8
 _PIECE_TAG = 0x0A
 _Token = TypeVar("_Token", bound=Hashable)

@@ -41,6 +41,11 @@ def joined_fields(text: str) -> str:
     return "\n".join(" ".join("<UNK>" if field == "<unk>" else field for field in line) for line in lines)
 
 
+def run_cost(token: int) -> float:
+    """The negative log probability of the token with this id, by Zipf's law."""
+    return math.log(10 * token)
+
+
 class _Cut(NamedTuple):
     unknown: int
     cost: float
@@ -155,7 +160,7 @@ class WordTokenizer(Tokenizer):
         return parts if all(part in self._ids for part in parts) else [token]
 
     def _cut_run(self, run: str) -> list[str]:
-        """The cut with the fewest unknown characters, and then the likeliest tokens by Zipf's law."""
+        """The cut with the fewest unknown characters, and then the likeliest tokens."""
         best = [_Cut(0, 0.0, ())]  # for each start of the run
         for end in range(1, len(run) + 1):
             before = best[-1]
@@ -163,7 +168,7 @@ class WordTokenizer(Tokenizer):
             for length in self._run_lengths:
                 if length <= end and (index := self._ids.get(part := run[end - length : end])):
                     before = best[end - length]
-                    cuts.append(_Cut(before.unknown, before.cost + math.log(10 * index), (*before.parts, part)))
+                    cuts.append(_Cut(before.unknown, before.cost + run_cost(index), (*before.parts, part)))
             best.append(min(cuts))
         stretches = groupby(best[-1].parts, self._ids.__contains__)
         return [part for is_known, parts in stretches for part in (parts if is_known else ["".join(parts)])]

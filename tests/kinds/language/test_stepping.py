@@ -100,6 +100,18 @@ def test_kenlm_gives_the_same_numbers_in_base_ten(file):
 
 
 @every_tokenizer
+def test_kenlm_keeps_a_no_break_space_inside_its_word_and_takes_a_config(file):
+    config = kenlm.Config()
+    assert (config.show_progress, config.arpa_complain) == (True, kenlm.ARPALoadComplain.ALL)
+    config.show_progress, config.arpa_complain = False, kenlm.ARPALoadComplain.NONE
+    model, sentence = kenlm.Model(file, config), "오늘은\u00a0정말 \u3000날씨가"
+    rows = list(model.full_scores(sentence))
+    assert len(rows) == 3
+    assert sum(row[0] for row in rows) == pytest.approx(model.score(sentence), abs=1e-3)
+    assert model.perplexity(sentence) == pytest.approx(10 ** (-model.score(sentence) / 3))
+
+
+@every_tokenizer
 def test_kenlm_states_hash_compare_and_copy(file):
     model, start, first, second = kenlm.Model(file), kenlm.State(), kenlm.State(), kenlm.State()
     model.BeginSentenceWrite(start)

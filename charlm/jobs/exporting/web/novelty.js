@@ -1,4 +1,5 @@
 // The Bloom filter of the corpus's sequences. It may mistake a new text for a copy, never a copy for new.
+// Unless the export has its corpus, the filter is so coarse that a third of all texts match, so it confirms no guess.
 
 // The constants of BLAKE2b, from RFC 7693.
 const BLAKE_START = [

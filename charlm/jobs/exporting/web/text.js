@@ -18,7 +18,7 @@ function arrayOf(bytes) {
 const SPACE = /[\p{White_Space}\x1c-\x1f]/u;
 const UNSPACED = /[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff00-\uff9f\u{20000}-\u{3ffff}]/u;
 const HANGUL = /[\u1100-\u11ff\u3130-\u318f\uac00-\ud7af]/;
-const BROKEN_WORD = /[^\s-](-|--|[\u00ad\u2010\u2013\u2014])$/;
+const BROKEN_WORD = /[^\p{White_Space}\x1c-\x1f-](-|--|[\u00ad\u2010\u2013\u2014])$/u;
 
 function trimmed(text) {
   let end = text.length;
@@ -29,9 +29,10 @@ function trimmed(text) {
 /** The form in which the model reads text. The last line keeps its trailing whitespace. */
 function cleanPrompt(text) {
   if (typeof text !== "string") throw new TypeError(`Expected text, not ${typeof text}.`);
+  if (/\p{Surrogate}/u.test(text)) throw new RangeError("The text is not valid Unicode: it has half of a surrogate pair.");
   const lines = text.replace(/\r\n?/g, "\n").replaceAll("\ufeff", "").normalize("NFC").split("\n");
   const clean = [...lines.slice(0, -1).map(trimmed), lines.at(-1)].join("\n");
-  return MODEL.unwrap ? clean.replace(/([^\n])\n(?!\n)[^\S\n]*/gu, unwrapped) : clean;
+  return MODEL.unwrap ? clean.replace(/([^\n])\n(?!\n)(?:(?!\n)[\p{White_Space}\x1c-\x1f])*/gu, unwrapped) : clean;
 }
 
 const cleanText = (text) => trimmed(cleanPrompt(text));
@@ -56,17 +57,80 @@ function newCharacters(alphabet) {
   };
 }
 
-/** The log probability of an unknown word: independent letters, then an end. */
-function newWords(spelling) {
-  const counts = new Map(spelling);
-  const ends = counts.get("") + 1;
-  counts.delete("");
-  const escapes = 1 + [...counts.values()].filter((count) => count === 1).length;
-  const letters = [...counts.values()].reduce((sum, count) => sum + count, escapes);
-  const newCharacter = newCharacters(counts.keys());
-  const share = (count) => Math.log(count / (letters + ends));
-  const cost = (letter) => (counts.has(letter) ? share(counts.get(letter)) : share(escapes) + newCharacter(letter));
-  return (word) => [...word].reduce((sum, letter) => sum + cost(letter), Math.log(ends / letters));
+/** The log probability of an unknown word, under an n-gram model of the letters in the vocabulary's words. */
+function newWords({ tokens, spelling, unlisted_letters: unlisted, spelling_order: order }) {
+  const DISCOUNT = 0.9;
+  const unigrams = new Map(spelling);
+  const letters = [...unigrams.keys()].filter(Boolean);
+  const escapes = 1 + unlisted + letters.filter((letter) => unigrams.get(letter) === 1).length;
+  unigrams.set("", unigrams.get("") + 1); // the end of a word
+  const total = [...unigrams.values()].reduce((sum, count) => sum + count, escapes);
+  const newCharacter = newCharacters(letters);
+
+  // Each letter and then the end, with the contexts before it, the shortest first.
+  const stepsOf = (word) =>
+    [...word, ""].map((letter, place, all) => {
+      const before = ["\n", ...all.slice(Math.max(0, place - order), place)].reverse().slice(0, order - 1);
+      let context = "";
+      return [letter, before.map((earlier) => (context = earlier + context))];
+    });
+  let followers;
+  function count() {
+    followers = new Map();
+    for (const [letter, contexts] of tokens.flatMap(stepsOf)) {
+      for (const context of contexts) {
+        const seen = followers.get(context) ?? { counts: new Map(), total: 0 };
+        seen.counts.set(letter, (seen.counts.get(letter) ?? 0) + 1);
+        seen.total++;
+        followers.set(context, seen);
+      }
+    }
+  }
+  function probOf([letter, contexts]) {
+    let prob = (unigrams.get(letter) ?? escapes * Math.exp(newCharacter(letter))) / total;
+    for (const { counts, total } of contexts.map((context) => followers.get(context)).filter(Boolean)) {
+      prob = (Math.max((counts.get(letter) ?? 0) - DISCOUNT, 0) + DISCOUNT * counts.size * prob) / total;
+    }
+    return prob;
+  }
+  return (word) => {
+    if (!followers) count();
+    return stepsOf(word).reduce((sum, step) => sum + Math.log(probOf(step)), -Math.log1p(-probOf(stepsOf("")[0])));
+  };
+}
+
+/** The cut of a run of punctuation with the fewest unknown characters, then the least cost, then the shortest first parts. */
+function cutRun(characters, ids, costs) {
+  const lengthGap = (one, other) => one.parts.map((part, index) => part.length - other.parts[index]?.length).find(Boolean);
+  const byMerit = (one, other) => one.unknown - other.unknown || one.cost - other.cost || lengthGap(one, other);
+  const best = [{ unknown: 0, cost: 0, parts: [] }];
+  characters.forEach((character, last) => {
+    const cuts = [{ ...best[last], unknown: best[last].unknown + 1, parts: [...best[last].parts, character] }];
+    for (let start = last, part = character; start >= 0; part = characters[--start] + part) {
+      const { unknown, cost, parts } = best[start];
+      if (ids.has(part)) cuts.push({ unknown, cost: cost + costs.get(ids.get(part)), parts: [...parts, part] });
+    }
+    best.push(cuts.sort(byMerit)[0]);
+  });
+  const joined = [];
+  best.at(-1).parts.forEach((part, index, parts) => {
+    if (index && !ids.has(part) && !ids.has(parts[index - 1])) joined[joined.length - 1] += part;
+    else joined.push(part);
+  });
+  return joined;
+}
+
+/** A long line in parts of at most `longest` characters, cut before a space where there is one. */
+function chunksOf(line, longest) {
+  const characters = [...line];
+  const chunks = [];
+  for (let start = 0, end; start < characters.length; start = end) {
+    end = start + longest;
+    const space = end < characters.length ? characters.lastIndexOf(" ", end - 1) : 0;
+    if (space > start) end = space;
+    chunks.push(characters.slice(start, end));
+  }
+  return chunks;
 }
 
 const idsOf = (tokens) => new Map(tokens.map((token, index) => [token, index + 2]));
@@ -86,17 +150,26 @@ const TOKENIZERS = {
     return { pieces: withSpecials(tokens.map(bytesOf)), encode, isWord: () => false };
   },
 
-  word({ tokens, pretokenized, spelling }) {
+  word({ tokens, pretokenized, letters, runCosts }) {
+    const LONGEST_TOKEN = 200;
     const ids = idsOf(tokens);
-    const spell = newWords(spelling);
-    const letter = String.raw`\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}`;
-    const words = new RegExp(`[${letter}]+(?:['’][${letter}]+)*|\n|[^${letter}\n]+`, "gu");
-    const wordStart = pretokenized ? /^[^\n]/ : new RegExp(`^[${letter}]`, "u");
+    const costs = new Map(runCosts);
+    const spell = newWords(MODEL.tokenizer);
+    const words = new RegExp(`[${letters}]+(?:['’][${letters}]+)*|\n|[^${letters}\n]+`, "gu");
+    const wordStart = pretokenized ? /^[^\n]/ : new RegExp(`^[${letters}]`, "u");
     const isWord = (token) => wordStart.test(token);
+    // An unknown token is cut so that the known punctuation in it is not spelt out.
+    const partsOf = (token) => {
+      const characters = [...token];
+      if (ids.has(token) || pretokenized || characters.length > LONGEST_TOKEN) return [token];
+      if (!isWord(token)) return cutRun(characters, ids, costs);
+      const parts = token.split(/(['’])/);
+      return parts.every((part) => ids.has(part)) ? parts : [token];
+    };
     const split = (text) => {
       const found = text.match(pretokenized ? /\n|\P{White_Space}+/gu : words) ?? [];
       const isImplied = (index) => found[index] === " " && isWord(found[index - 1] ?? "") && isWord(found[index + 1] ?? "");
-      return found.filter((_, index) => !isImplied(index));
+      return found.filter((_, index) => !isImplied(index)).flatMap(partsOf);
     };
     const encode = (text) =>
       split(text).map((token, index, all) => {
@@ -115,8 +188,7 @@ const TOKENIZERS = {
     const indexes = new Map(tokens.map((token, index) => [token, index]));
     const longest = tokens.reduce((most, token) => Math.max(most, token.length), 1);
     const unknownScore = scores.reduce((least, score) => Math.min(least, score), 0) - 10;
-    const encodeLine = (line) => {
-      const characters = [...line];
+    const encodeChunk = (characters) => {
       const best = [{ score: 0 }];
       characters.forEach((character, start) => {
         let text = "";
@@ -133,6 +205,7 @@ const TOKENIZERS = {
       for (let end = characters.length; end > 0; end = best[end].start) backwards.push(best[end].ids);
       return backwards.reverse().flat();
     };
+    const encodeLine = (line) => chunksOf(line, 2 ** 16).flatMap(encodeChunk);
     const encode = (text) => text.split(/([\n\u2581])/).flatMap(encodeLine).map((id) => ({ id, bytes: pieces[id], spelling: 0 }));
     return { pieces, encode, isWord: () => false };
   },
