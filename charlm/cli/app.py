@@ -3,17 +3,21 @@
 import glob
 import importlib
 import os
+import stat
+import sys
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from charlm.cli import console, meter
-from charlm.errors import OptionError
-from charlm.text import progress
+from charlm.errors import CharlmError, OptionError
+from charlm.text import files, progress
+from charlm.text.columns import MissingFlagsError
 from charlm.version import __version__
 
 SECTIONS = {
@@ -26,7 +30,7 @@ COMMANDS = tuple(name for names in SECTIONS.values() for name in names)
 _WITH_METER = ("score", "perplexity", "filter", "rerank", "classify", "tag", "translate", "evaluate")
 # A parameter's metavar says what it takes.
 _PATHS = ("FILE", "FOLDER", "CORPUS", "MODEL", "DEV")
-_TEXTS = ("TEXT", "NAME", "PATTERN")
+_TEXTS = ("TEXT", "NAME", "PATTERN", "REGEX")
 
 
 def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
@@ -60,6 +64,7 @@ class _Sections(TyperGroup):
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Refuse a second model, file or text where one is taken, for the first would be dropped in silence."""
+        ctx.meta["arguments"] = list(args)
         given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
         for parameter, times in given.items():
             if times > 1 and not parameter.multiple and _metavar(parameter) in _PATHS + _TEXTS:
@@ -72,14 +77,46 @@ class _Command(TyperCommand):
             for parameter in self.params:
                 if _metavar(parameter) in _PATHS and ctx.params.get(parameter.name):
                     ctx.params[parameter.name] = _expanded(ctx.params[parameter.name])
-        with progress.watched() as reading:
+        self._refuse_writing_to_input(ctx)
+        with progress.watched() as reading, progress.noted() as notes:
             try:
                 with meter.shown(reading) if self.name in _WITH_METER else nullcontext():
                     return super().invoke(ctx)
+            except MissingFlagsError as error:
+                given = ctx.meta["arguments"]
+                end = given.index("--") if "--" in given else len(given)
+                command = map(console.shell_quoted, ["charlm", self.name, *given[:end], *error.flags, *given[end:]])
+                raise CharlmError(f"{error} For example:\n  {' '.join(command)}") from None
             finally:
+                for note in notes.values():
+                    console.note(note)
                 for skipped in reading.skipped.values():
                     if skipped.count:
                         console.note(skipped.note())
+
+    def _refuse_writing_to_input(self, ctx: Any) -> None:
+        """`score -f x.txt >> x.txt` would read its own results without end."""
+        output = _status_of(sys.stdout)
+        # `train . > log.txt` is harmless, for the log is empty until the corpus has been read.
+        if not output or not stat.S_ISREG(output.st_mode) or (self.name == "train" and not output.st_size):
+            return
+        inputs: list[Any] = [files.STDIN]
+        for parameter in self.params:
+            if (
+                _metavar(parameter) in _PATHS
+                and parameter.name != "output"
+                and (given := ctx.params.get(parameter.name))
+            ):
+                inputs += given if isinstance(given, list | tuple) else [given]
+        for file in (file for path in inputs for file in files.files_in(path)):
+            if (status := _status_of(sys.stdin if file == files.STDIN else file)) and os.path.samestat(status, output):
+                raise CharlmError(f"{files.name_of(file)} is both an input and the output. Write to another file.")
+
+
+def _status_of(file: Any) -> os.stat_result | None:
+    with suppress(OSError, ValueError, AttributeError):
+        return Path(file).stat() if isinstance(file, str | os.PathLike) else os.fstat(file.fileno())
+    return None
 
 
 def _first_sentence(command: Any) -> str:

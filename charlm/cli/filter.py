@@ -7,7 +7,7 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import ModelPath, with_flags
-from charlm.cli.inputs import note_input
+from charlm.cli.inputs import note_if_waiting
 from charlm.cli.models import open_model
 from charlm.jobs.filtering import FilterOptions, Sieve
 from charlm.text import files
@@ -29,13 +29,12 @@ def command(
     Example: charlm filter crawl.txt -m wanted.safetensors --against general.safetensors --keep 10%
     """
     sieve = Sieve(open_model(model), None if against is None else open_model(against), options)
-    note_input(file, options)
-    unit = options.unit if options.column is None else "record"
+    note_if_waiting(file)
     for lines in sieve.select(file):
         if console.on_terminal():
             lines = [line.replace("\r\n", "\n").replace("\r", "\n") for line in lines]
-        console.write("".join(_ended(line, unit) for line in lines))
-    console.note(f"Printed {sieve.passed:,} of {sieve.read:,} {unit}s.")
+        console.write("".join(_ended(line, sieve.unit) for line in lines))
+    console.note(f"Printed {sieve.passed:,} of {sieve.read:,} {sieve.unit}s.")
 
 
 def _ended(text: str, unit: str) -> str:

@@ -11,7 +11,6 @@ from charlm.cli.flags import AsJson, with_flags
 from charlm.cli.inputs import note_if_waiting
 from charlm.cli.models import find_model
 from charlm.jobs.gradient_flow import Gradient, GradientOptions, measure
-from charlm.text.files import column_note
 
 _SHOWN_DISTANCES = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 
@@ -33,8 +32,6 @@ def command(
     """
     paths = models or [find_model(None)]
     note_if_waiting(file)
-    if note := column_note(file, options):
-        console.note(note)
     curves = measure(paths, file, options)
     if short := [f"{len(curve)} for {curve[0].model}" for curve in curves if len(curve) < options.distance]:
         console.note(f"The text's sequences are short, so the distance stops at {', '.join(short)}.")

@@ -9,8 +9,8 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import argument_text
-from charlm.errors import OptionError
-from charlm.text import files
+from charlm.errors import CharlmError, OptionError
+from charlm.text import files, formats
 from charlm.text.cleaning import clean
 from charlm.text.files import Reading, Records
 
@@ -25,25 +25,27 @@ def sentence_batches(
 
 
 def record_batches(
-    sentences: Sequence[str], file: str | None, reading: Reading, unit: str = "line"
+    sentences: Sequence[str], file: str | None, reading: Reading, unit: str = "line", whole: bool = False
 ) -> Iterator[Records]:
-    """The texts of `sentence_batches`, with the rows that they came from if there is a --column."""
+    """The texts of `sentence_batches`, with the rows that they came from. With `whole`, records keep their lines."""
     if sentences and file is not None:
         raise OptionError("Give sentences or -f FILE, not both.")
     if sentences and list(sentences) != [files.STDIN]:
         if reading.column is not None:
             raise OptionError("--column reads a file or stdin, not sentences. Name the file with -f FILE.")
         if named := [sentence for sentence in sentences if os.path.isfile(sentence)]:  # noqa: PTH113 - never raises
-            console.note(f"{named[0]} is taken as text. To read that file, use -f {console.shell_quoted(named[0])}")
+            raise CharlmError(
+                f"{named[0]} is a file. To read it, use -f {console.shell_quoted(named[0])}. "
+                "To take its name as text, send that on stdin."
+            )
         texts = [clean(argument_text(sentence)) for sentence in sentences]
         if unit == "paragraph":
             texts = [part for text in texts for part in _paragraphs_of(text)]
         yield Records(texts, texts)
         return
     source = files.STDIN if file is None else file
-    note_input(source, reading)
-    for path in files.files_in(source):
-        yield from (batch for batch in files.read_units(path, reading, unit) if batch.texts)
+    note_if_waiting(source)
+    yield from (batch for batch in formats.read_inputs(source, reading, unit, whole) if batch.texts)
 
 
 def with_records(objects: Iterable[dict[str, Any]], batch: Records) -> Iterable[dict[str, Any]]:
@@ -51,12 +53,6 @@ def with_records(objects: Iterable[dict[str, Any]], batch: Records) -> Iterable[
     if not batch.rows:
         return objects
     return (each | {"record": row.others} for each, row in zip(objects, batch.rows, strict=True))
-
-
-def note_input(path: files.PathLike, reading: Reading) -> None:
-    if note := files.column_note(path, reading):
-        console.note(note)
-    note_if_waiting(path)
 
 
 def note_if_waiting(path: files.PathLike) -> None:

@@ -6,7 +6,7 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
-from charlm.cli.inputs import note_input, one_line
+from charlm.cli.inputs import note_if_waiting, one_line
 from charlm.cli.models import note_unknown, open_model
 from charlm.kinds.language.options import PerplexityOptions
 from charlm.kinds.language.results import Perplexity
@@ -31,7 +31,7 @@ def command(
     language_model = open_model(model)
     noted = False
     for file in paths:
-        note_input(file, options)
+        note_if_waiting(file)
         result = language_model.score_file(file, options)
         if not result.sequences:
             console.note(f"{files.name_of(file)} is empty, or only whitespace, so there is nothing to measure.")

@@ -3,6 +3,7 @@
 import codecs
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -35,7 +36,7 @@ def command(
     reading: Reading,
     as_json: AsJson = False,
 ) -> None:
-    """Give the log probability of each sentence.
+    """Give the log probability of each sentence, in nats.
 
     Example: charlm score emma xqzt --tokens
     """
@@ -45,9 +46,12 @@ def command(
     language_model.score_clean([], options)  # a wrong label is refused before any input is awaited
     formatter = Formatter(language_model, options)
     noted = False
-    for number, batch in enumerate(record_batches(sentences or [], file, reading, options.unit)):
-        texts = batch.texts
-        scores, lines = formatter.format(texts) if options.format else (language_model.score_clean(texts, options), [])
+    # A line for Kaldi starts with an id, so a file of them looks like a table.
+    reading = replace(reading, raw=True) if options.format == "kaldi" else language_model.reading(reading)
+    whole = language_model.parts.corpus.unit == "paragraph" and not options.format
+    for number, batch in enumerate(record_batches(sentences or [], file, reading, options.unit, whole)):
+        texts, own = batch.texts, replace(options, unit="paragraph") if batch.whole else options
+        scores, lines = formatter.format(texts) if options.format else (language_model.score_clean(texts, own), [])
         if not noted and (unknown := first_unknowns(text for score in scores for text in score.unknown_texts)):
             note_unknown(unknown)
             noted = True
@@ -103,14 +107,14 @@ def _show(scores: Sequence[Score], tokens: bool, first: bool) -> None:
 
     terminal = console.rich_console()
     if first:
-        heading = Text(f"{'log prob':>10}  {'bits/char':>9}  text", "bold")
+        heading = Text(f"{'log prob (nats)':>15}  {'bits/char':>9}  text", "bold")
         if tokens:
             heading.append("   surprise in bits:", "not bold dim")
             for limit, style in _SURPRISE_STYLES.items():
                 heading.append(" ").append(f"<{limit:g}" if limit < math.inf else "more", f"not bold {style}")
         terminal.print(heading)
     for score in scores:
-        figures = f"{console.figure(score.log_prob):>10}  {console.figure(score.bits_per_char):>9}  "
+        figures = f"{console.figure(score.log_prob):>15}  {console.figure(score.bits_per_char):>9}  "
         text = _coloured(score.steps) if isinstance(score.steps, Steps) else Text(console.visible(one_line(score.text)))
         terminal.print(Text(figures) + text, soft_wrap=True)
 

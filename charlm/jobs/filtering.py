@@ -21,7 +21,7 @@ from charlm.kinds.language.learning.spool import scratch_file
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.options import ScoreOptions
 from charlm.options import UNITS, Computing, option
-from charlm.text import files
+from charlm.text import files, formats
 from charlm.text.files import PathLike, Reading, Records, as_path
 
 _AMOUNT = r"\d{1,18}|(\d{1,30}(\.\d{0,30})?|\.\d{1,30})%"
@@ -65,6 +65,7 @@ class Sieve:
     def __init__(self, model: LanguageModel, against: LanguageModel | None, options: FilterOptions) -> None:
         self._model, self._against, self._options = model, against, options
         self.read = self.passed = 0
+        self.unit = options.unit  # what is counted
 
     def select(self, source: PathLike | Iterable[str]) -> Iterator[list[str]]:
         """Batches of lines or records as they were written, after the header if there is one."""
@@ -100,9 +101,13 @@ class Sieve:
         if not isinstance(source, str | os.PathLike):
             yield from clean_batches(source)
             return
-        header = ""
-        for file in files.files_in(as_path(source)):
-            for records in files.read_units(file, self._options, self._options.unit):
+        header, whole = "", self._model.parts.corpus.layout == "records"
+        for file in (among := files.files_in(as_path(source))):
+            reading, _ = formats.recognize(file, self._model.reading(self._options), among)
+            self.unit = self._options.unit if reading.column is None else "record"
+            for records in files.read_units(
+                file, reading, "paragraph" if whole and reading.column else self._options.unit
+            ):
                 if not (header and records.header):
                     header = header or records.header
                     yield records
@@ -112,10 +117,11 @@ class Sieve:
     def _bits(self, texts: Sequence[str]) -> list[float]:
         """Bits per character, or their difference between the models. An empty line ranks last."""
         options = ScoreOptions(threads=self._options.threads, unit=self._options.unit)
-        bits = np.array([score.bits_per_char for score in self._model.score_clean(texts, options)], float)
+        scores = self._model.score_clean(texts, options)
+        bits = np.array([score.bits_per_char for score in scores], float)
         if self._against:
             bits -= np.array([score.bits_per_char for score in self._against.score_clean(texts, options)], float)
-        return [each if text else math.inf for text, each in zip(texts, bits.tolist(), strict=True)]
+        return [each if score.text else math.inf for score, each in zip(scores, bits.tolist(), strict=True)]
 
 
 def _best(bits: NDArray[np.float64], amount: str) -> NDArray[np.bool_]:

@@ -19,7 +19,7 @@ from charlm.text.cleaning import single_spaced
 from charlm.text.tokenizers import EOS
 
 _SURPRISAL_HEADER = "sentence_id\ttoken_id\ttoken\tsurprisal"
-_WORD = re.compile(r"\S+")
+_SPACES = re.compile(" +")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,22 +64,31 @@ class Formatter:
         return scores, [f"{fields[0]} {abs(score.log_prob):.6f}" for fields, score in pairs]
 
     def _surprisal(self, texts: Sequence[str]) -> tuple[list[Score], list[str]]:
-        scores = self._model.score_clean(texts, replace(self._options, format=None, tokens=True))
+        # A model of Chinese or Japanese may know no space. There, spaces only mark the words.
+        spaced = " " in self._model.parts.tokenizer.alphabet
+        if not spaced:
+            texts = list(map(self._model.reader.as_scored, texts))
+        unmarked = texts if spaced else [_SPACES.sub("", text) for text in texts]
+        scores = self._model.score_clean(unmarked, replace(self._options, format=None, tokens=True))
         lines = [] if self._sentences else [_SURPRISAL_HEADER]
-        for score in scores:
+        for text, score in zip(texts, scores, strict=True):
             self._sentences += 1
-            for number, (word, bits) in enumerate(self._word_bits(score), 1):
+            for number, (word, bits) in enumerate(self._word_bits(score, None if spaced else text), 1):
                 lines.append(f"{self._sentences}\t{number}\t{_cell(word)}\t{bits:.6f}")
         return scores, lines
 
-    def _word_bits(self, score: Score) -> Iterable[tuple[str, float]]:
+    def _word_bits(self, score: Score, marked: str | None) -> Iterable[tuple[str, float]]:
         """A token counts toward the word in which it starts, or else the next: a word pays for the space before it."""
         tokenizer = self._model.parts.tokenizer
-        matches = list(_WORD.finditer(score.text))
-        words = [match[0] for match in matches] + [tokenizer.label(EOS)] * self._options.eos
+        words, ends, end = (score.text if marked is None else marked).split(), [], 0
+        for word in words:
+            # Without its spaces, a text may have lost more to --strip.
+            end = min(max(score.text.find(word, end), end) + len(word), len(score.text))
+            ends.append(end)
+        words += [tokenizer.label(EOS)] * self._options.eos
         bits = [-step.log_prob / math.log(2) for step in score.steps or []]
         starts = np.append(0, token_ends(tokenizer, score.text))[: len(bits)]
-        word_ends = byte_offsets(score.text)[[match.end() for match in matches]]
+        word_ends = byte_offsets(score.text)[ends]
         totals = np.bincount(word_ends.searchsorted(starts, side="right"), bits, len(words))
         return zip(words, totals.tolist(), strict=True)
 

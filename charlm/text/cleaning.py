@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from charlm import limits
 from charlm.errors import CharlmError
 
 _WRAP = re.compile(r"(?<=[^\n])\n(?!\n)[^\S\n]*")
 _BROKEN_WORD = re.compile(r"[^\s-](-|--|[\u00ad\u2010\u2013\u2014])\Z")  # a hyphen or a dash with no space before it
+_SPLIT_WORD = re.compile(r"\b([^\W\d_]+)([-\u00ad\u2010])\n[^\S\n]*(?=([^\W\d_]+))")
+_HYPHENATED = re.compile(r"\b([^\W\d_]+)[-\u2010](?=([^\W\d_]+))")
 # These two are compiled on first use, for ranges so wide would slow every start.
 # Thai, Lao, Tibetan, Burmese, Khmer, then Chinese and Japanese with their punctuation.
 _UNSPACED = "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U0003ffff]"
@@ -67,6 +69,31 @@ def check_listed(items: object) -> None:
 def single_spaced(text: str) -> str:
     """Text as speech tools read it, where whitespace only separates words."""
     return " ".join(text.split())
+
+
+def strip_matches(text: str, pattern: str) -> str:
+    """Clean text without the matches of --strip, in which ^ and $ match at each line."""
+    if not pattern or (rest := re.sub(pattern, "", text, flags=re.MULTILINE)) == text:
+        return text
+    rest = clean(rest).lstrip("\n")
+    # An emptied line must not cut a paragraph in two.
+    return rest if "\n\n" in text else re.sub("\n\n+", "\n", rest)
+
+
+def hyphenated_words(texts: Iterable[str]) -> set[str]:
+    """The words that are written with a hyphen inside a line, in lower case."""
+    return {"-".join(parts).lower() for text in texts if "-" in text for parts in _HYPHENATED.findall(text)}
+
+
+def dehyphenate(text: str, hyphenated: Container[str]) -> str:
+    """Join the words that are split at a line's end, except those in `hyphenated`, and names like Anglo-Saxon."""
+
+    def joined(split: re.Match[str]) -> str:
+        head, hyphen, tail = split.groups()
+        is_compound = f"{head}-{tail}".lower() in hyphenated or (tail[0].isupper() and not head.isupper())
+        return split[0] if is_compound and hyphen != "\u00ad" else head
+
+    return _SPLIT_WORD.sub(joined, text) if "\n" in text else text
 
 
 def unwrap(text: str) -> str:

@@ -10,14 +10,21 @@ from charlm.errors import CharlmError
 
 SUFFIXES = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}  # with the module that reads each
 _SIGNATURES = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "lzma": rb"\xfd7zXZ\0"}
-_UNREAD = {
+UNREAD = {
     "compressed with zip, as .xlsx and .docx are. Unpack it, or save it as text or CSV": rb"PK(\x03\x04|\x05\x06)",
     "compressed with zstd. Unpack it, or pipe it in with `zstd -dc`": rb"\x28\xb5\x2f\xfd",
     "compressed with lz4. Unpack it, or pipe it in with `lz4 -dc`": rb"\x04\x22\x4d\x18",
     "a compressed archive. Unpack it, and name its folder": rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07",
     "a tar archive. Unpack it, and name its folder": rb"(?s:.{257})ustar(\0|  \0)",
     "a compressed Parquet table. Save it as CSV or JSON lines": rb"PAR1\x15",
+    "a PDF. Extract its text first, as `pdftotext` does": rb"%PDF-\d",
+    "a picture, not text": rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a(?s:.{0,9})\0",
 }
+
+
+def is_compressed(start: bytes) -> bool:
+    """Whether a file that starts so is one that `chunks` decompresses."""
+    return any(re.match(signature, start) for signature in _SIGNATURES.values())
 
 
 def chunks(stream: io.BufferedReader, name: str, size: int) -> Iterator[bytes]:
@@ -38,7 +45,7 @@ def chunks(stream: io.BufferedReader, name: str, size: int) -> Iterator[bytes]:
         damage += (getattr(library, "LZMAError", OSError),)
     try:
         data = stream.read1(size)
-        for what, signature in _UNREAD.items():
+        for what, signature in UNREAD.items():
             if re.match(signature, data):
                 raise CharlmError(f"{name} is {what}.")
         while data:

@@ -11,30 +11,30 @@ import stat
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, TypeVar, cast
+from typing import ClassVar, NamedTuple, TypeAlias, TypeVar, cast
 
 from charlm import limits
 from charlm.errors import CharlmError
 from charlm.options import Options, option
 from charlm.text import compression, progress
 from charlm.text.cleaning import clean, normalize
-from charlm.text.folders import files_under
-from charlm.text.tables import Row, Rows, looks_like_table, read_table
+from charlm.text.folders import text_files
+from charlm.text.records import refuse_or_skip
+from charlm.text.tables import Row, Rows, read_table
 
 PathLike: TypeAlias = str | os.PathLike[str]
 STDIN = "-"
 
 _Parsed = TypeVar("_Parsed")
 _READ_BYTES = 2**18
-_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
-_GLANCED_FILES, _GLANCED_LINES, _GLANCED_CHARACTERS = 20, 10, 1000
+_GLANCED_CHARACTERS = 1000
 # A bad byte is marked, not raised, so that the lines before it still count. No valid text has a lone surrogate.
 _BAD_BYTE = "\udcff"
 _NOT_TEXT = "[\0\ud800-\udfff]"
-_STRAY_CR = re.compile(r"\r(?!\n)")
+_STRAY_CR = re.compile(r"\r(?=[^\r\n])")
 _IF_UTF_16 = "If it is UTF-16, add --encoding utf-16."
 _IF_STRAY = "pass over bad bytes with --encoding-errors replace."
 codecs.register_error("charlm-mark", lambda error: (_BAD_BYTE, cast(UnicodeDecodeError, error).end))
@@ -55,6 +55,9 @@ class Reading(Options):
         None, "Read this field of a CSV, TSV or JSON file: a name, a number from 1, or a dotted path.", metavar="NAME"
     )
     skip_bad: bool = option(False, "Pass over records that cannot be read, and count them.")
+    raw: bool = option(False, "Read the text as it is, though it looks like a table, an e-book or another format.")
+
+    as_release_2: ClassVar[bool] = False  # a run that release 2 began must see the same corpus when it resumes
 
 
 class Records(NamedTuple):
@@ -64,6 +67,7 @@ class Records(NamedTuple):
     originals: list[str]  # whole and as written, with their line ends
     header: str = ""
     rows: Sequence[Row] = ()  # one for each text, from a table
+    whole: bool = False  # each text is a whole sequence, which may have several lines
 
 
 def as_path(path: PathLike) -> PathLike:
@@ -80,7 +84,7 @@ def files_in(path: PathLike) -> list[PathLike]:
     """The path itself, or a folder's files in sorted order, without those that are no part of its text."""
     if os.fspath(path) == STDIN or not os.path.isdir(path):  # noqa: PTH112 - Path("") would name the current folder
         return [path]
-    return [file.absolute() if str(file) == STDIN else file for file in files_under(Path(path))]
+    return [file.absolute() if str(file) == STDIN else file for file in text_files(Path(path))]
 
 
 def can_reread(file: PathLike) -> bool:
@@ -102,22 +106,27 @@ def read_lines(file: PathLike, reading: Reading, unit: str | None = None) -> Ite
         if reading.column is not None:
             lines = [text for text in lines if text]
             if unit == "paragraph":
-                lines = [line for text in lines for line in (*text.split("\n"), "")]
+                lines = [line for text in lines for line in (*filter(None, text.split("\n")), "")]
         if lines:
             yield lines
 
 
-def read_records(file: PathLike, reading: Reading, unit: str | None = None) -> Iterator[Records]:
-    """A file's lines or, with a column, its records. A field's line breaks become spaces, except in a paragraph."""
+def read_records(
+    file: PathLike, reading: Reading, unit: str | None = None, batches: Iterable[list[str]] | None = None
+) -> Iterator[Records]:
+    """A file's lines or, with a column, its records. A field's line breaks become spaces, except in a paragraph.
+
+    `batches` are the file's `split_lines`, if the caller has already begun to read them.
+    """
     if reading.column is None:
-        for lines in _sound_lines(file, reading):
-            yield Records([normalize(line).rstrip() for line in lines], lines)
+        for lines in _sound_lines(file, reading, batches):
+            yield Records([normalize(line).rstrip() for line in _without_stray_crs(lines)], lines)
         return
-    joint = "\n" if unit == "paragraph" else " "
-    for rows, header in _table(file, reading, [reading.column]):
+    whole = unit == "paragraph"
+    for rows, header in _table(file, reading, [reading.column], batches=batches):
         if rows or header:
-            texts = [joined_lines(row.values[0], joint) for row in rows]
-            yield Records(texts, [row.original for row in rows], header, rows)
+            texts = [joined_lines(row.values[0], "\n" if whole else " ") for row in rows]
+            yield Records(texts, [row.original for row in rows], header, rows, whole)
 
 
 def read_units(file: PathLike, reading: Reading, unit: str) -> Iterator[Records]:
@@ -126,7 +135,11 @@ def read_units(file: PathLike, reading: Reading, unit: str) -> Iterator[Records]
     if unit == "line" or reading.column is not None:
         return batches
     lines = ([line if text else "" for text, line in zip(each.texts, each.originals, strict=True)] for each in batches)
-    return (Records([clean(each) for each in written], written) for written in _paragraphs(lines, joint=""))
+    # A CR is a line end only in a paragraph that has no LF.
+    return (
+        Records([clean(_STRAY_CR.sub(" ", each) if "\n" in each else each) for each in written], written)
+        for written in _paragraphs(lines, joint="")
+    )
 
 
 def read_rows(
@@ -140,7 +153,7 @@ def parse_lines(file: PathLike, reading: Reading, parse: Callable[[str, int], _P
     """Batches of `parse(line, number)`, for each line as it is written. A CharlmError there marks a bad record."""
     number = 0
     with progress.skipping(name_of(file), reading.skip_bad) as skipped:
-        for lines in _split_lines(file, reading):
+        for lines in map(_without_stray_crs, split_lines(file, reading)):
             batch = []
             for line in lines:
                 number += 1
@@ -158,29 +171,13 @@ def parse_lines(file: PathLike, reading: Reading, parse: Callable[[str, int], _P
 
 
 def joined_lines(field: str, joint: str = " ") -> str:
-    """A field with its line breaks as spaces, or without its empty lines."""
-    return joint.join(filter(None, field.split("\n")))
-
-
-def column_note(file: PathLike, reading: Reading) -> str | None:
-    """What to say of a table, or a folder with one, that is about to be read as plain lines."""
-    glanced = files_in(file)[:_GLANCED_FILES] if reading.column is None else []
-    if table := next((each for each in glanced if _is_table(each, reading)), None):
-        return f"{name_of(table)} is read as plain lines, with all its fields. To read one field, add --column NAME."
-    return None
+    """A field with its line breaks as spaces, or else with them kept."""
+    return field.lstrip("\n") if joint == "\n" else joint.join(filter(None, field.split("\n")))
 
 
 def read_raw_lines(file: PathLike, reading: Reading) -> Iterator[list[str]]:
-    """All of a file's lines as they are written, with their line ends, but decoded and without a byte order mark."""
-    number = 1
-    for lines in _split_lines(file, reading):
-        if _fault_in("".join(lines), reading):
-            sound = next(place for place, line in enumerate(lines) if _fault_in(line, reading))
-            if sound:
-                yield lines[:sound]
-            raise CharlmError(f"{name_of(file)}, line {number + sound}: {_fault_in(lines[sound], reading)}")
-        number += len(lines)
-        yield lines
+    """All of a file's lines with their line ends, decoded, and without a byte order mark or a stray CR."""
+    return map(_without_stray_crs, _checked(split_lines(file, reading), name_of(file), reading, None))
 
 
 def sequences_of(batches: Iterable[list[str]], unit: str) -> Iterator[list[str]]:
@@ -210,52 +207,63 @@ def _paragraphs(batches: Iterable[list[str]], joint: str = "\n") -> Iterator[lis
         yield [joint.join(block)]
 
 
-def _is_table(file: PathLike, reading: Reading) -> bool:
-    name = Path(os.fspath(file).lower())
-    if (name.stem if name.suffix in compression.SUFFIXES else name.name).endswith(_TABLE_SUFFIXES):
-        return True
-    if can_reread(file):
-        with suppress(CharlmError):  # the reader will say why
-            lines = next(_split_lines(file, replace(reading, encoding_errors="replace")), [])
-            return looks_like_table([line.strip("\r\n") for line in lines[:_GLANCED_LINES] if line.strip()])
-    return False
-
-
 def _table(
-    file: PathLike, reading: Reading, columns: Sequence[str], lists: bool = False, as_is: Collection[str] = ()
+    file: PathLike,
+    reading: Reading,
+    columns: Sequence[str],
+    lists: bool = False,
+    as_is: Collection[str] = (),
+    batches: Iterable[list[str]] | None = None,
 ) -> Iterator[Rows]:
-    name = name_of(file)
+    name, batches = name_of(file), map(_without_stray_crs, batches or split_lines(file, reading))
     with progress.skipping(name, reading.skip_bad) as skipped:
-        if skipped is None:
-            yield from read_table(read_raw_lines(file, reading), columns, name, lists, as_is=as_is)
-        else:
-            # A bad byte takes its whole record with it, and only the table knows where that ends.
-            fault_in = partial(_fault_in, reading=reading)
-            yield from read_table(_split_lines(file, reading), columns, name, lists, skipped, fault_in, as_is)
+        # A bad byte takes its whole record with it, and only the table knows where that ends.
+        lines = _checked(batches, name, reading, None) if skipped is None else batches
+        yield from read_table(lines, columns, name, lists, skipped, partial(_fault_in, reading=reading), as_is)
 
 
-def _sound_lines(file: PathLike, reading: Reading) -> Iterator[list[str]]:
-    if reading.skip_bad:
-        return filter(None, parse_lines(file, reading, lambda line, number: line))
-    return read_raw_lines(file, reading)
+def _sound_lines(file: PathLike, reading: Reading, batches: Iterable[list[str]] | None) -> Iterator[list[str]]:
+    with progress.skipping(name_of(file), reading.skip_bad) as skipped:
+        yield from _checked(batches or split_lines(file, reading), name_of(file), reading, skipped)
 
 
-def _split_lines(file: PathLike, reading: Reading) -> Iterator[list[str]]:
-    """Lines that may still hold the marks of bad bytes."""
+def _checked(
+    batches: Iterable[list[str]], name: str, reading: Reading, skipped: progress.Skipped | None
+) -> Iterator[list[str]]:
+    """The lines that are text. Any other is refused, after those before it, or else skipped."""
+    first = 1
+    for lines in batches:
+        start = 0
+        for place, line in enumerate(lines if _fault_in("".join(lines), reading) else ()):
+            if fault := _fault_in(line, reading):
+                yield from filter(None, [lines[start:place]])
+                refuse_or_skip(f"{name}, line {first + place}: {fault}", skipped)
+                start = place + 1
+        yield from filter(None, [lines[start:]])
+        first += len(lines)
+
+
+def _without_stray_crs(lines: list[str]) -> list[str]:
+    """A CR inside a line becomes a space, and one before a line is dropped."""
+    if "\r" not in (text := "".join(lines)) or not _STRAY_CR.search(text):
+        return lines
+    return [_STRAY_CR.sub(" ", line.lstrip("\r") or line) for line in lines]
+
+
+def split_lines(file: PathLike, reading: Reading) -> Iterator[list[str]]:
+    """Batches of lines with their ends, which may still hold stray CRs and the marks of bad bytes."""
     unfinished: list[str] = []
     unfinished_length = 0
     number = 1
-    newline: str | None = None
+    newline = "" if reading.as_release_2 else None  # as `open` takes it: "" lets a lone CR end a line
     reported = progress.begin(name_of(file))
     for text, share in _decoded(file, reading):
         if number == 1 and not unfinished_length:
             text = text.removeprefix("\ufeff")
         if newline is None and ("\n" in text or "\r" in text):
-            newline = "" if text.count("\r") > 4 * text.count("\n") else "\n"  # "" lets a lone CR end a line
-        if newline and "\r" in text:
-            text = _STRAY_CR.sub(lambda run: " " if run.start() and run.string[run.start() - 1] != "\n" else "", text)
-        lines = io.StringIO(text, newline="").readlines()
-        rest = lines.pop() if lines and lines[-1][-1] not in "\r\n" else ""
+            newline = "" if text.count("\r") > 4 * text.count("\n") else "\n"
+        lines = io.StringIO(text, newline=newline).readlines()
+        rest = lines.pop() if lines and lines[-1][-1] not in (newline or "\r\n") else ""
         if unfinished_length + len(lines[0].rstrip("\r\n") if lines else rest) > limits.SEQUENCE_CHARACTERS:
             raise CharlmError(
                 f"{name_of(file)}, line {number}: the line is over the limit of "

@@ -1,25 +1,36 @@
-"""JSON values from a stream of text, and the fields that dotted paths name in them."""
+"""JSON as a table: its records, and the fields that dotted paths name in them."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from charlm.errors import CharlmError
 from charlm.text.cleaning import clean, normalize
+from charlm.text.progress import Skipped
+from charlm.text.records import (
+    FENCE,
+    BadRecordError,
+    LineBuffer,
+    Row,
+    Rows,
+    batched,
+    listed,
+    missing,
+    places,
+    refuse_or_skip,
+)
 
 Keys: TypeAlias = tuple[str, ...]
 
-ASSIGNMENT = r"(?:(?:var|let|const|export const) )?[\w$.]+ *= *"  # as in `window.tweets = [`
-_BEFORE_VALUE = re.compile(rf"(?:[\s;]+|```\w*|{ASSIGNMENT})*")
+_ASSIGNMENT = r"(?:(?:var|let|const|export const) )?[\w$.]+ *= *"  # as in `window.tweets = [`
+_START = re.compile(rf'\{{|\[\s*([{{\["]|$)|{_ASSIGNMENT}[\[{{]\s*([{{\["]|$)')
+_BEFORE_VALUE = re.compile(rf"(?:[\s;]+|```\w*|{_ASSIGNMENT})*")
 _BEFORE_ITEM = re.compile(r"[\s,]*")
 _ID_KEY = re.compile(r"\d+|[\da-f-]{16,}")
-_SHOWN_NAMES = 50
+_COMMENT_MARKS = ("#", "//", "/*")
+_MOST_COMMENTS, _BATCH_ROWS = 10, 4096
 _decode = json.JSONDecoder().raw_decode
-
-
-class BadRecordError(CharlmError):
-    """What is wrong with one record. The others may be sound."""
 
 
 class Found(NamedTuple):
@@ -30,9 +41,113 @@ class Found(NamedTuple):
     depth: int  # the number of keys that lead to the holder
 
 
+class JsonTable:
+    """The rows of JSON lines or of a JSON document. A name keeps the path where it was first found."""
+
+    def __init__(
+        self, lines: LineBuffer, wanted: list[str], converters: Sequence[Callable[[Any, str], Any] | None], source: str
+    ) -> None:
+        self._lines, self._wanted, self._converters, self._source = lines, wanted, converters, source
+        self._paths: list[Keys] = []
+
+    def batches(self, skipped: Skipped | None) -> Iterator[Rows]:
+        lines = self._lines
+        if starts_document(lines):
+            return self._document(skipped)
+        lines.take_back()
+        lines.fenced = bool(FENCE.fullmatch(lines.next_filled()))
+        lines.release() if lines.fenced else lines.take_back()
+        return batched(self._line, lines, self._source, skipped)
+
+    def _line(self) -> list[Row]:
+        if not next(self._lines).strip():
+            return []
+        line = self._lines.record()
+        self._find_paths(record := as_object(json_line(line)))
+        for path in self._paths:
+            if path[0] not in record and _items(record) is None:
+                raise BadRecordError(missing(path[0], record))
+        parts = self._parts(record) or [Found({}, record, 0)]
+        return [self._row(part, self._lines.number, line if len(parts) == 1 else "") for part in parts]
+
+    def _document(self, skipped: Skipped | None) -> Iterator[Rows]:
+        rows: list[Row] = []
+        unfound = None
+        for number, value in document_items(self._lines, self._source):
+            try:
+                self._find_paths(record := as_object(value))
+            except BadRecordError as error:
+                unfound = unfound or error
+                continue
+            for part in self._parts(record):
+                try:
+                    rows.append(self._row(part, number))
+                except BadRecordError as error:
+                    refuse_or_skip(f"{self._source}, line {number}: {error}", skipped)
+                if len(rows) >= _BATCH_ROWS:
+                    yield Rows(rows)
+                    rows = []
+        if unfound and not self._paths:
+            raise CharlmError(f"{self._source}: {unfound}")
+        yield Rows(rows)
+
+    def _find_paths(self, record: dict[str, Any]) -> None:
+        try:
+            self._paths = self._paths or [path_to(name, record, self._source) for name in self._wanted]
+        except RecursionError:
+            raise BadRecordError("a JSON value is nested too deeply. Remove it.") from None
+
+    def _parts(self, record: dict[str, Any]) -> list[Found]:
+        """What makes a row each. Where one text is wanted, a list of texts makes several."""
+        parts, path = follow(record, self._paths), self._paths[0]
+        if self._converters != [text_of] or all(isinstance(part.values[path], str) for part in parts):
+            return parts
+        return [
+            Found({path: text}, holder | {path[depth]: text}, depth)
+            for values, holder, depth in parts
+            for text in plain_items(values[path]) or [values[path]]
+        ]
+
+    def _row(self, part: Found, number: int, line: str = "") -> Row:
+        """A row that is not a whole line of the file is written as one."""
+        fields, holder, depth = part
+        if not line and (fault := self._lines.fault_in(line := json.dumps(holder, ensure_ascii=False) + "\n")):
+            raise BadRecordError(fault)
+        values = [
+            convert(fields.get(path), name) if convert else fields.get(path)
+            for convert, path, name in zip(self._converters, self._paths, self._wanted, strict=True)
+        ]
+        asked = [path[depth] for path in self._paths]
+        others = {at: key for at, key in enumerate(holder) if key not in asked}
+        return Row(number, values, line, list(holder.values()), others)
+
+
+def starts_json(lines: LineBuffer) -> bool:
+    return bool(_START.match(_first_line(lines)))
+
+
+def starts_document(lines: LineBuffer) -> bool:
+    """Whether JSON is a list of records or spans several lines, rather than having one record on each line."""
+    if not _START.match(first := _first_line(lines)):
+        return False
+    try:
+        value = json_line(first)
+    except BadRecordError:
+        return not first.startswith("{") or first.endswith(("{", "[")) or lines.next_filled().startswith(('"', "}"))
+    return isinstance(value, list) and (all(isinstance(item, list | dict) for item in value) or not lines.next_filled())
+
+
+def _first_line(lines: LineBuffer) -> str:
+    lines.take_back()
+    first = lines.next_filled()
+    while first.startswith((*_COMMENT_MARKS, "```", "~~~")) and len(lines.taken) <= _MOST_COMMENTS:
+        first = lines.next_filled()
+    return first
+
+
 def json_line(line: str) -> Any:
     """A line of a JSON-lines file."""
-    if line.lstrip().startswith(("#", "//", "/*")):
+    if line.lstrip().startswith(_COMMENT_MARKS):
         raise BadRecordError("not JSON, but a comment. Remove the line.")
     try:
         return json.loads(line.rstrip())
@@ -40,9 +155,10 @@ def json_line(line: str) -> Any:
         raise BadRecordError(f"{_fault(error)}. Write one whole object on each line.") from None
 
 
-def document_items(batches: Iterable[list[str]], source: str, number: int) -> Iterator[tuple[int, Any]]:
+def document_items(lines: LineBuffer, source: str) -> Iterator[tuple[int, Any]]:
     """The items of a top-level list as they come, or else each top-level value, with the lines where they start."""
-    pieces = map("".join, batches)
+    lines.take_back()
+    pieces, number = map("".join, lines.rest()), lines.number
     text, at, in_list, ended = "", 0, False, False
     while True:
         start = (_BEFORE_ITEM if in_list else _BEFORE_VALUE).match(text, at).end()  # type: ignore[union-attr]
@@ -59,10 +175,10 @@ def document_items(batches: Iterable[list[str]], source: str, number: int) -> It
             if ended or getattr(error, "pos", 0) < len(text):
                 number += text.count("\n", at, getattr(error, "pos", at))
                 raise CharlmError(f"{source}, line {number}: {_fault(error)}. Mend it, or export it again.") from None
-            parts, missing = [text[at:]], len(text) - at  # doubling keeps the retries linear in time
-            while missing >= 0 and not ended:
+            parts, wanted = [text[at:]], len(text) - at  # doubling keeps the retries linear in time
+            while wanted >= 0 and not ended:
                 parts.append(next(pieces, ""))
-                missing, ended = missing - len(parts[-1]), not parts[-1]
+                wanted, ended = wanted - len(parts[-1]), not parts[-1]
             text, at = "".join(parts), 0
             continue
         yield number, value
@@ -97,7 +213,7 @@ def fields_in(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
             yield from fields_in(inner, (*keys, key))
 
 
-def path_to(name: str, record: dict[str, Any]) -> Keys:
+def path_to(name: str, record: dict[str, Any], source: str) -> Keys:
     """The whole path that `name` spells, or else the only one that ends with it."""
     if name in record:
         return (name,)
@@ -108,7 +224,7 @@ def path_to(name: str, record: dict[str, Any]) -> Keys:
     # A match inside another is a part of that field, such as a bold word in a message.
     found = [keys for keys in found if not any(keys[:size] in found for size in range(1, len(keys)))]
     if len(found) > 1:
-        raise CharlmError(f"{name!r} could mean {listed(map('.'.join, found))}. Give the whole path.")
+        raise CharlmError(f"{source}: {name!r} could mean {listed(map('.'.join, found))}. Give the whole path.")
     if not found:
         parents = {keys[:-1] for keys in paths}
         raise BadRecordError(missing(name, [".".join(keys) for keys in paths if keys not in parents]))
@@ -117,6 +233,8 @@ def path_to(name: str, record: dict[str, Any]) -> Keys:
 
 def follow(value: Any, paths: Sequence[Keys], depth: int = 0) -> list[Found]:
     """The fields at these paths, once for each item of any list on the way. An item with none of them is left out."""
+    if isinstance(value, dict) and all(len(path) == depth + 1 and path[depth] in value for path in paths):
+        return [Found({path: value[path[depth]] for path in paths}, value, depth)]
     keys = [key for key in dict.fromkeys(path[depth] for path in paths) if isinstance(value, dict) and key in value]
     if not keys:
         return [found for item in _items(value) or () for found in follow(item, paths, depth)]
@@ -168,27 +286,12 @@ def texts_of(value: Any, name: str) -> list[str]:
     return [text_of(item, name) for item in value]
 
 
-def several_texts(value: Any) -> list[Any]:
-    """The items of a list of plain values, or else the value alone."""
+def plain_items(value: Any) -> list[Any]:
+    """The items of a list of texts or numbers. Any other value has none."""
     items = list(_items(value) or ())
-    return items if items and not any(isinstance(item, list | dict) for item in items) else [value]
+    return [] if any(isinstance(item, list | dict) for item in items) else items
 
 
 def _is_rich_text(parts: list[Any]) -> bool:
     objects = [part for part in parts if not isinstance(part, str)]
     return bool(objects) and all(isinstance(part, dict) and "type" in part and len(part) <= 4 for part in objects)
-
-
-def places(name: str, names: Sequence[str]) -> list[int]:
-    """Where `name` is. Letter case counts only if that finds it."""
-    exact = [place for place, each in enumerate(names) if each == name]
-    return exact or [place for place, each in enumerate(names) if each.casefold() == name.casefold()]
-
-
-def missing(name: str, names: Iterable[str]) -> str:
-    return f"there is no column {name!r}. The columns are: {listed(names) or 'none'}."
-
-
-def listed(names: Iterable[str]) -> str:
-    shown = [repr(name[:60]) for name in names if name]
-    return ", ".join(shown[:_SHOWN_NAMES]) + (", ..." if len(shown) > _SHOWN_NAMES else "")

@@ -38,6 +38,7 @@ class Progress:
 
 
 _watched: ContextVar[Progress] = ContextVar("watched")
+_notes: ContextVar[dict[str, str]] = ContextVar("notes")
 
 
 @contextmanager
@@ -49,6 +50,22 @@ def watched() -> Iterator[Progress]:
         yield progress
     finally:
         _watched.reset(token)
+
+
+@contextmanager
+def noted() -> Iterator[dict[str, str]]:
+    """The notes on how files are read inside the block, by topic."""
+    notes: dict[str, str] = {}
+    token = _notes.set(notes)
+    try:
+        yield notes
+    finally:
+        _notes.reset(token)
+
+
+def note(topic: str, text: str) -> None:
+    """Only the first note on a topic is kept, so that a folder of a thousand books gets one."""
+    _notes.get({}).setdefault(topic, text)
 
 
 def begin(file: str) -> Progress:

@@ -1,51 +1,29 @@
 """The table reader: chosen columns of the records of a CSV, TSV, JSON or JSON-lines file."""
 
 import csv
-import json
 import re
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice, tee, zip_longest
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import islice, tee, zip_longest
+from typing import NamedTuple
 
 from charlm import limits
 from charlm.errors import CharlmError
 from charlm.text import json_fields
 from charlm.text.cleaning import clean, normalize
-from charlm.text.json_fields import BadRecordError, Keys, missing, places
 from charlm.text.progress import Skipped
+from charlm.text.records import FENCE, BadRecordError, LineBuffer, Row, Rows, batched, missing, places
 
-_DELIMITERS = "\t,;|"
+__all__ = ["DELIMITERS", "NUMBER", "USUAL_NAMES", "Row", "Rows", "read_table"]
+
+DELIMITERS = "\t,;|"
+NUMBER = re.compile(r" ?-?[\d.]*\d(e[-+]?\d+)?")
+USUAL_NAMES = {
+    *("id", "text", "label", "name", "title", "sentence", "document", "review", "content", "source", "target", "word"),
+    *("count", "frequency", "tag", "category", "sentiment", "date", "author", "message", "question", "answer"),
+}
 _NO_DELIMITER = "\0"  # no text has it, so the commas in a table of one column stay text
-_TITLE_ROWS, _BATCH_ROWS = 10, 4096
-_FENCE = re.compile(r"(```|~~~)\w*\s*")
-_COMMENT = re.compile(r"#|//|/\*|```|~~~")
-_JSON_START = re.compile(rf'\{{|\[\s*([{{\["]|$)|{json_fields.ASSIGNMENT}[\[{{]\s*([{{\["]|$)')
-_NUMBER = re.compile(r" ?-?[\d.]+")
-_USUAL_NAMES = {"id", "text", "label", "name", "title", "sentence", "document", "review", "content", "source"}
-_USUAL_NAMES |= {"target", "word", "count", "frequency", "tag", "category", "sentiment", "date", "author", "message"}
-
-
-class Row(NamedTuple):
-    """One record."""
-
-    line: int  # where it starts, from 1
-    values: list[Any]  # of the columns asked for, in that order: clean texts, or lists of them
-    original: str  # whole and as written, with its line ends
-    cells: Sequence[Any]
-    other_names: Mapping[int, str]  # by their places in `cells`
-
-    @property
-    def others(self) -> dict[str, Any]:
-        """The fields that were not asked for, as the file has them."""
-        return {name: self.cells[place] for place, name in self.other_names.items()}
-
-
-class Rows(NamedTuple):
-    """A batch of records, or the lines down to a table's header."""
-
-    rows: list[Row]
-    header: str = ""
+_TITLE_ROWS = 10
+_ABOVE_FIRST_ROW = re.compile(r"\s*|(```|~~~)\w*\s*|sep=.\s*|# [^\t]*")
 
 
 def read_table(
@@ -64,209 +42,19 @@ def read_table(
     """
     # The limit is the whole process's, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), limits.SEQUENCE_CHARACTERS))
-    lines = _Lines(batches, fault_in)
+    lines = LineBuffer(batches, fault_in)
     wanted = [normalize(column).strip() for column in columns]
-    if not (first := _first_line(lines)):
+    if not lines.next_filled():
         return
-    lines.fenced = bool(_FENCE.fullmatch(first))
-    while _COMMENT.match(first) and len(lines.taken) <= _TITLE_ROWS:
-        first = _first_line(lines)
-    is_json = lists or _JSON_START.match(first)
+    is_json = lists or json_fields.starts_json(lines)
     if not is_json and (header := _numbered(lines, wanted) or _find_header(lines, wanted, source)):
         table = _Delimited(lines, header, wanted, source)
         yield Rows([], table.heading)
-        yield from _batched(table.rows, lines, source, skipped)
-        return
-    convert = json_fields.texts_of if lists else json_fields.text_of
-    records = _Json(lines, wanted, [None if column in as_is else convert for column in columns], source)
-    if is_json and _starts_document(first, lines):
-        yield from records.document(skipped)
+        yield from batched(table.rows, lines, source, skipped)
     else:
-        lines.take_back(but=int(lines.fenced and bool(_FENCE.fullmatch(lines.taken[0]))))
-        lines.release()
-        yield from _batched(records.line, lines, source, skipped)
-
-
-def looks_like_table(lines: Sequence[str]) -> bool:
-    """Whether a file's first lines are JSON objects, or even rows under a header."""
-    if len(lines) < 2:
-        return False
-    if all(line.startswith('{"') and line.endswith("}") for line in lines):
-        return True
-    for delimiter in _DELIMITERS:
-        quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
-        try:
-            header, *rows = csv.reader(lines, delimiter=delimiter, quoting=quoting)
-        except csv.Error:
-            continue
-        if len(header) > 1 and rows and all(len(row) == len(header) for row in rows) and _is_header(header, rows):
-            return True
-    return False
-
-
-def _is_header(cells: list[str], rows: list[list[str]]) -> bool:
-    """Short names, one of which is a usual one or stands above numbers. A list of word pairs has neither."""
-    names = [name.casefold() for name in _names(cells)]
-    if not all(re.fullmatch(r"([^\W\d][\w .-]{0,30})?", name) for name in names):
-        return False
-    has_numbers = any(all(map(_NUMBER.fullmatch, column)) for column in zip(*rows, strict=True))
-    return has_numbers or not _USUAL_NAMES.isdisjoint(names)
-
-
-class _Lines:
-    """Lines one at a time. Those read since the last `release` can be taken back."""
-
-    def __init__(self, batches: Iterable[list[str]], fault_in: Callable[[str], str | None]) -> None:
-        self._batches, self.fault_in = iter(batches), fault_in
-        self.taken: list[str] = []
-        self.waiting: deque[str] = deque()
-        self.refills = 0
-        self.fenced = False  # the table stands between Markdown fences
-        self.number = 1  # of the first line not yet released
-
-    def __iter__(self) -> "_Lines":
-        return self
-
-    def __next__(self) -> str:
-        while not self.waiting:
-            self.waiting.extend(next(self._batches))
-            self.refills += 1
-        self.taken.append(self.waiting.popleft())
-        return self.taken[-1]
-
-    def take_back(self, but: int = 0) -> None:
-        self.waiting.extendleft(reversed(self.taken[but:]))
-        del self.taken[but:]
-
-    def record(self) -> str:
-        """The lines that have been taken, as one text."""
-        text = "".join(self.taken)
-        if fault := self.fault_in(text):
-            raise BadRecordError(fault)
-        return text
-
-    def rest(self) -> Iterator[list[str]]:
-        return filter(None, chain([list(self.waiting)], self._batches))
-
-    def release(self) -> None:
-        self.number += len(self.taken)
-        self.taken = []
-
-
-def _batched(read: Callable[[], list[Row]], lines: _Lines, source: str, skipped: Skipped | None) -> Iterator[Rows]:
-    """Pass on what has arrived before waiting for more, and before a refusal."""
-    rows: list[Row] = []
-    refills = lines.refills
-    try:
-        while True:
-            try:
-                if lines.fenced and _FENCE.fullmatch(next(lines)):
-                    next(filter(_FENCE.fullmatch, lines))  # what lies between two blocks is no part of the table
-                else:
-                    lines.take_back()
-                    rows += read()
-            except StopIteration:
-                break
-            except BadRecordError as error:
-                _refuse_or_skip(f"{source}, line {lines.number}: {error}", skipped)
-            lines.release()
-            if not lines.waiting or lines.refills > refills + 1:
-                yield Rows(rows)
-                rows, refills = [], lines.refills
-    except CharlmError:
-        yield Rows(rows)
-        raise
-    yield Rows(rows)
-
-
-def _refuse_or_skip(message: str, skipped: Skipped | None) -> None:
-    if skipped is None:
-        raise CharlmError(message) from None
-    skipped.add(CharlmError(message))
-
-
-def _first_line(lines: _Lines) -> str:
-    return next((line.strip() for line in lines if line.strip()), "")
-
-
-def _starts_document(first: str, lines: _Lines) -> bool:
-    """Whether JSON is a list of records or spans several lines, rather than having one record on each line."""
-    try:
-        value = json_fields.json_line(first)
-    except BadRecordError:
-        return not first.startswith("{") or first.endswith(("{", "[")) or _first_line(lines).startswith(('"', "}"))
-    return isinstance(value, list) and (all(isinstance(item, list | dict) for item in value) or not _first_line(lines))
-
-
-class _Json:
-    """The rows of JSON records. A name keeps the path that it was first found at."""
-
-    def __init__(
-        self, lines: _Lines, wanted: list[str], converters: Sequence[Callable[[Any, str], Any] | None], source: str
-    ) -> None:
-        self._lines, self._wanted, self._converters, self._source = lines, wanted, converters, source
-        self._paths: list[Keys] = []
-
-    def line(self) -> list[Row]:
-        if not next(self._lines).strip():
-            return []
-        line = self._lines.record()
-        record = json_fields.as_object(json_fields.json_line(line))
-        self._find_paths(record)
-        for path in self._paths:
-            if path[0] not in record and len(path) == 1 and not json_fields.follow(record, [path]):
-                raise BadRecordError(missing(path[0], record))
-        return self._rows(record, self._lines.number, line)
-
-    def document(self, skipped: Skipped | None) -> Iterator[Rows]:
-        self._lines.take_back()
-        rows: list[Row] = []
-        unfound = None
-        for number, value in json_fields.document_items(self._lines.rest(), self._source, self._lines.number):
-            record = json_fields.as_object(value)
-            try:
-                self._find_paths(record)
-                rows += self._rows(record, number, "", self._lines.fault_in)
-            except BadRecordError as error:
-                if self._paths:
-                    _refuse_or_skip(f"{self._source}, line {number}: {error}", skipped)
-                unfound = unfound or error
-            if len(rows) >= _BATCH_ROWS:
-                yield from (Rows(rows[at : at + _BATCH_ROWS]) for at in range(0, len(rows), _BATCH_ROWS))
-                rows = []
-        if unfound and not self._paths:
-            raise CharlmError(f"{self._source}: {unfound}")
-        yield Rows(rows)
-
-    def _find_paths(self, record: dict[str, Any]) -> None:
-        try:
-            self._paths = self._paths or [json_fields.path_to(name, record) for name in self._wanted]
-        except RecursionError:
-            raise BadRecordError("a JSON value is nested too deeply. Remove it.") from None
-
-    def _rows(self, record: dict[str, Any], number: int, line: str, fault_in: Any = None) -> list[Row]:
-        """One for each item of the lists on the paths. A row that is only part of a line is written as its own."""
-        paths, rows = self._paths, []
-        is_flat = all(len(path) == 1 and path[0] in record for path in paths)
-        whole = [json_fields.Found({path: record[path[0]] for path in paths}, record, 0)] if is_flat else []
-        for fields, holder, depth in (
-            found := whole or json_fields.follow(record, paths) or [({}, record, 0)][: bool(line)]
-        ):
-            cells = [[fields.get(path) for path in paths]]
-            if self._converters == [json_fields.text_of] and not isinstance(cells[0][0], str):
-                cells = [[each] for each in json_fields.several_texts(cells[0][0])]
-            asked = {path[depth] for path in paths}
-            others = {at: key for at, key in enumerate(holder) if key not in asked}
-            for values in cells:
-                own = holder if len(cells) == 1 else holder | {paths[0][-1]: values[0]}
-                is_line = line and len(found) == len(cells) == 1
-                original = line if is_line else json.dumps(own, ensure_ascii=False) + "\n"
-                if fault_in and (fault := fault_in(original)):
-                    raise BadRecordError(fault)
-                converted = zip(self._converters, values, self._wanted, strict=True)
-                values = [convert(value, name) if convert else value for convert, value, name in converted]
-                rows.append(Row(number, values, original, list(own.values()), others))
-        return rows
+        convert = json_fields.texts_of if lists else json_fields.text_of
+        converters = [None if column in as_is else convert for column in columns]
+        yield from json_fields.JsonTable(lines, wanted, converters, source).batches(skipped)
 
 
 class _Header(NamedTuple):
@@ -275,14 +63,12 @@ class _Header(NamedTuple):
     height: int  # the number of lines above the first record
 
 
-def _numbered(lines: _Lines, wanted: Sequence[str]) -> _Header | None:
+def _numbered(lines: LineBuffer, wanted: Sequence[str]) -> _Header | None:
     """The layout of a table whose columns are all given by number. It reads past the first row only when in doubt."""
     if not wanted or not all(name.isdecimal() for name in wanted):
         return None
     lines.take_back()
-    first = next(
-        (line for line in lines if line.strip() and not re.match(r"```|~~~|sep=.$|# [^\t]*$", line.rstrip())), ""
-    )
+    first = next((line for line in lines if not _ABOVE_FIRST_ROW.fullmatch(line)), "")
     above = len(lines.taken) - 1
 
     def rows(delimiter: str, count: int) -> list[list[str]]:
@@ -296,20 +82,20 @@ def _numbered(lines: _Lines, wanted: Sequence[str]) -> _Header | None:
         return widths.count(widths[0]), first.count(delimiter) - first.count(delimiter + " ")
 
     highest = max(map(int, wanted))
-    fitting = [each for each in _DELIMITERS if each in first and len(rows(each, 1)[0]) > 1]
+    fitting = [each for each in DELIMITERS if each in first and len(rows(each, 1)[0]) > 1]
     if "\t" in fitting or len(fitting) < 2:
         delimiter = fitting[0] if fitting else " " if highest > 1 else _NO_DELIMITER
     else:
         delimiter = max(fitting, key=evenness)
     names = _names(next(iter(rows(delimiter, 1)), []))
-    usual = sum(name.casefold() in _USUAL_NAMES for name in names)
+    usual = sum(name.casefold() in USUAL_NAMES for name in names)
     is_header = 2 * usual > len(names) > 1
     if not is_header and (usual or set(wanted) <= set(names)):
         below = [row for row in rows(delimiter, _TITLE_ROWS)[1:] if len(row) == len(names)]
-        numeric = {name for name, *cells in zip(names, *below, strict=True) if all(map(_NUMBER.fullmatch, cells))}
+        numeric = {name for name, *cells in zip(names, *below, strict=True) if all(map(NUMBER.fullmatch, cells))}
         # A number above other numbers is a value, and a word above them is a name.
         is_named = set(wanted) <= set(names) and (highest > len(names) or not set(wanted) <= numeric)
-        is_header = is_named or bool(usual and below and numeric and not any(map(_NUMBER.fullmatch, names)))
+        is_header = is_named or bool(usual and below and numeric and not any(map(NUMBER.fullmatch, names)))
     if is_header:
         rows(delimiter, 1)
         return _Header(delimiter, names, len(lines.taken))
@@ -320,13 +106,13 @@ def _split(line: str, delimiter: str) -> list[str]:
     return line.split() if delimiter == " " else line.rstrip("\r\n").split(delimiter)
 
 
-def _find_header(lines: _Lines, wanted: Sequence[str], source: str) -> _Header | None:
+def _find_header(lines: LineBuffer, wanted: Sequence[str], source: str) -> _Header | None:
     """The first row that has a wanted name, or None for JSON lines. Only empty rows and titles may stand above it."""
     lines.take_back()
-    copies = tee(lines, len(_DELIMITERS))
+    copies = tee(lines, len(DELIMITERS))
     readers = {
         each: csv.reader(copy, delimiter=each, skipinitialspace=True)
-        for each, copy in zip(_DELIMITERS, copies, strict=True)
+        for each, copy in zip(DELIMITERS, copies, strict=True)
     }
     first: list[str] = []
     headers: dict[str, list[str]] = {}
@@ -358,14 +144,14 @@ def _header_below(first: list[str], headers: dict[str, list[str]]) -> list[str]:
 class _Delimited:
     """The rows of a CSV or TSV file, below its header."""
 
-    def __init__(self, lines: _Lines, header: _Header, wanted: Sequence[str], source: str) -> None:
+    def __init__(self, lines: LineBuffer, header: _Header, wanted: Sequence[str], source: str) -> None:
         self._lines, self._delimiter, self._width = lines, header.delimiter, len(header.names)
         self._places = [_place_in_header(name, header.names, source) for name in wanted]
         self._other_names = {at: name for at, name in enumerate(_distinct(header.names)) if at not in self._places}
         self._named_tsv = ".tsv" in source.lower()[-8:]
         lines.take_back()
-        self.heading = "".join(line for line in islice(lines, header.height) if not _FENCE.fullmatch(line))
-        lines.fenced = any(map(_FENCE.fullmatch, lines.taken))
+        self.heading = "".join(line for line in islice(lines, header.height) if not FENCE.fullmatch(line))
+        lines.fenced = any(map(FENCE.fullmatch, lines.taken))
         try:
             lines.record()
         except BadRecordError as error:

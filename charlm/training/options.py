@@ -1,5 +1,6 @@
 """The options of `train`."""
 
+import re
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -30,6 +31,14 @@ class Budget(Options):
             raise OptionError("Give only one of --time, --epochs and --steps.")
 
 
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text.encode().decode())
+    except (re.error, AttributeError) as error:
+        raise ValueError(f"it is not a regular expression ({error})") from None
+    return text
+
+
 @dataclass(frozen=True, kw_only=True)
 class CorpusOptions(Reading):
     valid: Path | None = option(None, "Validation text. Default: a part of the corpus is held out.", metavar="FILE")
@@ -44,6 +53,10 @@ class CorpusOptions(Reading):
     unit: str | None = option(None, "What ends in EOS. Default: judged from the empty lines.", choices=UNITS)
     carry: bool | None = option(None, "Let the state flow from one sequence into the next. Default: for paragraphs.")
     unwrap: bool = option(False, "Join the hard-wrapped lines of each paragraph. The model remembers this.")
+    strip: str | None = option(
+        None, "Leave out every match, here and in all that the model scores.", metavar="REGEX", parse=_pattern
+    )
+    weight_column: str | None = option(None, "The field that says how many times each record counts.", metavar="NAME")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,5 +117,5 @@ class TrainOptions(Computing, Recipe, CorpusOptions, DataReading, Budget):
 KIND_FLAGS = (
     *(declared.name for declared in fields(DataReading) if not hasattr(Reading, declared.name)),
     *("bidirectional", "attention", "tokenizer", "vocab_size", "pretokenized", "unit", "carry", "unwrap"),
-    *("ngrams", "recall", "bptt"),
+    *("strip", "weight_column", "ngrams", "recall", "bptt"),
 )

@@ -188,7 +188,7 @@ def test_several_sources_train_as_one_file(kind):
         ("blank.txt", "\ufeff \r\n\t\n\u3000".encode(), "whitespace"),
         ("folder/.hidden", b"text", "empty"),
         ("array.bin", np.arange(100).tobytes(), "array.bin, line 1: .*binary"),
-        ("image.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "image.png, line 1"),
+        ("image.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "image.png is a picture"),
         ("cut.gz", gzip.compress(CLEAN.encode())[:-30], "Cannot read cut.gz"),
         ("plain.gz", b"text", "Cannot read plain.gz"),
     ],

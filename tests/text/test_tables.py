@@ -177,26 +177,6 @@ def test_bad_records_are_skipped_whole_and_counted(data, column, skipped):
     assert [text for batch in batches for text in batch.texts] == ["emma", "ava"]
 
 
-@pytest.mark.parametrize(
-    ("text", "is_table"),
-    [
-        ('id\tdocument\tlabel\n9976970\t아 더빙.. "진짜\t0\n3819312\t흠\t1\n', True),
-        ('번호,이름\n1,"김, 하늘"\n2,바다\n', True),
-        ('{"text": "a"}\n{"text": "b"}\n', True),
-        ("cat\tchat\ndog\tchien\n", False),
-        ("27 october 1975\t1975-10-27\n3 may 2001\t2001-05-03\n", False),
-        ("Well, well\nCome, sir\n", False),
-        ("name\nemma\n", False),
-    ],
-)
-def test_a_table_named_txt_gets_the_note(text, is_table):
-    Path("folder").mkdir()
-    Path("folder/ratings.txt").write_bytes(text.encode())
-    for path in ("folder", "folder/ratings.txt"):
-        assert ("--column NAME" in (files.column_note(path, Reading()) or "")) == is_table
-    assert files.column_note("folder", Reading(column="id")) is None
-
-
 def test_an_empty_cell_keeps_its_place():
     assert column_of("id,name\n1,\n2\n3,emma\n") == ["", "", "emma"]
     assert column_of('name\nmira\n""\n\nelsa\n') == ["mira", "", "elsa"]
@@ -258,8 +238,3 @@ def test_training_and_perplexity_on_a_column_equal_those_on_its_lines():
     from_table, from_lines = charlm.train("names.csv", column="name", **options), charlm.train("names.txt", **options)
     result = from_table.perplexity("names.csv", column="name")
     assert (result.sequences, result.log_prob) == (len(NAMES), from_lines.perplexity("names.txt").log_prob)
-
-
-def test_training_on_a_table_without_the_flag_gives_a_note(cli):
-    Path("names.csv").write_bytes(table().encode())
-    assert "--column NAME" in cli("train", "names.csv", "--steps", 1, "--hidden", 8, "--threads", 1).stderr

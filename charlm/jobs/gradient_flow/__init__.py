@@ -14,7 +14,7 @@ from charlm.jobs.arguments import ModelLike, as_model, is_path
 from charlm.kinds.language.model import LanguageModel
 from charlm.layers.inputs import History
 from charlm.options import Computing, option
-from charlm.text import files
+from charlm.text import files, formats
 from charlm.text.files import PathLike, Reading, as_path
 from charlm.text.tokenizers import EOS
 
@@ -91,8 +91,8 @@ def _named(models: Models) -> list[tuple[str, LanguageModel]]:
 def _opening_lines(file: PathLike, reading: Reading, unit: str) -> list[str]:
     """Read once for all models, because a pipe cannot be read again."""
     kept, room = [], _CHARACTERS
-    for each in files.files_in(file):
-        for line in (line for lines in files.read_lines(each, reading, unit) for line in lines):
+    for each in (among := files.files_in(file)):
+        for line in (line for batch in formats.read_passages(each, reading, unit, among) for line in batch.lines):
             kept.append(line[:room])
             room -= len(line) + bool(line)
             if room <= 0:

@@ -1,9 +1,9 @@
 """The public language model."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, overload
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from charlm.arrays import Doubles
 from charlm.errors import CharlmError
@@ -17,15 +17,17 @@ from charlm.kinds.language.stepping import StepScorer, TextState
 from charlm.kinds.model import Model
 from charlm.kinds.supervised.labelling import Labelling
 from charlm.options import Computing
-from charlm.text import files
-from charlm.text.cleaning import check_listed, clean, clean_all
-from charlm.text.files import PathLike, as_path
+from charlm.text import formats
+from charlm.text.cleaning import check_listed, clean, clean_all, hyphenated_words
+from charlm.text.files import PathLike, Reading, as_path
 
 if TYPE_CHECKING:
     from charlm.kinds.inspection import Inspection
     from charlm.kinds.language.generation import Writer
     from charlm.kinds.language.prediction import Prediction
     from charlm.training.task import Examples
+
+_Reading = TypeVar("_Reading", bound=Reading)
 
 
 class LanguageModel(Labelling, Model[ModelParts]):
@@ -157,11 +159,22 @@ class LanguageModel(Labelling, Model[ModelParts]):
     def score_file(self, file: PathLike, options: PerplexityOptions) -> Perplexity:
         reader, facts = self.reader, self.parts.corpus
         unit = options.unit or facts.unit
-        batches = (list(map(reader.as_read, texts)) for texts in files.read_sequences(file, options, unit))
+        batches = self._sequences_in(file, self.reading(options), unit)
         carry = facts.carry if options.carry is None else options.carry
         total = total_score(reader, batches, unit, carry, options.label, options.thread_count)
         total.file = os.fspath(file)
         return total
+
+    def reading(self, given: _Reading) -> _Reading:
+        """A model that was trained with --raw reads files so too."""
+        return replace(given, raw=True) if self.parts.corpus.layout == "raw" else given
+
+    def _sequences_in(self, file: PathLike, options: PerplexityOptions, unit: str) -> Iterator[list[str]]:
+        facts, hyphenated = self.parts.corpus, set()
+        for texts in formats.read_sequences(file, options, unit, facts.layout == "records" and not options.unit):
+            hyphenated |= hyphenated_words(texts if facts.unwrap else ())
+            if kept := [scored for text in texts if (scored := self.reader.as_scored(text, hyphenated))]:
+                yield kept
 
     # Scoring starts sooner for not importing these two.
 

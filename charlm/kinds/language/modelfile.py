@@ -1,6 +1,7 @@
 """What a model file holds, and the checks that it passes when it is read. docs/model-file.md is the reference."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
@@ -30,11 +31,19 @@ class CorpusFacts:
     characters: int
     longest: int
     unwrap: bool = False  # the lines of each paragraph were joined
+    strip: str = ""  # the pattern whose matches were left out
+    weight_column: str = ""
+    layout: str = ""  # "text", whole "records", or "raw" under --raw. Empty before release 3
 
     def __post_init__(self) -> None:
         counts = (self.sequences, self.characters, self.longest)
         if self.unit not in UNITS or {type(self.carry), type(self.unwrap)} != {bool} or not all(map(is_count, counts)):
             raise ValueError("the corpus section is invalid")
+        try:
+            re.compile(self.strip)
+            (self.strip + self.weight_column + self.layout).encode()
+        except (re.error, OverflowError, RecursionError):
+            raise ValueError("the pattern to strip is invalid") from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +148,10 @@ class ModelParts(Parts):
         }
         if resuming or self.corpus.unwrap:
             flags["unwrap"] = self.corpus.unwrap
+        if resuming or self.corpus.strip:
+            flags["strip"] = self.corpus.strip or None
         if resuming:
+            flags["weight_column"] = self.corpus.weight_column or None
             return flags | {"unit": self.corpus.unit, "carry": self.corpus.carry}
         return flags if tokenizer.can_grow else flags | {"vocab_size": tokenizer.size}
 

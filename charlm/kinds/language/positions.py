@@ -5,7 +5,7 @@ the probability of the text so far, so the rows together are the exact mixture. 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from charlm.kinds.language.drawing import draw_rows
 from charlm.kinds.language.likelihood import Predicted, carried_log_probs, predict_after, state_after
 from charlm.kinds.language.modelfile import ModelParts
 from charlm.kinds.language.network import Network, State, Stream
-from charlm.text.cleaning import clean_prompt, unwrap
+from charlm.text.cleaning import clean_prompt, dehyphenate, hyphenated_words, strip_matches, unwrap
 from charlm.text.tokenizers import EOS, UNK, Encoded, Tokens
 
 _NEUTRAL_STREAMS, _NEUTRAL_STEPS, _FEWEST_SPACES = 64, 32, 32
@@ -133,6 +133,14 @@ class Reader:
     def as_read(self, text: str) -> str:
         """Clean text in the form of the model's corpus."""
         return unwrap(text) if self.parts.corpus.unwrap else text
+
+    def as_scored(self, text: str, hyphenated: Container[str] | None = None) -> str:
+        """As `as_read`, for a whole sequence. `hyphenated` are the words that its file spells with a hyphen."""
+        corpus = self.parts.corpus
+        text = strip_matches(text, corpus.strip)
+        if corpus.unwrap and corpus.layout:
+            text = dehyphenate(text, hyphenated_words([text]) if hyphenated is None else hyphenated)
+        return self.as_read(text)
 
     def prompt(self, text: str, name: str = "prompt") -> str:
         """A caller's text that something will follow, checked and in the form of the model's corpus."""

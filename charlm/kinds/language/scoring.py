@@ -22,8 +22,8 @@ _NAMED_UNKNOWNS = 8
 def score_texts(reader: Reader, scorer: StepScorer, texts: Sequence[str], options: ScoreOptions) -> list[Score]:
     """Score clean texts, each by itself."""
     network, tokenizer, ending = reader.network, reader.tokenizer, reader.other_ending(options.unit)
-    if reader.parts.corpus.unwrap:
-        texts = list(map(reader.as_read, texts))
+    if reader.parts.corpus.unwrap or reader.parts.corpus.strip:
+        texts = list(map(reader.as_scored, texts))
     origin = reader.start(options.label)
     if not texts:
         return []
@@ -62,7 +62,7 @@ def label_log_probs(reader: Reader, texts: Sequence[str], threads: int) -> Doubl
     start = reader.start(None)
     if not texts:
         return np.empty((0, len(start.log_weights)))
-    encoded = reader.tokenizer.encode(list(map(reader.as_read, texts)))
+    encoded = reader.tokenizer.encode(list(map(reader.as_scored, texts)))
     starts = np.append(0, encoded.ends[:-1])
     rows = _by_row(reader.network, start, encoded, _sorted_order(texts), threads, reader.other_ending("line"))
     given_label = [np.add.reduceat(log_probs, starts, dtype=np.float64) for log_probs in rows]

@@ -15,12 +15,12 @@ from charlm.errors import CharlmError, OptionError
 from charlm.kinds.language.learning import holdout
 from charlm.kinds.language.learning.plan import LanguagePlan
 from charlm.kinds.language.learning.repeats import Repeats
-from charlm.kinds.language.learning.spool import Spool, Survey, Texts, lines_of, scratch_file
+from charlm.kinds.language.learning.spool import Spool, Survey, Texts, as_release_2, lines_of, scratch_file
 from charlm.kinds.language.modelfile import CorpusFacts, ModelParts
 from charlm.layers.counts.index import id_type
 from charlm.layers.counts.reference import MATCH_LIMIT, Text
 from charlm.storage.parts import checking, is_count
-from charlm.text import files, tokenizers
+from charlm.text import progress, tokenizers
 from charlm.text.fingerprints import Fingerprints, Hashes, hashes_of
 from charlm.text.labelled import LabelCounts
 from charlm.text.tokenizers import EOS, UNK, Tokenizer
@@ -45,11 +45,12 @@ class Corpus(Examples):
     parts_class, plan_class, beside = ModelParts, LanguagePlan, "labels"
     own_flags = (
         *("tokenizer", "vocab_size", "pretokenized", "unit", "carry", "unwrap", "ngrams", "recall", "bptt"),
-        *("label_column", "label_by_file"),
+        *("label_column", "label_by_file", "strip", "weight_column"),
     )
 
     facts: CorpusFacts
     digest: str
+    example: str  # one sequence as it was read
     tokenizer: Tokenizer
     tokens: Text  # the training side, each sequence followed by EOS
     counts: NDArray[np.int64]  # of each id in `tokens`
@@ -75,17 +76,17 @@ class Corpus(Examples):
             raise CharlmError(
                 "The model has labels, so its text needs them too. Add --label-by-file or --label-column."
             )
-        for note in filter(None, (files.column_note(path, options) for path in sources.paths)):
-            report(Note(note))
+        if earlier and earlier.resuming and not earlier.parts.corpus.layout:
+            options = as_release_2(options)
         began = time.monotonic()
-        with scratch_file() as file:
+        with scratch_file() as file, progress.noted() as reading_notes:
             labels = LabelCounts()
-            spool = Spool(file, lines_of(sources, options, labels), report, options.unwrap)
+            spool = Spool(file, lines_of(sources, options, labels), report, options)
             if not spool.characters:
                 raise CharlmError("The corpus is empty, or only whitespace. Give a file with text in it.")
             label_notes = labels.finish(known) if labels.counts else []
             corpus = _prepared(spool, options, earlier, report)
-        for note in [*label_notes, *_notes(corpus, options, earlier)]:
+        for note in [*reading_notes.values(), *label_notes, *_notes(corpus, options, earlier)]:
             report(Note(note))
         return replace(corpus, seconds_to_read=time.monotonic() - began)
 
@@ -113,11 +114,14 @@ def _prepared(spool: Spool, options: TrainOptions, earlier: Earlier | None, repo
     survey = spool.survey(unit)
     facts = CorpusFacts(
         unit=unit,
-        carry=unit == "paragraph" if options.carry is None else options.carry,
+        carry=unit == "paragraph" and spool.layout != "records" if options.carry is None else options.carry,
         sequences=survey.sequences.total(),
         characters=survey.characters,
         longest=survey.longest,
         unwrap=options.unwrap,
+        strip=options.strip or "",
+        weight_column=options.weight_column or "",
+        layout=spool.layout,
     )
     labels = Counter(before.labels if before else {})
     labels.update({label: count for label, count in survey.sequences.items() if label})
@@ -139,6 +143,7 @@ def _prepared(spool: Spool, options: TrainOptions, earlier: Earlier | None, repo
     return Corpus(
         facts=facts,
         digest=survey.digest,
+        example=spool.example,
         tokenizer=tokenizer,
         tokens=tokens,
         counts=counts,
@@ -223,11 +228,13 @@ def _read_valid(options: TrainOptions, facts: CorpusFacts, labels: Collection[st
     if options.time:
         most = round(min(most, max(options.time, 20) * _VALID_CHARACTERS_PER_SECOND))
     with scratch_file() as file:
-        spool = Spool(file, lines_of(Sources([options.valid]), options, LabelCounts()), ignore, facts.unwrap)
+        passages = lines_of(Sources([options.valid]), replace(options, unit=facts.unit), LabelCounts())
+        spool = Spool(file, passages, ignore, options)
+        unit = spool.likely_unit() if facts.layout == "records" and not options.unit else facts.unit
         if not spool.characters:
             raise CharlmError(f"{options.valid} is empty, or only whitespace. Give --valid a file with text in it.")
         sizes: Counter[str | None] = Counter()
-        for texts, label in spool.sequences(facts.unit, "reading"):
+        for texts, label in spool.sequences(unit, "reading"):
             sizes[label] += sum(map(len, texts))
         if strange := [label for label in sizes if label and label not in labels]:
             raise CharlmError(
@@ -235,7 +242,7 @@ def _read_valid(options: TrainOptions, facts: CorpusFacts, labels: Collection[st
             )
         valid = []
         for label, size in sizes.items():
-            batches = (texts for texts, _ in spool.sequences(facts.unit, "reading", only=[label]))
+            batches = (texts for texts, _ in spool.sequences(unit, "reading", only=[label]))
             valid.append(Texts(holdout.thinned(batches, math.ceil(most * size / sizes.total())), label))
     if sizes.total() > most:
         report(Note(f"Validation uses a sample of {options.valid}, at most {most:,} characters, to bound its time."))

@@ -146,6 +146,7 @@ class LanguageTask(Task):
         lines = {
             "Corpus": f"unit {facts.unit}{' with carry' * facts.carry}, {counted(facts.sequences, 'sequence')}, "
             f"{facts.characters:,} characters",
+            "Example": repr(corpus.example[:_PREVIEW_CHARACTERS]) + "…" * (len(corpus.example) > _PREVIEW_CHARACTERS),
             "Labels": f"{shape.labels:,}" * bool(shape.labels),
             "Held out": f"{counted(sum(len(text) + 1 for text in corpus.valid_texts), 'character')} for validation",
             "Tokens": f"{corpus.tokenizer.kind}, vocabulary {shape.vocabulary:,}, {len(corpus.tokens):,} to train on",
