@@ -177,7 +177,7 @@ def joined_lines(field: str, joint: str = " ") -> str:
 
 def read_raw_lines(file: PathLike, reading: Reading) -> Iterator[list[str]]:
     """All of a file's lines with their line ends, decoded, and without a byte order mark or a stray CR."""
-    return map(_without_stray_crs, _checked(split_lines(file, reading), name_of(file), reading, None))
+    return map(_without_stray_crs, checked_lines(split_lines(file, reading), name_of(file), reading, None))
 
 
 def sequences_of(batches: Iterable[list[str]], unit: str) -> Iterator[list[str]]:
@@ -218,16 +218,16 @@ def _table(
     name, batches = name_of(file), map(_without_stray_crs, batches or split_lines(file, reading))
     with progress.skipping(name, reading.skip_bad) as skipped:
         # A bad byte takes its whole record with it, and only the table knows where that ends.
-        lines = _checked(batches, name, reading, None) if skipped is None else batches
+        lines = checked_lines(batches, name, reading, None) if skipped is None else batches
         yield from read_table(lines, columns, name, lists, skipped, partial(_fault_in, reading=reading), as_is)
 
 
 def _sound_lines(file: PathLike, reading: Reading, batches: Iterable[list[str]] | None) -> Iterator[list[str]]:
     with progress.skipping(name_of(file), reading.skip_bad) as skipped:
-        yield from _checked(batches or split_lines(file, reading), name_of(file), reading, skipped)
+        yield from checked_lines(batches or split_lines(file, reading), name_of(file), reading, skipped)
 
 
-def _checked(
+def checked_lines(
     batches: Iterable[list[str]], name: str, reading: Reading, skipped: progress.Skipped | None
 ) -> Iterator[list[str]]:
     """The lines that are text. Any other is refused, after those before it, or else skipped."""

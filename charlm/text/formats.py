@@ -55,6 +55,8 @@ def read_passages(
     batches, form = files.split_lines(file, reading), None
     if reading.column is None and not reading.raw:
         batches, glance = tee(batches)
+        if not reading.skip_bad:
+            glance = files.checked_lines(glance, files.name_of(file), reading, None)
         reading, form = _recognize(glance, file, reading, among, can_weigh)
         del glance  # or else `tee` would keep the whole file for it
     lines = (records.texts for records in files.read_records(file, reading, unit or "paragraph", batches))

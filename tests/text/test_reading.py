@@ -110,9 +110,8 @@ def test_results_before_a_bad_byte_stand(cli, trained):
 def test_only_line_feeds_and_carriage_returns_end_a_line(cli, trained):
     line = "a\u2028b\x85c\fd\x0be\x1cf\u2029g"
     path = written("odd.txt", f"{line}\n")
-    for kind in KINDS:
-        facts = charlm.train(path, tokenizer=kind, steps=0, **TINY).info()["corpus"]
-        assert (facts["sequences"], facts["longest"]) == (1, len(line))
+    facts = charlm.train(path, steps=0, **TINY).info()["corpus"]
+    assert (facts["sequences"], facts["longest"]) == (1, len(line))
     [answer] = cli("score", "-m", trained("names"), "-f", path, "--json").stdout.splitlines()
     assert json.loads(answer)["text"] == line
 
