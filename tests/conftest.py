@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import chdir, suppress
 from pathlib import Path
 
 import pytest
@@ -48,7 +48,8 @@ def trained(tmp_path_factory):
         key = (corpus, *sorted(options.items()))
         if key not in paths:
             paths[key] = folder / str(len(paths)) / f"{corpus}.safetensors"
-            charlm.train(CORPORA / f"{corpus}.txt", output=paths[key], **TINY | {"steps": 150} | options)
+            with chdir(folder):  # or it would become the default model of whichever test asks first
+                charlm.train(CORPORA / f"{corpus}.txt", output=paths[key], **TINY | {"steps": 150} | options)
         return paths[key]
 
     return path_of
@@ -82,11 +83,12 @@ def _run_in_process(arguments, data):
             pipe.write(data)
 
     threading.Thread(target=feed, daemon=True).start()
-    text = {"mode": "w+", "encoding": "utf-8", "newline": "\n"}
+    text = {"mode": "w", "encoding": "utf-8", "newline": "\n"}
     with (
         os.fdopen(reading, encoding="utf-8") as stdin,
-        tempfile.TemporaryFile(errors="surrogateescape", **text) as stdout,
-        tempfile.TemporaryFile(errors="backslashreplace", **text) as stderr,
+        tempfile.TemporaryDirectory() as folder,
+        Path(folder, "stdout").open(errors="surrogateescape", **text) as stdout,
+        Path(folder, "stderr").open(errors="backslashreplace", **text) as stderr,
         pytest.MonkeyPatch.context() as patch,
     ):
         for name, stream in {"stdin": stdin, "stdout": stdout, "stderr": stderr}.items():
@@ -95,9 +97,10 @@ def _run_in_process(arguments, data):
         patch.setattr(time, "thread_time", lambda now=time.thread_time, began=time.thread_time(): now() - began)  # noqa: B008
         with pytest.raises(SystemExit) as ending:
             contextvars.copy_context().run(main.run, arguments)
-        stdout.seek(0)
-        stderr.seek(0)
-        return subprocess.CompletedProcess(arguments, ending.value.code, stdout.buffer.read(), stderr.buffer.read())
+        stdout.flush()
+        stderr.flush()
+        written = [Path(stream.name).read_bytes() for stream in (stdout, stderr)]
+    return subprocess.CompletedProcess(arguments, ending.value.code, *written)
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from charlm.training.weights import Weights
 
 NAMES, KOREAN = CORPORA / "names.txt", CORPORA / "korean.txt"
 MODEL, RESUME = Path("model.safetensors"), Path("model.safetensors.resume")
+CORPUS_FILE, RECORD = Path("model.safetensors.corpus"), Path("checkpoints/.trained.jsonl")
 FIXED = TINY | {"cell": "lstm", "layers": 1, "lr": 0.01, "dropout": 0.1, "device": "cpu"}
 
 

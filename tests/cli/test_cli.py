@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from conftest import CORPORA
+from runs import RECORD, files
 from typer.testing import CliRunner
 
 import charlm
@@ -19,13 +20,9 @@ QUICK = ["--steps", "3", "--hidden", "16", "--threads", "1"]
 NAMES = CORPORA / "names.txt"
 
 
-def train(*arguments, stdin=None):
-    """`charlm train` in this process, which has already paid for importing torch."""
-    done = CliRunner().invoke(
-        build_app(["train"]), ["train", *map(str, arguments), *QUICK], stdin, catch_exceptions=False
-    )
-    assert done.exit_code == 0, done.output
-    return done
+@pytest.fixture
+def train(cli):
+    return lambda *arguments, **keywords: cli("train", *arguments, *QUICK, **keywords)
 
 
 def objects(done):
@@ -35,20 +32,20 @@ def objects(done):
 def test_train_from_a_pipe_then_use_the_model(cli):
     done = cli("train", "-", *QUICK, stdin=NAMES.read_bytes())
     assert Path(done.stdout.strip()) == Path("checkpoints/stdin.safetensors")
-    assert os.listdir("checkpoints") == ["stdin.safetensors"]  # noqa: PTH208
+    assert files("checkpoints") == [RECORD.name, "stdin.safetensors", "stdin.safetensors.corpus"]
     assert "\x1b" not in done.stderr
     for part in ("unit line", "parameters", "tokens/s", "bits/char", "Next: charlm sample -m"):
         assert part in done.stderr
     assert len(cli("sample").stdout.splitlines()) == 10
 
 
-def test_train_names_its_output_after_the_corpus():
+def test_train_names_its_output_after_the_corpus(train):
     Path("my names.v2.txt").write_text("emma\nava\n")
     paths = [train("my names.v2.txt", NAMES).stdout.strip() for _ in range(3)]
     assert [Path(path).name for path in paths] == [f"my names.v2{end}.safetensors" for end in ("", "-2", "-3")]
 
 
-def test_an_existing_output_needs_overwrite(cli):
+def test_an_existing_output_needs_overwrite(cli, train):
     Path("model").write_text("precious")
     assert "--overwrite" in cli("train", NAMES, "-o", "model", status=1).stderr
     assert Path("model").read_text() == "precious"
@@ -56,7 +53,7 @@ def test_an_existing_output_needs_overwrite(cli):
     assert charlm.load("model").info()["training"]["steps"] == 3
 
 
-def test_train_json():
+def test_train_json(train):
     [result] = objects(train(NAMES, "--json", "--cell", "gru"))
     assert result.keys() == {"model", "cell", "parameters", "steps", "seconds", "valid"}
     assert (result["cell"], result["steps"], result["valid"].keys()) == ("gru", 3, SCORE_KEYS)
@@ -66,15 +63,63 @@ def test_train_json():
     assert "Nothing could be held out" in small.stderr
 
 
-def test_the_default_model(cli, trained):
+def test_the_default_model(cli, trained, monkeypatch):
     assert "charlm train" in cli("score", "emma", status=1).stderr
     Path("checkpoints").mkdir()
     for name, modified in {"a": 1, "b": 3, "c": 2}.items():
         os.utime(shutil.copy(trained("names"), f"checkpoints/{name}.safetensors"), (modified, modified))
     assert "b.safetensors" in cli("score", "emma").stderr
-    named = {"CHARLM_MODEL": "checkpoints/a.safetensors"}
-    assert "a.safetensors" in cli("score", "emma", env=named).stderr
-    assert objects(cli("info", "--json", "-m", trained("names"), env=named))[0]["model"] == str(trained("names"))
+    monkeypatch.setenv("CHARLM_MODEL", "checkpoints/a.safetensors")
+    assert "a.safetensors" in cli("score", "emma").stderr
+    assert objects(cli("info", "--json", "-m", trained("names")))[0]["model"] == str(trained("names"))
+
+
+def test_the_default_model_is_the_last_trained_of_a_fitting_kind(cli, train):
+    def used(*command, status=0):
+        return Path(cli(*command, status=status).stderr.splitlines()[0].removeprefix("Using ")).stem
+
+    Path("words.txt").write_text("emma\nava\n")
+    Path("pets.csv").write_text("text,pet\n" + "woof,dog\nmiaow,cat\n" * 3)
+    pets = ["pets.csv", "--column=text", "--label-column=pet"]
+    train("words.txt", "-o", "first.safetensors")
+    assert not Path("checkpoints").exists()
+    train(*pets, "--task=classifier")
+    assert "charlm classify" in cli("sample", status=1).stderr
+    train("words.txt")
+    train("words.txt", "-o", "else where/new.safetensors")
+    os.utime("checkpoints/words.safetensors", (2**32, 2**32))
+    cli("train", NAMES, "--lr=1e38", "--steps=99", "--hidden=8", status=1)
+    assert Path("checkpoints/names.safetensors").exists()
+    with RECORD.open("a") as record:
+        record.write('{"model": "cut sho\n')
+    assert [used("sample"), used("info"), used("classify", "woof"), used("evaluate", *pets)] == ["new"] * 2 + [
+        "pets"
+    ] * 2
+
+    train(*pets, "-o", "labelled.safetensors")
+    assert used("classify", "woof") == "labelled"
+    train(*pets, "--task=classifier")
+    assert [used("info"), used("export", "-o", "pets.js"), used("score", "a")] == ["pets-2", "labelled", "labelled"]
+    Path("labelled.safetensors").write_text("damaged")
+    assert used("sample", status=1) == "labelled"
+    Path("labelled.safetensors").unlink()
+    assert used("sample") == "new"
+
+
+def test_no_other_output_replaces_a_model_or_its_files(cli, train, trained):
+    Path("notes").mkdir()
+    Path("notes/words.txt").write_text("emma\nava\n")
+    train("notes", "-o", "own")
+    for name in ("other.safetensors", "own.resume", "own.svg", "own.d.ts"):
+        shutil.copy("own", name)
+    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    for name in ("other.safetensors", "new.safetensors", "own", "own.corpus", "own.resume", "own.js"):
+        for command in (["export"], ["inspect", "emma"])[: 1 if name == "own.js" else 2]:
+            assert "names a model" in cli(*command, "-m", trained("names"), "-o", name, "--overwrite", status=1).stderr
+    assert "names a model" in cli("compare", NAMES, "--plot", "own.svg", status=1).stderr
+    for name in ("own.corpus", "own.resume", "notes/words.txt"):
+        assert "Choose another -o" in train("notes", "-o", name, "--overwrite", status=1).stderr
+    assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
 
 
 def test_score_answers_each_line_in_order(cli, trained):
@@ -129,12 +174,12 @@ def test_score_is_a_coprocess_in_constant_memory(trained):
 
 def test_perplexity_gives_one_result_for_each_file(cli, trained):
     Path("empty.txt").touch()
-    files = [str(NAMES), "-", "empty.txt"]
-    done = cli("perplexity", "-m", trained("names"), "--json", *files, stdin="emma\n\nava")
+    paths = [str(NAMES), "-", "empty.txt"]
+    done = cli("perplexity", "-m", trained("names"), "--json", *paths, stdin="emma\n\nava")
     assert "empty.txt is empty" in done.stderr
     whole, piped, empty = objects(done)
     assert whole.keys() == {"file", "sequences", *SCORE_KEYS}
-    assert [whole["file"], piped["file"], empty["file"]] == files
+    assert [whole["file"], piped["file"], empty["file"]] == paths
     assert whole["log_prob"] == pytest.approx(charlm.load(trained("names")).perplexity(NAMES).log_prob)
     assert (piped["sequences"], piped["tokens"], empty["tokens"], empty["bits_per_char"]) == (2, 9, 0, None)
     done = cli("perplexity", "-m", trained("names"), NAMES, "missing.txt", status=1)
@@ -144,7 +189,7 @@ def test_perplexity_gives_one_result_for_each_file(cli, trained):
 def test_info(cli, trained):
     [info] = objects(cli("info", "-m", trained("names"), "--json"))
     assert info == {"model": str(trained("names")), **charlm.load(trained("names")).info()}
-    assert (info["format_version"], info["architecture"]["hidden"], info["tokenizer"]["kind"]) == (2, 32, "char")
+    assert (info["format_version"], info["architecture"]["hidden"], info["tokenizer"]["kind"]) == (3, 32, "char")
     shown = cli("info", "-m", trained("names")).stdout
     assert "hidden=32" in shown and "slots" not in shown
     assert info["curve"][-1]["step"] == info["training"]["steps"] == 150

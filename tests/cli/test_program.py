@@ -1,5 +1,6 @@
 """What every command does alike: its help, its flags, its streams and its progress."""
 
+import errno
 import io
 import json
 import os
@@ -11,7 +12,6 @@ import time
 from pathlib import Path
 
 import pytest
-import typer
 from typer.testing import CliRunner
 
 import charlm
@@ -39,14 +39,39 @@ def test_the_help_lists_each_command_once_and_cuts_nothing():
     assert "..." not in listing
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize(
+    "name", [name for name in COMMANDS if name not in ("train", "compare", "classify", "gradients")]
+)
 def test_a_second_model_is_refused_where_one_is_taken(name):
-    command = typer.main.get_command(build_app([name])).commands[name]
-    for parameter in command.params:
-        is_single_flag = parameter.opts[0][0] == "-" and not parameter.multiple
-        if is_single_flag and parameter.name in ("model", "init", "against", "file", "valid"):
-            with pytest.raises(OptionError, match="given 2 times"):
-                invoke(name, parameter.opts[0], "a", f"{parameter.opts[-1]}=b")
+    with pytest.raises(OptionError, match="--model is given 2 times"):
+        invoke(name, "-m", "a", "--model=b")
+
+
+@pytest.mark.parametrize(
+    "usage",
+    ["train --init", "train --valid", "compare --valid", "filter --against", "score -f", "tag -f", "classify -f"],
+)
+def test_a_second_file_is_refused_where_one_is_taken(usage):
+    name, flag = usage.split()
+    with pytest.raises(OptionError, match="given 2 times"):
+        invoke(name, flag, "a", flag, "b")
+
+
+@pytest.mark.parametrize(("name", "text"), [("classify", "emma"), ("gradients", "-")])
+def test_a_second_model_is_used_where_several_are_taken(name, text, cli, trained):
+    models = ["-m", trained("names"), "-m", trained("korean")]
+    printed = cli(name, text, *models, "--json", stdin="emma and ava\n" * 200).stdout
+    assert "names" in printed and "korean" in printed
+
+
+def test_a_closed_pipe_on_windows_is_quiet(cli, trained, monkeypatch):
+    def write(*arguments, **keywords):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(console, "write", write)
+    assert "Invalid argument" in cli("sample", "-m", trained("names"), status=1).stderr
+    monkeypatch.setattr(console, "ON_WINDOWS", True)
+    assert cli("sample", "-m", trained("names"), status=1).stderr == ""
 
 
 @pytest.mark.parametrize(

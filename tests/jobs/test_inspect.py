@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from conftest import TINY
 from random_models import random_model
 
 import charlm
@@ -48,6 +49,22 @@ def test_surprise_and_alternatives_are_those_of_score_and_next(given):
     for place in (0, 3):
         expected = {each.token: each.prob for each in model.next(TEXT[:place], k=5, **given)}
         assert inspection.alternatives[place] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("tokenizer", ["char", "word", "sentencepiece"])
+@pytest.mark.parametrize(("unit", "separator"), [("line", "\n"), ("paragraph", "\n\n")])
+def test_each_line_or_paragraph_has_the_surprise_of_score(tokenizer, unit, separator, cli):
+    corpus = [f"{first} {second}" for first in ("the cat", "a dog") for second in ("sat", "ran\nand sat")]
+    model = charlm.train(texts=corpus * 2, tokenizer=tokenizer, unit=unit, steps=3, output="model", **TINY)
+    text = f"the cat sat\na dog{separator}\nran ☃{separator}a cat"
+    scores = cli("score", "-m", "model", "--unit", unit, "--tokens", "--json", stdin=text).stdout.splitlines()
+    scores = [score for score in map(json.loads, scores) if score["text"]]
+    inspection = model.inspect(text)
+    expected = [-step["log_prob"] / math.log(2) for score in scores for step in score["steps"]]
+    np.testing.assert_allclose(inspection.surprise, expected[:-1], atol=1e-4)
+    assert inspection.tokens.count(separator) == len(scores) - 1
+    last = model.inspect("a cat").layers[0].state
+    np.testing.assert_allclose(inspection.layers[0].state[-len(last) :], last, atol=1e-6)
 
 
 def test_a_labelled_model_reads_under_the_likeliest_label():

@@ -73,12 +73,16 @@ def test_cuda_is_refused_where_there_is_none(monkeypatch):
         charlm.train("never opened.txt", device="cuda")
 
 
-def test_a_gpu_that_torch_has_no_kernels_for_gives_way_to_the_cpu(monkeypatch):
-    def fail(index):
+@pytest.mark.parametrize("faulty", ["set_device", "cudnn"])
+def test_a_gpu_that_torch_has_no_kernels_for_gives_way_to_the_cpu(monkeypatch, faulty):
+    def fail(*arguments):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nAnd more.")
 
-    for name, stand_in in {"is_available": lambda: True, "device_count": lambda: 1, "set_device": fail}.items():
-        monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "set_device", fail if faulty == "set_device" else lambda index: None)
+    monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor, *device: tensor)
+    monkeypatch.setattr(torch.nn.LSTM, "forward", fail)
     notes = []
     with join(None, notes.append) as ranks:
         assert ranks.device.type == "cpu"

@@ -62,6 +62,24 @@ def test_a_run_that_keeps_diverging_stops_and_keeps_its_best_model(spoil):
     assert not RESUME.exists()
 
 
+def test_a_run_that_keeps_diverging_replaces_no_model():
+    Run(steps=5, output=MODEL, **FIXED)
+    before = MODEL.read_bytes()
+    with pytest.raises(CharlmError, match=rf"kept diverging.*{MODEL} is unchanged.* is in {RESUME}"):
+        Run(**FIXED | {"lr": 1e38}, steps=200, output=MODEL, overwrite=True)
+    assert MODEL.read_bytes() == before
+    assert charlm.load(RESUME).perplexity(NAMES).perplexity < 27
+    assert Run(steps=6, output=MODEL, overwrite=True, **FIXED).training["steps"] == 6
+
+
+def test_init_never_ends_worse_than_it_began(trained):
+    base = charlm.load(trained("names"))
+    tuned = Run(init=trained("names"), lr=0.3, steps=12, seed=1, threads=1)
+    assert "--init stayed the best" in tuned.notes
+    assert tuned.model.score("emma").log_prob == pytest.approx(base.score("emma").log_prob, abs=1e-4)
+    assert Run(init=trained("names"), lr=0.002, steps=30, seed=1, threads=1).training["best_step"] > 0
+
+
 @pytest.mark.parametrize("lr", [1e4, 1e38])
 def test_an_absurd_rate_never_puts_a_broken_model_on_disk(lr):
     with pytest.raises(CharlmError, match="kept diverging"):

@@ -9,11 +9,24 @@ import numpy as np
 import pytest
 import torch
 from processes import flags, started, train_command
-from runs import FIXED, KOREAN, MODEL, NAMES, RESUME, Run, assert_same_weights, files, first_step, saved_step
+from runs import (
+    CORPUS_FILE,
+    FIXED,
+    KOREAN,
+    MODEL,
+    NAMES,
+    RESUME,
+    Run,
+    assert_same_weights,
+    files,
+    first_step,
+    saved_step,
+)
 
 import charlm
 from charlm import CharlmError
 from charlm.training import processes
+from charlm.training.loop import Loop
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
@@ -38,8 +51,12 @@ def record_runs(folder):
             "pieces": Run(KOREAN, tokenizer="sentencepiece", steps=3, **FIXED),
             "signalled": Run(output=folder / "signalled", stop_at=9 if group.rank else None, **OPTIONS),
             "timed": Run(output=folder / "timed", stop_at=1, time="2s", **FIXED),
-            "timed_resumed": Run(output=folder / "timed", resume=True),
         }
+        with pytest.MonkeyPatch.context() as patch:
+            # Only the leader has the resume file, which says that this run is the CPU's.
+            patch.setattr(torch.cuda, "is_available", lambda: True)
+            patch.setattr(processes, "_gpu_fault", lambda: None)
+            runs["timed_resumed"] = Run(output=folder / "timed", resume=True)
         record = {
             name: {"steps": list(run.losses), "interrupted": run.interrupted, "score": run.model.score("a").log_prob}
             for name, run in runs.items()
@@ -109,7 +126,7 @@ def test_when_a_rank_dies_the_other_stops_and_the_checkpoint_resumes(recorded, t
         assert follower.finish() == ("", "")
     assert output == f"{MODEL}\n"
     assert "in each of 2 processes" in errors
-    assert files() == [MODEL.name]
+    assert files() == [MODEL.name, CORPUS_FILE.name]
     assert_same_weights(MODEL, recorded[0] / "whole")
 
 
@@ -118,6 +135,18 @@ def test_when_a_rank_dies_the_other_stops_and_the_checkpoint_resumes(recorded, t
 )
 def test_what_several_processes_cannot_do_is_refused_before_they_meet(cli, rank, corpus, message):
     assert message in cli("train", corpus, env={"WORLD_SIZE": "2", "RANK": rank}, status=1).stderr
+
+
+def test_a_run_is_saved_before_each_validation_which_torchrun_may_cut_short(tmp_path):
+    with pair(tmp_path / "store", die_in_validation) as (leader, follower):
+        leader.finish(-signal.SIGKILL)
+        follower.finish(1)
+    assert saved_step() == 2
+
+
+def die_in_validation():
+    Loop._keep_if_best = lambda loop: signal.raise_signal(signal.SIGKILL)
+    train_command(NAMES, "-o", MODEL, *flags(**FIXED, steps=16))
 
 
 def test_a_refusal_by_the_first_rank_stops_the_other(tmp_path):

@@ -1,5 +1,7 @@
 """Whatever stops a run, it goes on to the weights that it would have reached."""
 
+import errno
+import os
 import random
 import re
 import signal
@@ -11,7 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 from processes import flags, started, train_command
-from runs import FIXED, KOREAN, MODEL, NAMES, RESUME, Run, assert_same_weights, files, saved_step
+from runs import CORPUS_FILE, FIXED, KOREAN, MODEL, NAMES, RECORD, RESUME, Run, assert_same_weights, files, saved_step
 
 import charlm
 from charlm import CharlmError
@@ -55,7 +57,7 @@ def test_a_run_killed_several_times_ends_with_the_same_weights(left_alone):
     step = saved_step()
     assert min(Run(output=MODEL, resume=True).losses) == step + 1
     assert_same_weights(MODEL, left_alone)
-    assert files() == [MODEL.name]
+    assert files() == [MODEL.name, CORPUS_FILE.name]
 
 
 def test_ctrl_c_and_sigterm_save_the_model_and_the_command_goes_on(cli, left_alone):
@@ -71,7 +73,7 @@ def test_ctrl_c_and_sigterm_save_the_model_and_the_command_goes_on(cli, left_alo
         assert charlm.load(model).info()["training"]["steps"] == saved_step(checkpoint)
     assert "Going on from step" in cli("train", NAMES, "--resume").stderr
     assert_same_weights(model, left_alone)
-    assert files("checkpoints") == [model.name]
+    assert files("checkpoints") == [RECORD.name, model.name, f"{model.name}.corpus"]
 
 
 @pytest.mark.parametrize(
@@ -135,7 +137,7 @@ def test_a_write_that_fails_costs_neither_the_run_nor_the_checkpoint(left_alone)
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (2**14, 2**14))
         _, errors = process.finish(1)
     assert errors.count("Training goes on") == 1
-    assert re.search(rf"Error: Cannot write {MODEL}: File too large.*--resume", errors)
+    assert re.search(rf"Error: Cannot write .*{MODEL}.*: File too large.*--resume", errors)
     assert files() == [RESUME.name]
     Run(output=MODEL, resume=True)
     assert_same_weights(MODEL, left_alone)
@@ -159,6 +161,15 @@ def test_a_model_that_cannot_be_written_goes_to_the_temporary_folder(monkeypatch
         ({"cell": "gru"}, "--cell gru contradicts .* --cell lstm"),
         ({"tokenizer": "word"}, "--tokenizer word contradicts .* --tokenizer char"),
         ({"carry": True}, "--carry contradicts .* --no-carry"),
+        ({"recall": False}, "--no-recall contradicts .* started without it"),
+        ({"fingerprints": False}, "--no-fingerprints contradicts"),
+        ({"valid": KOREAN}, "--valid .*korean.txt contradicts"),
+        ({"init": KOREAN}, "--init .*korean.txt contradicts"),
+        ({"vocab_size": 9}, "--vocab-size 9 contradicts"),
+        ({"lr": 0.5}, "--lr 0.5 contradicts .* --lr 0.01"),
+        ({"seed": 0}, "--seed 0 contradicts .* --seed 1"),
+        ({"steps": 500}, "--steps 500 contradicts .* --steps 400.*--init"),
+        ({"time": "5s"}, "--time 5.0 contradicts"),
         ({"resume": False}, "unfinished run. Add --resume"),
         ({"output": "other"}, "There is no other.resume"),
     ],
@@ -171,11 +182,46 @@ def test_resuming_another_run_is_refused_and_changes_nothing(change, message):
     assert {name: Path(name).read_bytes() for name in files()} == before
 
 
-def test_resume_keeps_its_plan_and_says_so():
-    Run(stop_at=2, output=MODEL, steps=5, **FIXED)
-    second = Run(output=MODEL, resume=True, steps=500, lr=0.5, seed=FIXED["seed"])
-    assert "ignores --lr, --steps." in second.notes
-    assert second.training["steps"] == 5
+def test_the_first_command_can_be_repeated_with_resume(left_alone):
+    options = FIXED | {"steps": 5, "output": MODEL, "valid": KOREAN, "init": left_alone, "fingerprints": False}
+    Run(stop_at=2, **options)
+    assert list(Run(resume=True, **options | {"threads": 2, "checkpoint_every": 5}).losses) == [3, 4, 5]
+
+
+def test_only_a_finished_run_replaces_a_model(cli):
+    """The two runs have the same flags, so the old model looks like one that the new run wrote."""
+    options = FIXED | {"steps": 9, "output": MODEL}
+    Run(**options)
+    before = MODEL.read_bytes(), CORPUS_FILE.read_bytes()
+    for step, again in [(1, {"overwrite": True}), (4, {"resume": True})]:
+        assert Run(stop_at=step, **options, **again).interrupted
+        assert (MODEL.read_bytes(), CORPUS_FILE.read_bytes()) == before
+        assert charlm.load(RESUME).info()["training"]["steps"] == step
+    cli("train", NAMES, "-o", MODEL, "--resume")
+    assert MODEL.read_bytes() != before[0]
+    assert files() == [MODEL.name, CORPUS_FILE.name]
+
+
+def test_ctrl_break_on_windows_saves_as_ctrl_c_does(monkeypatch):
+    monkeypatch.setattr(signal, "SIGBREAK", signal.SIGWINCH, raising=False)
+    assert Run(stop_at=2, stop_by=signal.SIGBREAK, output=MODEL, steps=5, **FIXED).interrupted
+    assert saved_step() == 2
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+def test_a_file_system_without_flock(code, monkeypatch):
+    def flock(*arguments):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    with claim([NAMES], TrainOptions(), True) as first, claim([NAMES], TrainOptions(), True) as second:
+        assert first != second
+    Run(stop_at=1, output=MODEL, steps=2, **FIXED)
+    (left_by_a_kill := Path(f".{MODEL}.lock")).touch()
+    with pytest.raises(CharlmError, match=f"Another run .* delete {left_by_a_kill}"):
+        Run(output=MODEL, overwrite=True)
+    assert list(Run(output=MODEL, resume=True).losses) == [2]
+    assert files() == [MODEL.name, CORPUS_FILE.name]
 
 
 def test_resume_replaces_only_its_own_model(left_alone):
@@ -198,7 +244,7 @@ def test_two_runs_at_once_make_two_models(cli, left_alone):
         assert first.finish()[0] == f"{model}\n"
     assert charlm.load(other).info()["training"]["steps"] == 7
     assert_same_weights(model, left_alone)
-    assert files("checkpoints") == ["names-2.safetensors", model.name]
+    assert files("checkpoints")[1::2] == ["names-2.safetensors", model.name]
 
 
 def test_a_run_that_has_written_nothing_yet_still_holds_its_name():
