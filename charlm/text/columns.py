@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice, pairwise
 from pathlib import PurePath
-from statistics import fmean
 from typing import Any, TypeAlias
 
 from charlm.errors import CharlmError
@@ -149,7 +148,9 @@ def _is_header(first: list[str], below: list[list[str]], has_numbers: bool, is_n
     columns = list(zip(first, *below, strict=True))
     if not all(_NAME.fullmatch(name) and name not in filter(None, cells) for name, *cells in columns):
         return False
-    above_texts = is_named and any(fmean(map(len, cells)) > max(25, 3 * len(name)) for name, *cells in columns)
+    above_texts = is_named and any(
+        len("".join(cells)) / len(cells) > max(25, 3 * len(name)) for name, *cells in columns
+    )
     return has_numbers or above_texts or any(name.casefold() in USUAL_NAMES for name in first)
 
 

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise, tee
-from statistics import fmean
 from typing import NamedTuple, TypeVar
 
 from charlm import limits
@@ -201,7 +200,8 @@ def _is_wrapped(lines: list[str], width: int) -> bool:
     """Prose breaks a line only when the next word does not fit. Verse is shorter, indented, or starts with capitals."""
     if len(lines) < 2 or lines[1][0].isspace():
         return False
-    fullness = fmean(len(line) + 1 + len(following.split()[0]) for line, following in pairwise(lines)) / width
+    lengths = [len(line) + 1 + len(following.split()[0]) for line, following in pairwise(lines)]
+    fullness = sum(lengths) / len(lengths) / width
     if all(line.lstrip("\"'“‘(_")[:1].isupper() for line in lines[1:]):
         return len(lines) < 4 and fullness > 0.95
     return fullness > 0.85

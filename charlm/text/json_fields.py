@@ -213,7 +213,7 @@ def fields_in(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
             yield from fields_in(inner, (*keys, key))
 
 
-def path_to(name: str, record: dict[str, Any], source: str) -> Keys:
+def path_to(name: str, record: dict[str, Any], source: str = "") -> Keys:
     """The whole path that `name` spells, or else the only one that ends with it."""
     if name in record:
         return (name,)
@@ -224,7 +224,8 @@ def path_to(name: str, record: dict[str, Any], source: str) -> Keys:
     # A match inside another is a part of that field, such as a bold word in a message.
     found = [keys for keys in found if not any(keys[:size] in found for size in range(1, len(keys)))]
     if len(found) > 1:
-        raise CharlmError(f"{source}: {name!r} could mean {listed(map('.'.join, found))}. Give the whole path.")
+        where = f"{source}: " * bool(source)
+        raise CharlmError(f"{where}{name!r} could mean {listed(map('.'.join, found))}. Give the whole path.")
     if not found:
         parents = {keys[:-1] for keys in paths}
         raise BadRecordError(missing(name, [".".join(keys) for keys in paths if keys not in parents]))
