@@ -12,9 +12,10 @@ import pycrfsuite
 from seqeval.metrics import accuracy_score, f1_score
 
 from benchmarks.harness import objects, parser_for, print_table, seconds_and_mebibytes, stock_epoch, train_for
+from charlm.kinds.tagger.pretokenizer import Pretokenizer
 from charlm.text.features import shapes
 from charlm.text.files import Reading
-from charlm.text.tagged import TaggedSentence, read_tagged
+from charlm.text.tagged import TaggedSentence, annotated_of, read_tagged, tokenized
 
 _TIMED_TOKENS = 500_000
 
@@ -24,20 +25,18 @@ class Case:
     corpus: str
     stock_epochs: int
     figure: str = "accuracy"
-    column: str | None = None
-    label_column: str | None = None
-
-    @property
-    def flags(self) -> list[str]:
-        return (
-            ["--column", self.column, "--label-column", self.label_column] if self.column and self.label_column else []
-        )
-
-    def read(self, file: Path) -> list[TaggedSentence]:
-        return list(read_tagged(file, Reading(column=self.column), self.label_column))
 
 
-CASES = [Case("pos-english", 4), Case("pos-korean", 2), Case("ner-danish", 2, "f1", "2", "3")]
+CASES = [Case("pos-english", 4), Case("pos-korean", 2), Case("ner-danish", 2, "f1"), Case("brands", 2, "f1")]
+
+
+def read(file: Path) -> list[TaggedSentence]:
+    """Raw text is cut at spaces and punctuation, as the tagger's is."""
+    pretokenizer = Pretokenizer(in_words="")
+    return [
+        tokenized(text, pretokenizer.tokenize(text.text)[1]) if (text := annotated_of(each.tokens)) else each
+        for each in read_tagged(file, Reading())
+    ]
 
 
 def window_features(tokens: list[str]) -> list[list[str]]:
@@ -61,15 +60,13 @@ def crfsuite(case: Case, train: Path, test: Path, model: Path) -> tuple[float, f
     """Its figure, and its seconds of training on one core."""
     began = time.perf_counter()
     trainer = pycrfsuite.Trainer(params={"c1": 0.05, "c2": 0.05, "max_iterations": 100}, verbose=False)
-    for tokens, tags in case.read(train):
+    for tokens, tags in read(train):
         trainer.append(window_features(tokens), tags)
     trainer.train(str(model))
     seconds = time.perf_counter() - began
     tagger = pycrfsuite.Tagger()
     with tagger.open(str(model)):
-        answers, given = zip(
-            *((tags, tagger.tag(window_features(tokens))) for tokens, tags in case.read(test)), strict=True
-        )
+        answers, given = zip(*((tags, tagger.tag(window_features(tokens))) for tokens, tags in read(test)), strict=True)
     return 100 * (f1_score if case.figure == "f1" else accuracy_score)(list(answers), list(given)), seconds
 
 
@@ -84,13 +81,12 @@ def speed_and_memory(sentences: list[TaggedSentence], model: Path) -> tuple[floa
 
 
 def measure(case: Case, data: Path, split: str, epoch: float | None, folder: Path) -> list[object]:
-    train, dev, test = (next((data / case.corpus).glob(f"{name}.*")) for name in ("train", "dev", split))
+    files = {file.name.partition(".")[0]: file for file in (data / case.corpus).iterdir()}
+    train, test, valid = files["train"], files[split], ["--valid", files["dev"]] if "dev" in files else []
     model = folder / f"{case.corpus}.safetensors"
-    seconds = train_for(
-        case.stock_epochs * stock_epoch(epoch), model, train, "--task", "tagger", "--valid", dev, *case.flags
-    )
-    figure = objects("evaluate", test, *case.flags, "-m", model)[0][case.figure]
-    speed, memory = speed_and_memory(case.read(train), model)
+    seconds = train_for(case.stock_epochs * stock_epoch(epoch), model, train, "--task", "tagger", *valid)
+    figure = objects("evaluate", test, "-m", model)[0][case.figure]
+    speed, memory = speed_and_memory(read(train), model)
     peer, peer_seconds = crfsuite(case, train, test, folder / "crfsuite")
     return [
         *(case.corpus, "span F1" if case.figure == "f1" else "accuracy", case.stock_epochs, seconds),
@@ -115,7 +111,11 @@ def main() -> None:
         "MiB in use",
     ]
     with tempfile.TemporaryDirectory() as folder:
-        cases = (case for case in CASES if case.corpus in given.only)
+        cases = (
+            case
+            for case in CASES
+            if case.corpus in given.only and any((given.data / case.corpus).glob(f"{given.split}.*"))
+        )
         print_table(header, (measure(case, given.data, given.split, epoch, Path(folder)) for case in cases))
 
 

@@ -1,29 +1,36 @@
-"""Tagged sentences from CoNLL columns, CoNLL-U and JSON lines. The content shows the form, for a pipe has no name."""
+"""Tagged sentences from files of any form. The content shows the form, for a pipe has no name."""
 
+import os
 import re
+import shlex
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, groupby, zip_longest
-from typing import Any, NamedTuple
+from itertools import accumulate, chain, groupby, islice, zip_longest
+from typing import Any, NamedTuple, TypeAlias
 
-from charlm.errors import CharlmError, OptionError
-from charlm.text import progress
+from charlm.errors import CharlmError
+from charlm.options import option
+from charlm.text import conll, json_fields, progress
 from charlm.text.cleaning import clean, normalize
-from charlm.text.files import PathLike, Reading, name_of, read_raw_lines
-from charlm.text.tables import Row, read_table
+from charlm.text.conll import Advise, Block, Contraction, Line
+from charlm.text.files import PathLike, Reading, name_of, read_lines, read_raw_lines
+from charlm.text.offsets import SPAN_FIELDS, AnnotatedText, Bounds, annotated_text
+from charlm.text.records import FENCE, LineBuffer, Row, listed, missing
+from charlm.text.span_tags import OUTSIDE, letter_and_label, outside_tag, spans_of, stray_tags
+from charlm.text.tables import read_table
 
-_CONLLU_WIDTH, _CONLLU_FORM, _CONLLU_UPOS = 10, 1, 3
-_NO_WORD = re.compile(r"\d+[-.]\d+")  # the id of a range or of an empty node
-_WORD_ID = re.compile(r"\d+([-.]\d+)?")
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:|\[\s*$')
-_SPACES = re.compile(r"[ \t]+")  # any other space may be a token
-_DOCUMENT_START = "-DOCSTART-"
+_JSON_START = re.compile(r'```|\s*[\[\s]*\{\s*"[^"]*"\s*:|\s*\[[\[\s]*"[^"]|\s*\[[\[{\s]*$|\s*\{\s*$')
+_GLANCED_LINES, _CHECKED_SENTENCES = 5000, 2000
+_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
 class TaggedReading(Reading):
-    """How a tagger's files are read."""
+    tag_names: str | None = option(
+        None, "The names of a tagger's integer tags, one on each line, from 0.", metavar="FILE", parse=os.fspath
+    )
 
 
 class TaggedSentence(NamedTuple):
@@ -31,148 +38,296 @@ class TaggedSentence(NamedTuple):
     tags: list[str]
 
 
+class SourcedTokens(list[str]):
+    """Tokens whose file also shows how raw text spells them."""
+
+    def __init__(
+        self, tokens: Iterable[str], contractions: Iterable[Contraction], annotated: AnnotatedText | None = None
+    ) -> None:
+        super().__init__(tokens)
+        self.contractions, self.annotated = list(contractions), annotated
+
+
+_Placed: TypeAlias = tuple[Callable[[int], str], TaggedSentence]  # with what says where a token of it is
+_Parse: TypeAlias = Callable[[Any], Iterable[Block]]
+
+
 def read_tagged(file: PathLike, reading: Reading, label_column: str | None = None) -> Iterator[TaggedSentence]:
-    """A file's sentences, none of them empty. `reading.column` and `label_column` are JSON names, or numbers from 1."""
-    source = name_of(file)
-    lines = chain.from_iterable(read_raw_lines(file, reading))
-    opening = []
-    for line in lines:
-        opening.append(line)
-        if not _separates(line) and not line.startswith("#"):
-            break
-    first = next((line for line in reversed(opening) if not _separates(line)), None)
-    if first is None:
-        return
-    lines = chain(opening, lines)
+    """A file's sentences, none of them empty. `reading.column` and `label_column` are names, or numbers from 1."""
+    source, names = name_of(file), _tag_names(reading)
+    command = "train {} --task tagger" if hasattr(reading, "task") else "evaluate {}"
+
+    def advise(tokens: str, tags: str) -> str:
+        flags = shlex.join(["--column", tokens, "--label-column", tags])
+        return f"charlm {command.format(shlex.quote(os.fspath(file)))} {flags}"
+
     with progress.skipping(source, reading.skip_bad) as skipped:
-        parse: Callable[[Any], TaggedSentence]
-        records: Iterable[Any]
-        if first.startswith("```") or _JSON_START.match(first):
-            names = [reading.column or "tokens", label_column or "tags"]
-            batches = read_table(([line] for line in lines), names, source, True, skipped)
-            records, parse = (row for batch in batches for row in batch.rows), partial(_from_json, source)
-        else:
-            parse = _Columns(source, normalize(first), opening.index(first) + 1, reading.column, label_column).sentence
-            blocks = groupby(enumerate(map(normalize, lines), 1), key=lambda item: _separates(item[1]))
-            records = (list(block) for is_blank, block in blocks if not is_blank)
-        for record in records:
-            try:
-                if (sentence := parse(record)).tokens:
-                    yield sentence
-            except CharlmError as refusal:
-                if skipped is None:
-                    raise
-                skipped.add(refusal)
+        lines = chain.from_iterable(read_raw_lines(file, reading))
+        records, parse = _records(source, lines, reading.column, label_column, advise, skipped)
+
+        def placed() -> Iterator[_Placed]:
+            for record in records:
+                try:
+                    for block in parse(record):
+                        where = partial(_line_of, source, block)
+                        yield where, _checked(block, names, where)
+                except CharlmError as refusal:
+                    _skip(refusal, skipped)
+
+        yield from _without_strays(placed(), skipped)
 
 
-def paired_with_tags(texts: Iterable[Any], tags: Iterable[Any]) -> Iterator[TaggedSentence]:
+def paired_with_tags(
+    texts: Iterable[Any], tags: Iterable[Any], reading: Reading | None = None
+) -> Iterator[TaggedSentence]:
     """A caller's sentences and their tags. Each is a list, or a string with spaces between its items."""
-    for number, pair in enumerate(zip_longest(texts, tags), 1):
-        where = f"Sentence {number}"
-        if any(items is None for items in pair):
-            raise CharlmError(f"{where} lacks its tokens or its tags. Give one list of tags for each of texts.")
-        lists = [items.split() if isinstance(items, str) else items for items in pair]
-        if not all(isinstance(items, Iterable) for items in lists):
-            raise CharlmError(f"{where}: give its tokens and its tags as lists of strings.")
-        try:
-            cleaned = [[clean(item) for item in items] for items in lists]
-        except CharlmError as error:
-            raise CharlmError(f"{where}: {error}") from None
-        if (sentence := _checked(cleaned[0], cleaned[1], where)).tokens:
-            yield sentence
+    names = _tag_names(reading)
+
+    def placed() -> Iterator[_Placed]:
+        for number, pair in enumerate(zip_longest(texts, tags), 1):
+            where = f"Sentence {number}"
+            if any(items is None for items in pair):
+                raise CharlmError(f"{where} lacks its tokens or its tags. Give one list of tags for each of texts.")
+            tokens, answers = (items.split() if isinstance(items, str) else items for items in pair)
+            if not isinstance(tokens, Iterable) or not isinstance(answers, Iterable):
+                raise CharlmError(f"{where}: give its tokens and its tags as lists of strings.")
+            try:
+                block = Block([], list(map(clean, tokens)), [clean(str(tag) if names else tag) for tag in answers])
+            except CharlmError as error:
+                raise CharlmError(f"{where}: {error} For integer tags, give tag_names=FILE.") from None
+            yield where.format, _checked(block, names, where.format)
+
+    return _without_strays(placed(), None)
 
 
-def _from_json(source: str, row: Row) -> TaggedSentence:
-    return _checked(row.values[0], row.values[1], f"{source}, line {row.line}")
+def annotated_of(tokens: list[str]) -> AnnotatedText | None:
+    """The raw text, where a file gave that and not its tokens."""
+    return tokens.annotated if isinstance(tokens, SourcedTokens) else None
 
 
-def _checked(tokens: list[str], tags: list[str], where: str) -> TaggedSentence:
+def tokenized(annotated: AnnotatedText, bounds: Bounds) -> TaggedSentence:
+    """The tokens at `bounds`, with BIO tags. A span that cuts a token splits it."""
+    text, parts = annotated.text, annotated.split(bounds)
+    contractions = [
+        (end - len(own), end, normalize(text[own[0][0] : own[-1][1]]))
+        for own, end in zip(parts, accumulate(map(len, parts)), strict=True)
+        if len(own) > 1
+    ]
+    bounds = list(chain.from_iterable(parts))
+    tokens = (normalize(text[start:end]).strip() or " " for start, end in bounds)
+    return TaggedSentence(SourcedTokens(tokens, contractions, annotated), annotated.tags(bounds))
+
+
+def _records(
+    source: str,
+    raw_lines: Iterator[str],
+    column: str | None,
+    label_column: str | None,
+    advise: Advise,
+    skipped: progress.Skipped | None,
+) -> tuple[Iterable[Any], _Parse]:
+    """A file's records, and the function for its form that makes sentences of one."""
+    head = list(islice(raw_lines, _GLANCED_LINES))
+    raw_lines = chain(head, raw_lines)
+    filled = [line for line in head if not conll.separates(line)]
+    if not filled:
+        return (), list
+    plain = [line for line in filled if not line.startswith("#")] or filled
+
+    batches = iter(lambda: list(islice(raw_lines, 256)), [])
+
+    def are_most(matches: Iterable[object]) -> bool:
+        found = list(map(bool, matches))
+        return sum(found) >= _NEARLY_ALL * len(found)
+
+    fenced_table = plain[0].startswith("```") and not any(map(_JSON_START.match, plain[1:2]))
+    if _JSON_START.match(plain[0]) and not fenced_table:
+        buffer = LineBuffer(batches, lambda text: None)
+        parse = partial(_from_json, source, column, label_column, advise)
+        if json_fields.starts_document(buffer):
+            return json_fields.document_items(buffer, source), partial(parse, lambda value: value)
+        buffer.take_back()
+        numbered = enumerate(chain.from_iterable(buffer.rest()), 1)
+        records = (each for each in numbered if each[1].strip() and not FENCE.fullmatch(each[1]))
+        return records, partial(parse, json_fields.json_line)
+    lines = enumerate(map(normalize, raw_lines), 1)
+    if 2 * sum("\t" in line.strip() for line in plain) < len(plain):
+        for joint in "/_" if column is None else "":
+            if are_most(field.rpartition(joint)[1] for line in plain for field in line.split()):
+                return lines, partial(_from_pairs, source, joint)
+        if delimiter := next((each for each in ",;" if are_most(each in line for line in plain)), None):
+            names, *below = ([cell.strip(' "\r\n') for cell in line.split(delimiter)] for line in plain[fenced_table:])
+            is_header = letter_and_label(names[-1])[0] == OUTSIDE and all(row[-1] != names[-1] for row in below)
+            columns = _table_columns(source, names, is_header, column, label_column, advise)
+            rows = chain.from_iterable(each.rows for each in read_table(batches, columns, source, skipped=skipped))
+            return _table_sentences(rows, names, columns), _from_rows
+    layout = conll.Columns(source, list(enumerate(map(normalize, head), 1)), column, label_column, advise)
+    return layout.sentences(lines), lambda record: [layout.parsed(record)]
+
+
+def _from_pairs(source: str, joint: str, line: Line) -> Iterator[Block]:
+    """A line of word/TAG, as `charlm tag` prints it."""
+    number, pairs = line[0], [field.rpartition(joint) for field in line[1].split()]
+    if lone := next((tag for _, found, tag in pairs if not found), None):
+        if line[1].startswith("# "):
+            return
+        raise CharlmError(f"{source}, line {number}: {lone!r:.40} has no tag. Write each token as word{joint}TAG.")
+    yield Block([number], [token for token, _, _ in pairs], [tag for _, _, tag in pairs])
+
+
+def _table_columns(
+    source: str, names: list[str], is_header: bool, column: str | None, label_column: str | None, advise: Advise
+) -> list[str]:
+    token = column or conll.token_name(names)
+    tags = [label_column] if label_column else conll.tag_names_in(names)
+    if token and len(tags) == 1:
+        return [token, tags[0]]
+    if is_header:
+        tag = (tags or names)[-1]
+        example = token or [names[0], *(name for name in names if name != tag)][-1], tag
+    else:
+        example = str(len(names) - 1), str(len(names))
+    raise CharlmError(
+        f"{source}: name the columns of the tokens and of the tags. The first row has {listed(names)}. "
+        f"For example: {advise(*example)}"
+    )
+
+
+def _table_sentences(rows: Iterator[Row], names: list[str], columns: list[str]) -> Iterator[list[Row]]:
+    """The rows of each sentence. Its end is an empty row or a mark in another column, unless one row holds it all."""
+    opening = list(islice(rows, _CHECKED_SENTENCES))
+    rows = chain(opening, rows)
+    if 3 * sum(" " in row.values[0] and " " in row.values[1] for row in opening) > len(opening):
+        for row in rows:
+            pairs = zip_longest(*map(str.split, row.values), fillvalue="")
+            yield [row._replace(values=list(pair)) for pair in pairs]
+        return
+    taken = [place for place in range(len(names)) if opening and place not in opening[0].other_names]
+    marker = conll.marker_place(names, taken)
+    for _, numbered in groupby(enumerate(rows), lambda item: item[1].line - item[0]):
+        adjacent = (row for _, row in numbered if row.values != columns)
+        yield from conll.marked_sentences(adjacent, lambda row: "" if marker is None else row.cells[marker].strip())
+
+
+def _from_rows(rows: list[Row]) -> list[Block]:
+    return [Block([row.line for row in rows], [row.values[0] for row in rows], [row.values[1] for row in rows])]
+
+
+def _from_json(
+    source: str,
+    column: str | None,
+    label_column: str | None,
+    advise: Advise,
+    decode: Callable[[Any], Any],
+    item: tuple[int, Any],
+) -> Iterator[Block]:
+    try:
+        record = json_fields.as_object(decode(item[1]))
+        found = list(_json_sentences(record, column, label_column, advise))
+        if not found:
+            raise CharlmError(f"{missing(column or 'tokens', record)} Name one with --column.")
+    except (CharlmError, RecursionError) as error:
+        raise CharlmError(f"{source}, line {item[0]}: {error}") from None
+    return (Block([item[0]], *sentence) for sentence in found)
+
+
+def _json_sentences(record: Any, column: str | None, label_column: str | None, advise: Advise) -> Iterator[Any]:
+    """The tokens and tags of a record, or of the records inside it. A rejected one has no tokens."""
+    fields = json_fields.as_object(record)
+    if isinstance(fields.get("1"), str) and isinstance(fields.get("2"), dict):  # spaCy's [text, {"entities": ...}]
+        fields = {"text": fields["1"], **fields["2"]}
+    if isinstance(data := fields.get("data"), dict):  # Label Studio
+        fields = ({"text": next(iter(data.values()))} if len(data) == 1 else {}) | data | fields
+    items = None if "text" in fields else fields.get("tokens")
+    if isinstance(items, list) and items and all(isinstance(each, dict) for each in items):
+        fields = {key: [each.get(key) for each in items] for key in items[0]}
+
+    def field(name: str) -> Any:
+        path = json_fields.path_to(name, fields)
+        values = [each.values[path] for each in json_fields.follow(fields, [path])]
+        return values[0] if len(values) == 1 else values
+
+    def texts(name: str) -> list[str]:
+        value = field(name)
+        return json_fields.texts_of(value.split() if isinstance(value, str) else value, name)
+
+    flat = [key for key, value in fields.items() if isinstance(value, str) or _is_flat_list(value)]
+    if not (name := column or conll.token_name(flat)):
+        inner = (value for value in fields.values() if isinstance(value, list | dict))
+        yield from chain.from_iterable(_json_sentences(each, column, label_column, advise) for each in inner)
+        return
+    text, usual = field(name), ["tags"] if "tags" in flat else conll.tag_names_in(flat)
+    if isinstance(text, str):
+        holders = [field(label_column)] if label_column else [fields[key] for key in SPAN_FIELDS if key in fields]
+        has_offsets = any(isinstance(each, list | dict) and not (each and _is_flat_list(each)) for each in holders)
+        if has_offsets or not (label_column or usual) or "answer" in fields:
+            json_fields.text_of(text, name)  # refuses what is not text
+            annotated = annotated_text(text, fields, holders)
+            yield tokenized(annotated, [match.span() for match in re.finditer(r"\S+", text)]) if annotated else ([], [])
+            return
+    if not label_column and len(usual) != 1:
+        choices = usual or [key for key in flat if key != name]
+        example = f" For example: {advise(name, choices[-1])}" if choices else ""
+        raise CharlmError(f"name the field of tags. The fields are: {listed(fields)}.{example}")
+    yield texts(name), texts(label_column or usual[0])
+
+
+def _is_flat_list(value: Any) -> bool:
+    return isinstance(value, list) and not any(isinstance(item, list | dict) for item in value)
+
+
+def _tag_names(reading: Reading | None) -> list[str]:
+    if not isinstance(reading, TaggedReading) or reading.tag_names is None:
+        return []
+    names = "\n".join(chain.from_iterable(read_lines(reading.tag_names, Reading()))).strip().split("\n")
+    if not all(names):
+        raise CharlmError(f"{reading.tag_names} has an empty line, or no names. Write one tag's name on each line.")
+    return [name.strip() for name in names]
+
+
+def _line_of(source: str, block: Block, place: int) -> str:
+    return f"{source}, line {block.lines[min(place, len(block.lines) - 1)]}"
+
+
+def _checked(block: Block, names: list[str], where: Callable[[int], str]) -> TaggedSentence:
+    tokens, tags = block.tokens, block.tags
     if len(tokens) != len(tags):
-        raise CharlmError(f"{where}: {len(tokens)} tokens, but {len(tags)} tags. Give each token one tag.")
+        raise CharlmError(f"{where(0)}: {len(tokens)} tokens, but {len(tags)} tags. Give each token one tag.")
     if not all(tags):
-        raise CharlmError(f"{where}: token {tags.index('') + 1} has an empty tag. Give each token one tag.")
-    # Cleaning leaves nothing of a token that is only space.
-    return TaggedSentence([token or " " for token in tokens], tags)
+        place = tags.index("")
+        raise CharlmError(f"{where(place)}: token {place + 1} has an empty tag. Give each token one tag.")
+    for place, tag in enumerate(tags if names else ()):
+        if re.fullmatch(r"-?\d{1,9}", tag):
+            if not 0 <= int(tag) < len(names):
+                raise CharlmError(
+                    f"{where(place)}: the tag {tag} has no name, for --tag-names gives those from 0 to "
+                    f"{len(names) - 1}. Add the missing names, or mend the tag."
+                )
+            tags[place] = names[int(tag)]
+    tokens[:] = [token or " " for token in tokens]  # cleaning leaves nothing of a token that is only space
+    return TaggedSentence(SourcedTokens(tokens, block.contractions) if block.contractions else tokens, tags)
 
 
-def _separates(line: str) -> bool:
-    return not line.strip() or line.startswith(_DOCUMENT_START)
+def _without_strays(placed: Iterator[_Placed], skipped: progress.Skipped | None) -> Iterator[TaggedSentence]:
+    """Refuse a tag that has no place among tags of spans, such as a zero typed for O."""
+    counts: Counter[str] = Counter()
+    while batch := list(islice(placed, _CHECKED_SENTENCES)):
+        counts.update(chain.from_iterable(sentence.tags for _, sentence in batch))
+        strays = stray_tags(counts)
+        labelled = [tag for tag, _ in counts.most_common() if letter_and_label(tag)[1]] if strays is not None else []
+        has_bare = labelled and any(tag == letter_and_label(tag)[0] != OUTSIDE for tag in counts)
+        for where, (tokens, tags) in batch:
+            faults = [place for place, tag in enumerate(tags) if tag in strays] if strays else []
+            faults += [span.start for span in spans_of(tags) if not span.label] if has_bare else []
+            if faults:
+                usual = " and ".join(map(repr, filter(None, [*labelled[:1], outside_tag(counts)])))
+                fault = f"{tags[faults[0]]!r:.40} is not like the other tags, which mark spans ({usual or 'B and I'})"
+                _skip(CharlmError(f"{where(faults[0])}: {fault}. Mend it, or remove its sentence."), skipped)
+            elif tokens:
+                yield TaggedSentence(tokens, tags)
 
 
-class _Columns:
-    """The layout of a file with a token on each line, as its first row shows it."""
-
-    def __init__(self, source: str, first: str, number: int, column: str | None, label_column: str | None) -> None:
-        self._source, self._first_number = source, number
-        self._tabs = "\t" in first.rstrip()
-        cells = self._cells(first)
-        self._width = len(cells)
-        if self._width < 2:
-            raise CharlmError(
-                f"{source}, line {number}: expected a token and its tag, with a tab or a space between them. "
-                "A tagger reads CoNLL columns, CoNLL-U, or JSON lines with lists of tokens and tags."
-            )
-        self._is_conllu = self._width == _CONLLU_WIDTH and bool(_WORD_ID.fullmatch(cells[0]))
-        self._token = self._place("--column", column, _CONLLU_FORM if self._is_conllu else 0)
-        self._tag = self._place("--label-column", label_column, _CONLLU_UPOS if self._is_conllu else self._width - 1)
-        if self._token == self._tag:
-            raise OptionError(
-                f"Column {self._tag + 1} of {source} cannot be both the token and the tag. "
-                "Give --column and --label-column."
-            )
-        self._seen_tags = {"#"}
-
-    def sentence(self, lines: list[tuple[int, str]]) -> TaggedSentence:
-        rows = [(number, self._cells(line)) for number, line in lines]
-        self._seen_tags.update(cells[self._tag] for _, cells in rows if self._fits(cells) and cells[0][:1] != "#")
-        tokens: list[str] = []
-        tags = []
-        for number, cells in rows:
-            if cells[0].startswith("#") and self._is_comment(cells, opens_sentence=not tokens):
-                continue
-            if not self._fits(cells):
-                raise self._ragged(number, cells)
-            if self._token == 0 or not (self._is_conllu and _NO_WORD.fullmatch(cells[0])):
-                tokens.append(cells[self._token].strip() or " ")
-                tags.append(cells[self._tag].strip())
-        return TaggedSentence(tokens, tags)
-
-    def _cells(self, line: str) -> list[str]:
-        return line.rstrip().split("\t") if self._tabs else _SPACES.split(line.strip(" \t\n"))
-
-    def _fits(self, cells: list[str]) -> bool:
-        return len(cells) == self._width and bool(cells[self._token] and cells[self._tag].strip())
-
-    def _is_comment(self, cells: list[str], opens_sentence: bool) -> bool:
-        """Whether a line that starts with # is a comment, and not the row of a # or a hashtag."""
-        if 0 not in (self._token, self._tag):
-            return True
-        if self._tabs:
-            return cells[0].startswith("# ") or (len(cells) == 1 and opens_sentence)
-        if not opens_sentence:
-            return len(cells) > self._width
-        if not self._fits(cells) or "=" in cells[1:]:
-            return True
-        # Between spaces, only the tag tells "# newdoc" from "# SYM".
-        tag = cells[self._tag]
-        return tag not in self._seen_tags and not tag.isupper()
-
-    def _place(self, flag: str, given: str | None, default: int) -> int:
-        if given is None:
-            return default
-        if given.strip() not in map(str, range(1, self._width + 1)):
-            raise OptionError(
-                f"{flag} cannot be {given!r}: {self._source} has {self._width} columns without names. "
-                f"Give a number from 1 to {self._width}."
-            )
-        return int(given) - 1
-
-    def _ragged(self, number: int, cells: list[str]) -> CharlmError:
-        where = f"{self._source}, line {number}"
-        if len(cells) == self._width:
-            return CharlmError(f"{where}: the token or the tag is empty. Fill it in, or remove the line.")
-        return CharlmError(
-            f"{where}: {len(cells)} column{'s' * (len(cells) > 1)} between {'tabs' if self._tabs else 'spaces'}, "
-            f"but line {self._first_number} has {self._width}. "
-            "Write each token on a line with all its columns, and an empty line after each sentence."
-        )
+def _skip(refusal: CharlmError, skipped: progress.Skipped | None) -> None:
+    if skipped is None:
+        raise refusal
+    skipped.add(refusal)

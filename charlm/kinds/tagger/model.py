@@ -1,23 +1,26 @@
 """The public tagger."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
+from charlm.errors import CharlmError
 from charlm.kinds.inspection import Inspection, check_length
 from charlm.kinds.supervised.evaluation import Evaluation, Example, LabelFigures
 from charlm.kinds.supervised.labelling import evaluation_of
 from charlm.kinds.supervised.model import SupervisedModel, in_runs
-from charlm.kinds.tagger.cutting import Bounds, Cutter
 from charlm.kinds.tagger.network import Network
 from charlm.kinds.tagger.parts import TaggerParts
-from charlm.kinds.tagger.schemes import stretches
+from charlm.kinds.tagger.pretokenizer import Pretokenizer
+from charlm.kinds.tagger.schemes import Tagset
 from charlm.options import Computing, option
 from charlm.text.cleaning import clean_prompt
 from charlm.text.files import files_in
-from charlm.text.tagged import paired_with_tags, read_tagged
+from charlm.text.offsets import Bounds
+from charlm.text.span_tags import OUTSIDE, is_outside, letter_and_label, spans_of
+from charlm.text.tagged import annotated_of, paired_with_tags, read_tagged
 from charlm.training.task import Sources
 
 if TYPE_CHECKING:
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
 _BATCH_TOKENS = 2**14
 _BATCH_FLOATS = 2**22
 _WINDOW, _MARGIN = 1024, 64  # a longer sentence is read a window at a time, with this much of its surroundings
-_FIELDS = Cutter("fields")
+_FIELDS = Pretokenizer("fields")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +70,7 @@ class Tagger(SupervisedModel[TaggerParts]):
     parts_class = TaggerParts
     command = 'tag "a sentence"'
     beside = "tags"
-    reading_flags = ("label_column",)
+    reading_flags = ("label_column", "tag_names")
 
     def __init__(self, parts: TaggerParts) -> None:
         super().__init__(parts)
@@ -94,22 +97,22 @@ class Tagger(SupervisedModel[TaggerParts]):
 
     def tagged(self, texts: Iterable[str | list[str]], options: TagOptions) -> Iterator[list[Tagged]]:
         """The results in batches of bounded size."""
-        cutter = _FIELDS if options.pretokenized else self.parts.cutter
-        sentences = (_cut(text, cutter) for text in texts)
+        pretokenizer = _FIELDS if options.pretokenized else self.parts.pretokenizer
+        sentences = (_cut(text, pretokenizer) for text in texts)
         for run in in_runs(sentences, self._batch_tokens, lambda sentence: len(sentence.tokens)):
             tags = self._tags([sentence.tokens for sentence in run], options.thread_count)
             yield list(map(self._result, run, tags))
 
     def inspect(self, text: str) -> Inspection:
         """What each layer did at each token of a sentence."""
-        tokens = _cut(clean_prompt(text), self.parts.cutter).tokens
+        tokens = _cut(clean_prompt(text), self.parts.pretokenizer).tokens
         check_length(len(tokens))
         layers = self._network.encoder.trace(self._network.inputs([tokens])[0])
         return Inspection(tokens=tokens, layers=layers, tags=self._tags([tokens], 1)[0])
 
     def facts(self) -> dict[str, Any]:
         parts = self.parts
-        own = {"labels": self.labels, "scheme": parts.tagset.scheme, "tokens": parts.cutter.mode}
+        own = {"labels": self.labels, "scheme": parts.tagset.scheme, "tokens": parts.pretokenizer.mode}
         return super().facts() | own | {"features": len(parts.tensors["feature_keys"])}
 
     @staticmethod
@@ -126,22 +129,26 @@ class Tagger(SupervisedModel[TaggerParts]):
                 read_tagged(file, reading, reading.label_column) for file in files
             )
         else:
-            sentences = paired_with_tags(sources.texts, sources.beside["tags"])
+            sentences = paired_with_tags(sources.texts, sources.beside["tags"], reading)
         return in_runs(sentences, _BATCH_TOKENS, lambda sentence: len(sentence[0]))
 
     def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
         tagset = self.parts.tagset
         pairs: Counter[tuple[str, str]] = Counter()
         right, given, wanted = Counter[str](), Counter[str](), Counter[str]()
-        examples = 0
+        examples, written = 0, set[str]()
         for batch in batches:
             examples += len(batch)
-            for (_, answers), tags in zip(batch, self._tags([tokens for tokens, _ in batch], threads), strict=True):
+            written.update(chain.from_iterable(tags for _, tags in batch))
+            cut = [self._as_tagged(*example) for example in batch]
+            given_tags = self._tags([sentence.tokens for sentence, _, _ in cut], threads)
+            for (sentence, answers, spans), tags in zip(cut, given_tags, strict=True):
                 pairs.update(zip(answers, tags, strict=True))
                 if tagset.scheme:
-                    true, found = set(stretches(answers)), set(stretches(tags))
-                    for counts, spans in ((right, true & found), (given, found), (wanted, true)):
-                        counts.update(span.label for span in spans)
+                    true, found = set(spans), {span[:3] for span in _spans(sentence, tags)}
+                    for counts, own in ((right, true & found), (given, found), (wanted, true)):
+                        counts.update(label for _, _, label in own)
+        refuse_integer_tags(written, tagset)
         evaluation = replace(evaluation_of(pairs, tagset.tags), examples=examples, macro_f1=None)
         if not tagset.scheme:
             return evaluation
@@ -150,6 +157,20 @@ class Tagger(SupervisedModel[TaggerParts]):
             label: LabelFigures.of(right[label], given[label], wanted[label]) for label in sorted(given | wanted)
         }
         return replace(evaluation, precision=precision, recall=recall, f1=f1, by_label=by_label)
+
+    def _as_tagged(self, tokens: list[str], tags: list[str]) -> tuple[_Sentence, list[str], list[tuple[int, int, str]]]:
+        """A sentence as `tag` would see it, its right tags as the model spells them, and its right spans."""
+        annotated, tagset = annotated_of(tokens), self.parts.tagset
+        # Raw text is cut without the help of its spans, so one that ends inside a token counts as missed.
+        sentence = _cut(annotated.text if annotated else tokens, self.parts.pretokenizer)
+        if not tagset.scheme:
+            return sentence, annotated.tags(sentence.bounds) if annotated else tags, []
+        if annotated:
+            return sentence, tagset.respelled(annotated.tags(sentence.bounds)), annotated.spans
+        # Plain tags stay as they are, so that the result says that the model does not know them.
+        marks_spans = all(letter_and_label(tag)[0] != OUTSIDE or is_outside(tag) for tag in set(tags))
+        answers = tagset.respelled(tags) if marks_spans else tags
+        return sentence, answers, [span[:3] for span in _spans(sentence, tags)]
 
     def _tags(self, sentences: Sequence[Sequence[str]], threads: int) -> list[list[str]]:
         windows = (
@@ -165,12 +186,24 @@ class Tagger(SupervisedModel[TaggerParts]):
         return list(map(self.parts.tagset.written, states))
 
     def _result(self, sentence: _Sentence, tags: list[str]) -> Tagged:
-        text, tokens, bounds = sentence
-        spans = []
-        for first, after, label in stretches(tags) if self.parts.tagset.scheme else ():
-            start, end = bounds[first][0], bounds[after - 1][1]
-            spans.append(Span(start, end, label, text[start:end]))
-        return Tagged(text, tokens, tags, spans)
+        return Tagged(sentence.text, sentence.tokens, tags, _spans(sentence, tags) if self.parts.tagset.scheme else [])
+
+
+def refuse_integer_tags(tags: Collection[str], known: Tagset | None) -> None:
+    """Integers may stand for the tags of spans, and nothing in them says so."""
+    are_integers = tags and all(tag.lstrip("-").isdecimal() for tag in tags)
+    if are_integers and (known is None or set(known.tags).isdisjoint(tags)):
+        raise CharlmError(
+            "The tags are integers, which do not say what they mark. Write their names in a file, one on each line "
+            "from that of 0 on (O, B-PER, I-PER, ...), and add --tag-names FILE."
+        )
+
+
+def _spans(sentence: _Sentence, tags: list[str]) -> list[Span]:
+    edges = [
+        (sentence.bounds[first][0], sentence.bounds[after - 1][1], label) for first, after, label in spans_of(tags)
+    ]
+    return [Span(start, end, label, sentence.text[start:end]) for start, end, label in edges]
 
 
 def _checked(text: Any) -> str | list[str]:
@@ -182,10 +215,9 @@ def _checked(text: Any) -> str | list[str]:
     return pieces if is_tokens else pieces[0]
 
 
-def _cut(text: str | list[str], cutter: Cutter) -> _Sentence:
+def _cut(text: str | list[str], pretokenizer: Pretokenizer) -> _Sentence:
     if isinstance(text, str):
-        bounds = cutter.cut(text)
-        return _Sentence(text, [text[start:end] for start, end in bounds], bounds)
+        return _Sentence(text, *pretokenizer.tokenize(text))
     starts = accumulate((len(token) + 1 for token in text), initial=0)
     return _Sentence(
         " ".join(text), text, [(start, start + len(token)) for token, start in zip(text, starts, strict=False)]

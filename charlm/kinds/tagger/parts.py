@@ -8,7 +8,7 @@ import numpy as np
 
 from charlm.arrays import Tensors
 from charlm.kinds.supervised.parts import Architecture, SupervisedParts
-from charlm.kinds.tagger.cutting import Cutter
+from charlm.kinds.tagger.pretokenizer import Pretokenizer
 from charlm.kinds.tagger.schemes import Tagset
 from charlm.storage.parts import checked_tensors
 
@@ -28,10 +28,10 @@ class TaggerParts(SupervisedParts):
     kind = "tagger"
 
     tagset: Tagset
-    cutter: Cutter
+    pretokenizer: Pretokenizer
 
     def sections(self) -> dict[str, Any]:
-        return super().sections() | {"tagset": asdict(self.tagset), "cutter": asdict(self.cutter)}
+        return super().sections() | {"tagset": asdict(self.tagset), "pretokenizer": asdict(self.pretokenizer)}
 
     @classmethod
     def own_fields(cls, sections: Mapping[str, Any], tensors: Tensors) -> dict[str, Any]:
@@ -41,4 +41,5 @@ class TaggerParts(SupervisedParts):
         tensors = checked_tensors(tensors, shapes, integers=["feature_keys"])
         if keys.dtype != np.uint64 or (keys[1:] <= keys[:-1]).any():
             raise ValueError("its features are out of order")
-        return fields | {"tagset": tagset, "cutter": Cutter.from_json(sections["cutter"]), "tensors": tensors}
+        rules = sections["cutter" if "cutter" in sections else "pretokenizer"]  # format 2 has the first name
+        return fields | {"tagset": tagset, "pretokenizer": Pretokenizer.from_json(rules), "tensors": tensors}

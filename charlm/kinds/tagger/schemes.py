@@ -1,18 +1,27 @@
 """The ways in which tags mark spans, and the tags that the network itself chooses among."""
 
-import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from charlm.arrays import Flags, Ids
+from charlm.text.span_tags import (
+    CONTINUING,
+    OUTSIDE,
+    is_outside,
+    is_suffixed,
+    letter_and_label,
+    outside_tag,
+    spans_of,
+    stray_tags,
+)
 
-OUTSIDE = "O"
 MOST_STATES = 4096
-_SPAN_TAG = re.compile(r"([BIMELSU])(?:[-_](.+))?", re.DOTALL)
 
 
 class Letters(NamedTuple):
@@ -36,54 +45,22 @@ SCHEMES = {
 }
 
 
-class Stretch(NamedTuple):
-    """A span, in tokens."""
-
-    start: int
-    end: int
-    label: str
+def _tag(letter: str, label: str) -> str:
+    return f"{letter}-{label}" if label else letter
 
 
-@lru_cache(MOST_STATES)
-def letter_and_label(tag: str) -> tuple[str, str]:
-    """("B", "PER") for B-PER. Any tag that is no part of a span counts as outside."""
-    match = _SPAN_TAG.fullmatch(tag)
-    return (match[1], match[2] or "") if match else (OUTSIDE, "")
-
-
-def _tag(letter: str, joint: str, label: str) -> str:
-    return f"{letter}{joint}{label}" if label else letter
-
-
-def stretches(tags: Sequence[str]) -> list[Stretch]:
-    """The spans of tags in any scheme. As in the CoNLL evaluation, a stray I or E starts a span."""
-    found = []
-    start, open_label = 0, None
-    for place, tag in enumerate((*tags, OUTSIDE)):
-        letter, label = letter_and_label(tag)
-        if open_label is not None and (letter in "OBSU" or label != open_label):
-            found.append(Stretch(start, place, open_label))
-            open_label = None
-        if letter != OUTSIDE and open_label is None:
-            start, open_label = place, label
-        if letter in "ELSU":
-            found.append(Stretch(start, place + 1, label))
-            open_label = None
-    return found
-
-
-def rewritten(tags: Sequence[str], scheme: str, joint: str = "-") -> list[str]:
+def rewritten(tags: Sequence[str], scheme: str) -> list[str]:
     """The same spans in another scheme."""
     letters = SCHEMES[scheme]
     written = [OUTSIDE] * len(tags)
     previous = None
-    for start, end, label in stretches(tags):
+    for start, end, label in spans_of(tags):
         marks = (
             [letters.only] if end - start == 1 else [letters.first, *letters.middle * (end - start - 2), letters.last]
         )
         if letters.touching and previous == (start, label):
             marks[0] = letters.touching
-        written[start:end] = [_tag(mark, joint, label) for mark in marks]
+        written[start:end] = [_tag(mark, label) for mark in marks]
         previous = end, label
     return written
 
@@ -103,28 +80,38 @@ class Tagset:
     states: tuple[str, ...]  # for spans, BIOES tags whatever the scheme
     scheme: str | None = None  # None where tags mark no spans
     joint: str = "-"  # between a letter and its label
+    suffixed: bool = False  # the letter follows the label, as in PER-B
+    bare: str = ""  # the letters that are written without their label
+    outside: str = OUTSIDE
 
     @classmethod
     def learn(cls, sentences: Sequence[Sequence[str]]) -> Self:
-        """The scheme is the one that fits the most sentences."""
-        tags = {tag for sentence in sentences for tag in sentence}
-        marking = tags - {OUTSIDE}
-        if not marking or not all(map(_SPAN_TAG.fullmatch, marking)):
-            return cls(tuple(sorted(tags)))
-        joint = "_" if all(tag[1:2] == "_" for tag in marking) else "-"
-        marked = [list(sentence) for sentence in sentences if not marking.isdisjoint(sentence)]
-        letters = {tag[0] for tag in marking}
-        fits = {
-            name: sum(rewritten(sentence, name, joint) == sentence for sentence in marked)
-            for name, scheme in SCHEMES.items()
-            if letters <= set(scheme)
-        }
+        """The spelling is that of most tags, and the scheme is the one that fits the most sentences."""
+        counts = Counter(chain.from_iterable(sentences))
+        plain = cls(tuple(sorted(counts)))
+        if stray_tags(counts) is None:
+            return plain
+        marking = {tag: letter_and_label(tag) for tag in counts if letter_and_label(tag)[0] != OUTSIDE}
+        marked = [sentence for sentence in sentences if not marking.keys().isdisjoint(sentence)]
+        labels = sorted({span.label for sentence in marked for span in spans_of(sentence)})
+        states = [OUTSIDE] * (len(marking) < len(counts)) + [_tag(mark, label) for label in labels for mark in "BIES"]
+        usual = max(marking, key=lambda tag: (bool(marking[tag][1]), counts[tag]))
+        uses = Counter[str]()
+        for tag, (letter, _) in marking.items():
+            uses[letter] += counts[tag]
+        spelling = cls(
+            tuple(states),
+            joint=usual[-2] if is_suffixed(usual) else usual[1:2] or "-",
+            suffixed=is_suffixed(usual),
+            bare="".join(letter for letter in CONTINUING if 2 * counts[letter] > uses[letter]),
+            outside=outside_tag(counts) or OUTSIDE,
+        )
+        tagsets = [replace(spelling, scheme=name) for name in SCHEMES]
+        fits = [sum(tagset.respelled(sentence) == list(sentence) for sentence in marked) for tagset in tagsets]
         # Bare letters, such as S, M and L, may be plain tags.
-        if not fits or (marking == letters and 2 * max(fits.values()) < len(marked)):
-            return cls(tuple(sorted(tags)))
-        labels = sorted({letter_and_label(tag)[1] for tag in marking})
-        inside = [_tag(letter, "-", label) for label in labels for letter in "BIES"]
-        return cls(tuple([OUTSIDE] * (OUTSIDE in tags) + inside), max(fits, key=fits.__getitem__), joint)
+        if labels == [""] and 2 * max(fits) < len(marked):
+            return plain
+        return tagsets[fits.index(max(fits))]
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
@@ -132,7 +119,8 @@ class Tagset:
         states = tagset.states
         if not 0 < len(set(states)) == len(states) <= MOST_STATES or not all(state.encode() for state in states):
             raise ValueError("its tags are invalid")
-        if tagset.scheme not in (None, *SCHEMES) or tagset.joint not in ("-", "_"):
+        is_spelled = is_outside(tagset.outside) and isinstance(tagset.bare, str)
+        if tagset.scheme not in (None, *SCHEMES) or tagset.joint not in ("-", "_") or not is_spelled:
             raise ValueError("its scheme of tags is unknown")
         return tagset
 
@@ -149,7 +137,8 @@ class Tagset:
         if self.scheme is None:
             return self.labels
         letters = dict.fromkeys(filter(None, SCHEMES[self.scheme]))
-        return [OUTSIDE, *(_tag(letter, self.joint, label) for label in self.labels for letter in letters)]
+        tags = [OUTSIDE, *(_tag(letter, label) for label in self.labels for letter in letters)]
+        return list(dict.fromkeys(map(self._spelled, tags)))
 
     def ids(self, sentences: Iterable[Sequence[str]]) -> Ids:
         """The states of sentences' tags, end to end. One that is not in the set gets -1."""
@@ -160,5 +149,20 @@ class Tagset:
 
     def written(self, ids: Iterable[int]) -> list[str]:
         """The tags of one sentence's states. They are always a possible sequence."""
-        states = [self.states[place] for place in ids]
-        return states if self.scheme is None else rewritten(states, self.scheme, self.joint)
+        return self.respelled([self.states[place] for place in ids])
+
+    def respelled(self, tags: Sequence[str]) -> list[str]:
+        """The same spans, in the scheme and the spelling of the training file."""
+        if self.scheme is None:
+            return list(tags)
+        standard = rewritten(tags, self.scheme)
+        is_standard = (self.joint, self.suffixed, self.bare, self.outside) == ("-", False, "", OUTSIDE)
+        return standard if is_standard else list(map(self._spelled, standard))
+
+    def _spelled(self, tag: str) -> str:
+        letter, label = letter_and_label(tag)
+        if letter == OUTSIDE:
+            return self.outside
+        if not label or letter in self.bare:
+            return letter
+        return self.joint.join((label, letter) if self.suffixed else (letter, label))

@@ -12,6 +12,7 @@ from charlm.kinds.supervised.batches import runs
 from charlm.kinds.supervised.examples import SupervisedPlan
 from charlm.kinds.supervised.task import SupervisedTask, weighted
 from charlm.kinds.tagger.examples import RATE, TaggerExamples
+from charlm.kinds.tagger.features import features_of
 from charlm.kinds.tagger.model import Tagger
 from charlm.kinds.tagger.network import Network
 from charlm.kinds.tagger.parts import TaggerParts
@@ -56,24 +57,30 @@ class TaggerTask(SupervisedTask):
         ranks: Ranks,
         threads: int,
     ) -> None:
-        of_words, self._words, of_tokens, lengths = examples.features
+        of_words, self._words, _, lengths = examples.features
         super().__init__(examples, plan, parts, cursor, ranks, threads, lengths)
         self.network, self._tagset = TrainableTagger(parts, plan.lr), parts.tagset
         self.blind_loss = math.log(len(parts.tagset.states) + 1)
-        index = FeatureIndex(parts.tensors["feature_keys"])
-        self._word_ids, self._token_ids = index.ids(of_words), index.ids(of_tokens)
+        index, sentences = FeatureIndex(parts.tensors["feature_keys"]), [tokens for tokens, _ in examples.train]
+        # The first axis is the letter case: lower, upper, and as written.
+        cases = [features_of(sentences, str.lower), features_of(sentences, str.upper), examples.features]
+        self._word_ids = np.stack([index.ids(case.of_words) for case in cases])
+        self._token_ids = np.stack([index.ids(case.of_tokens) for case in cases])
+        self._case_limits = np.cumsum([parts.training.get(share, 0) for share in ("lowercased", "uppercased")])
         self._starts, self._mean_length = lengths.cumsum() - lengths, lengths.mean()
         self._answers = parts.tagset.ids(tags for _, tags in examples.train)
         rows = len(parts.tensors["features"])
-        counts = np.bincount(self._word_ids.ravel(), np.bincount(self._words).repeat(of_words.shape[1]), rows)
-        counts += np.bincount(self._token_ids.ravel(), minlength=rows)
+        counts = np.bincount(self._word_ids[-1].ravel(), np.bincount(self._words).repeat(of_words.shape[1]), rows)
+        counts += np.bincount(self._token_ids[-1].ravel(), minlength=rows)
         self._chance_unseen = (1 / (1 + counts)).astype(np.float32)
         self._chance_unseen[0] = 1
 
     def batch_loss(self, places: Ids, progress: float) -> Tensor:
         lengths, network = self.lengths[places], self.network
         tokens = runs(self._starts[places], lengths)
-        ids = np.hstack([self._word_ids[self._words[tokens]], self._token_ids[tokens]])
+        draws = self.random.random(len(places)) if self._case_limits.any() else np.ones(len(places))
+        cases = np.searchsorted(self._case_limits, draws).repeat(lengths)
+        ids = np.hstack([self._word_ids[cases, self._words[tokens]], self._token_ids[cases, tokens]])
         # One draw for each token hides all its rarest features together, which is how a new word looks.
         kept = self.random.random((len(ids), 1), np.float32) >= self._chance_unseen[ids]
         kept &= self.random.random(ids.shape, np.float32) >= _FEATURE_DROPOUT

@@ -1,5 +1,6 @@
 """Spans in every scheme, against seqeval, and the search among possible tags, against trying them all."""
 
+import re
 from itertools import product
 
 import numpy as np
@@ -7,7 +8,8 @@ import pytest
 from seqeval.metrics.sequence_labeling import get_entities
 
 from charlm.kinds.tagger.network import Search
-from charlm.kinds.tagger.schemes import Tagset, rewritten, stretches
+from charlm.kinds.tagger.schemes import Tagset, rewritten
+from charlm.text.span_tags import spans_of
 
 WRITTEN = {
     "BIO": "B-A I-A I-A B-A O B-X B-A I-A",
@@ -21,16 +23,16 @@ WRITTEN = {
 
 def test_any_tags_give_the_spans_that_seqeval_finds():
     for tags in product(["O", "B-A", "I-A", "E-A", "S-A", "I-X-Y", "E-X-Y"], repeat=4):
-        assert [(label, start, end - 1) for start, end, label in stretches(tags)] == get_entities(list(tags))
+        assert [(label, start, end - 1) for start, end, label in spans_of(tags)] == get_entities(list(tags))
 
 
 @pytest.mark.parametrize("scheme", WRITTEN)
-@pytest.mark.parametrize("joint", "-_")
-def test_a_scheme_is_recognised_and_written_back(scheme, joint):
-    tags = WRITTEN[scheme].replace("-", joint).split()
-    tagset = Tagset.learn([tags, ["O"]])
+@pytest.mark.parametrize(("spelling", "outside"), [(r"\1-\2", "O"), (r"\1_\2", "0"), (r"\2-\1", "O"), (r"\2_\1", "-")])
+def test_a_scheme_is_recognised_and_written_back(scheme, spelling, outside):
+    tags = re.sub(r"(\w)-(\w)", spelling, WRITTEN[scheme]).replace("O", outside).split()
+    tagset = Tagset.learn([tags])
     assert (tagset.scheme, tagset.labels) == (scheme, ["A", "X"])
-    assert stretches(tags) == [(0, 3, "A"), (3, 4, "A"), (5, 6, "X"), (6, 8, "A")]
+    assert spans_of(tags) == [(0, 3, "A"), (3, 4, "A"), (5, 6, "X"), (6, 8, "A")]
     assert tagset.written(tagset.ids([tags])) == tags
     assert set(tags) <= set(tagset.tags)
 
@@ -45,10 +47,25 @@ def test_a_scheme_is_recognised_and_written_back(scheme, joint):
         ("M S B", None),
         ("B M E S", "BMES"),
         ("I-A O", "IO"),
+        ("SPEAKER_A SPEAKER_B", None),
+        ("NOUN_M VERB_S", None),
+        ("B-A I-A O B-A 0", "BIO"),
     ],
 )
 def test_which_tags_mark_spans(tags, scheme):
     assert Tagset.learn([tags.split()]).scheme == scheme
+
+
+def test_a_bare_inside_tag_goes_on_with_its_span():
+    tags = ["B_TOWN", "I", "O", "B_FIRM", "I", "I"]
+    tagset = Tagset.learn([tags])
+    assert spans_of(tags) == [(0, 2, "TOWN"), (3, 6, "FIRM")]
+    assert tagset.labels == ["FIRM", "TOWN"] and set(tagset.tags) == set(tags)
+    assert tagset.written(tagset.ids([tags])) == tags
+
+
+def test_one_odd_letter_changes_no_scheme():
+    assert Tagset.learn([["B-A", "I-A"]] * 3 + [["L-A"], ["E-A"]]).scheme == "BIO"
 
 
 @pytest.mark.parametrize("tags", ["B-A O B-X", "B E S"])

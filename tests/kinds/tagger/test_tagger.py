@@ -3,6 +3,7 @@
 import json
 import pickle
 import random
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from seqeval import metrics
 
 import charlm
 from charlm import CharlmError
+from charlm.kinds.tagger.features import features_of
 from charlm.kinds.tagger.model import Tagger
 from charlm.kinds.tagger.network import Network
 from charlm.kinds.tagger.schemes import rewritten
@@ -138,12 +140,93 @@ def test_init_keeps_what_it_knew_and_learns_a_new_label(path, model):
     days = [
         (f"{name} left on {day} .", "B-PER O O B-DAY O") for name in ("Ada", "Omar") for day in ("Monday", "Friday")
     ]
-    unchanged = train(days, "unchanged.safetensors", init=path, steps=0)
+    with pytest.raises(CharlmError, match=r"'LOC', 'ORG'.*--drop-labels"):
+        train(days, init=path, steps=0)
+    dropped = train(days, "dropped.safetensors", init=path, steps=0, drop_labels=True)
+    assert dropped.labels == ["PER", "DAY"] and dropped.tag("Vera Olsen flew.") == model.tag("Vera Olsen flew.")
+    unchanged = train(days + SENTENCES[:40], "unchanged.safetensors", init=path, steps=0)
     assert unchanged.tag("Vera Olsen flew to Peru.") == model.tag("Vera Olsen flew to Peru.")
     tuned = train(days * 5 + SENTENCES[:40], init=path, steps=150)
     assert tuned.labels == [*model.labels, "DAY"]
     assert [span.label for span in tuned.tag("Vera left on Friday .").spans] == ["PER", "DAY"]
-    assert train([("a b", "DET NOUN")], "other.safetensors", init=path, steps=1).labels == ["DET", "NOUN"]
+    assert train([("a b", "DET NOUN")], "other.safetensors", init=path, steps=1, drop_labels=True).labels == [
+        "DET",
+        "NOUN",
+    ]
+
+
+SECRETS = ["zqx7-kettle", "jo.vance@mailbox.org", "@quill_77", "Wrenfield", "o'qx"]
+
+
+def leaks(file):
+    """The secrets that a file spells out, or has a key for: the word's own, or that of a pair with it."""
+    data, keys = Path(file).read_bytes().lower(), charlm.load(file).parts.tensors["feature_keys"]
+    features = features_of([SECRETS])
+    known = np.isin(np.hstack([features.of_words[:, :2], features.of_tokens[:, 1:]]), keys).any(axis=1)
+    return [word for word, has_key in zip(SECRETS, known, strict=True) if has_key or word.lower().encode() in data]
+
+
+def test_a_file_keeps_no_word_that_only_one_example_has():
+    once = (SECRETS * 60, ["O"] * 300)  # long enough to be learnt in two pieces
+    short = (SECRETS * 2, ["O"] * 10)
+    for planted in ([once], [short], [short, short]):
+        train(SENTENCES[:20] + planted, overwrite=True, **TINY | {"steps": 1})
+        assert leaks("tagger.safetensors") == []
+
+    shared = train([*SENTENCES[:20], once, short], overwrite=True, **TINY | {"steps": 1})
+    assert leaks("tagger.safetensors") == SECRETS
+    # Such a file stands for one of format 2, which had every word.
+    Tagger(replace(shared.parts, training={})).save("old.safetensors")
+    train([*SENTENCES[:20], short], overwrite=True, init="old.safetensors", steps=1)
+    assert leaks("tagger.safetensors") == []
+
+
+@pytest.mark.parametrize("recase", [str.lower, str.upper])
+def test_known_names_are_found_in_another_letter_case(model, recase):
+    texts, tags = zip(*SENTENCES, strict=True)
+    assert model.evaluate(texts=[list(map(recase, tokens)) for tokens in texts], tags=tags).f1 > 85
+
+
+def test_evaluate_reads_the_answers_in_the_scheme_of_the_model(model):
+    texts, tags = zip(*SENTENCES, strict=True)
+    expected = model.evaluate(texts=texts, tags=tags).figures()
+    for scheme in ("IOB1", "BILOU"):
+        assert model.evaluate(texts=texts, tags=[rewritten(each, scheme) for each in tags]).figures() == expected
+
+
+def write_offsets(file, marked):
+    """Each text has one span, between [ and ]."""
+    records = (
+        {"text": text.replace("[", "").replace("]", ""), "label": [[text.index("["), text.index("]") - 1, "LOC"]]}
+        for text in marked
+    )
+    Path(file).write_text("\n".join(map(json.dumps, records)))
+
+
+@pytest.mark.parametrize("form", ["{} saw [{}], not Rome-on-Sea.", "{}는 [{}]에 갔다."])
+def test_offsets_are_learnt_so_that_raw_text_gives_them_back(form):
+    marked = [form.format(who, town) for who in ("Ada", "Omar", "민수") for town in ("Oslo", "Saint-Lô", "서울")]
+    write_offsets("spans.jsonl", marked)
+    model = charlm.train("spans.jsonl", task="tagger", seed=1, threads=1, **TINY | {"steps": 100})
+    text = marked[1].replace("[", "").replace("]", "")
+    assert [span.text for span in model.tag(text).spans] == ["Saint-Lô"]
+    assert model.evaluate("spans.jsonl").f1 == 100
+
+
+def test_evaluate_gives_no_credit_for_a_span_that_raw_text_cannot_give(model):
+    write_offsets("spans.jsonl", ["We met in [Oslo] today.", "We met in [Oslo]today."])
+    assert model.evaluate("spans.jsonl").recall == 50
+
+
+def test_the_advice_for_integer_tags_and_for_two_columns_of_them_succeeds(cli):
+    Path("data.jsonl").write_text(json.dumps({"tokens": ["in", "Oslo"], "pos_tags": [4, 5], "ner_tags": [0, 1]}))
+    Path("names.txt").write_text("O\nB-LOC\n")
+    advice = cli("train", "data.jsonl", "--task", "tagger", status=1).stderr.rpartition(": charlm ")[2]
+    assert "--tag-names" in cli(*shlex.split(advice), status=1).stderr
+    assert "in/O Oslo/B-LOC" in cli(*shlex.split(advice), "--tag-names", "names.txt", "--steps", 1).stderr
+    evaluate = "evaluate", "data.jsonl", "--label-column", "ner_tags"
+    assert "--tag-names" in cli(*evaluate, status=1).stderr
+    assert "f1=" in cli(*evaluate, "--tag-names", "names.txt").stdout
 
 
 def test_a_corpus_with_nothing_to_learn_is_refused():
@@ -158,8 +241,8 @@ def test_a_corpus_with_nothing_to_learn_is_refused():
     [
         ("tagset", {"states": ("O",)}),
         ("tagset", {"scheme": "XYZ"}),
-        ("cutter", {"kept": (1,)}),
-        ("cutter", {"mode": ""}),
+        ("pretokenizer", {"kept": (1,)}),
+        ("pretokenizer", {"mode": ""}),
     ],
 )
 def test_a_damaged_file_is_refused(model, section, damage):
@@ -181,6 +264,9 @@ def test_the_command_in_a_pipe(cli, path):
         "tags": ["O", "O", "O", "B-LOC", "O"],
         "spans": [{"start": 10, "end": 14, "label": "LOC", "text": "Oslo"}],
     }
+    assert (
+        "accuracy=100.00" in cli("evaluate", "-", "-m", path, stdin=cli("tag", "-m", path, stdin=lines).stdout).stdout
+    )
     columns = cli("tag", "-m", path, "--format", "conll", stdin=lines).stdout
     assert columns.startswith("Teddy\tB-PER\nRoosevelt\tI-PER\n")
     figures = json.loads(cli("evaluate", "-", "-m", path, "--json", stdin=columns).stdout)
