@@ -22,12 +22,12 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.harness import print_table
 from charlm.storage.parts import Parts
 from charlm.training.checkpoints import Checkpoint
+from charlm.training.hardware import using_threads
 from charlm.training.loop import Loop
 from charlm.training.nn.compiled_scan import linear
 from charlm.training.nn.recurrent import RecurrentStack
 from charlm.training.processes import Ranks
 from charlm.training.task import Draws, Loss, Plan, Task, Validation
-from charlm.training.threads import computing
 from charlm.training.weights import copy_into
 
 LOWEST_PITCH, KEYS = 21, 88
@@ -165,7 +165,7 @@ def train(
     plan = Plan(seed=seed, steps=settings.steps, seconds=None, batch_size=ROWS, validations=VALIDATIONS, **rates)
     first = Parts(tensors={name: weight.numpy().copy() for name, weight in model.state_dict().items()}, training={})
     task = MusicTask(model, rolls, valid, settings.weight_noise, seed)
-    with computing(1):
+    with using_threads(1):
         best, _ = Loop(task, Checkpoint(best=first, plan=plan), Ranks(torch.device("cpu")), 1, time.monotonic()).fit()
     copy_into(dict(model.named_parameters()), best.tensors)
     return model, nats_per_step(model, valid)

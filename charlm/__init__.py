@@ -8,8 +8,7 @@ from charlm.version import __version__
 
 if TYPE_CHECKING:
     from charlm.jobs.classifying import Classified, classify
-    from charlm.jobs.comparing import compare
-    from charlm.jobs.comparing.standings import Compared
+    from charlm.jobs.comparing import Compared, compare
     from charlm.jobs.exporting import export
     from charlm.jobs.filtering import filter as filter  # left out of __all__, where it would shadow the builtin
     from charlm.jobs.formats import format_scores
@@ -30,7 +29,7 @@ _MODULES = {
     "Choice": "jobs.reranking",
     "Classified": "jobs.classifying",
     "Classifier": "kinds.classifier.model",
-    "Compared": "jobs.comparing.standings",
+    "Compared": "jobs.comparing",
     "Evaluation": "kinds.supervised.evaluation",
     "Gradient": "jobs.gradient_flow",
     "LanguageModel": "kinds.language.model",

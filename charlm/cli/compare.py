@@ -8,8 +8,7 @@ from charlm.cli.flags import AsJson, with_flags
 from charlm.cli.inputs import note_if_waiting
 from charlm.cli.progress import display
 from charlm.cli.train import Corpus
-from charlm.jobs.comparing import CompareOptions, train_all
-from charlm.jobs.comparing.standings import Compared, Run, is_tie, plot_curves, summarize
+from charlm.jobs.comparing import Compared, CompareOptions, Run, is_tie, plot_curves, summarize, train_all
 
 _COLUMNS = ("cell", "hidden", "params", "bits/char", "spread", "tokens/s", "behind")
 

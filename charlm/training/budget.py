@@ -1,5 +1,6 @@
-"""How far through its budget a run is, and the learning rate that follows."""
+"""What sets the learning rate and ends a run: the schedule, the clock, and the watchdog for divergence."""
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -10,6 +11,12 @@ _WIND_DOWN_SECONDS = 0.4
 _WARM_UP_STEPS = 20
 _DECAYING_SHARE, _AVERAGED_SHARE = 0.7, 0.4
 _AVERAGED_STRIDE = 4  # neighbouring steps' weights differ too little to be worth the time
+
+_TRIES = 5
+_RATE_CUT = 0.2
+# One step's loss is too noisy to judge, above all with a tiny batch or in a stretch of unusual text.
+_HORIZON_TOKENS, _HORIZON_STEPS = 2048, 4
+_KEEP_EVERY = 50
 
 
 def schedule(step: int, progress: float, averaging: float = 0.0) -> float:
@@ -75,3 +82,46 @@ class Clock:
     def spent(self) -> Spent:
         left = None if self._window is None else max(self._window - self.training_seconds, 0)
         return Spent(self.seconds, self._progress, left)
+
+
+@dataclass
+class Watchdog:
+    """Notices a loss that turns NaN or explodes. It sees only steps and losses, so timing cannot change a run."""
+
+    setbacks: int = 0
+    first_loss: float | None = None
+    recent_loss: float = 0.0
+    recent_steps: int = 0  # since the start or the last setback
+    kept_loss: float | None = None  # the lowest of any weights that were kept
+
+    @property
+    def rate_share(self) -> float:
+        return _RATE_CUT**self.setbacks
+
+    @property
+    def exhausted(self) -> bool:
+        return self.setbacks > _TRIES
+
+    def accepts(self, loss: float, gradient_norm: float, tokens: int, blind_loss: float) -> bool:
+        """Judge a step. A loss has exploded when it stays well above both a blind guess and the run's first."""
+        if math.isfinite(loss + gradient_norm):
+            if self.first_loss is None:
+                self.first_loss = loss
+            horizon = max(_HORIZON_STEPS, _HORIZON_TOKENS / tokens)
+            self.recent_steps += 1
+            self.recent_loss += (loss - self.recent_loss) / min(self.recent_steps, horizon)
+            # An average over less than the horizon must be further out to count.
+            ceiling = 1.25 * max(blind_loss, self.first_loss) + 1
+            if self.recent_loss * min(1, self.recent_steps / horizon) < ceiling:
+                return True
+        self.setbacks += 1
+        self.recent_steps = 0
+        return False
+
+    def keeps(self, step: int) -> bool:
+        """Decide whether the weights that gave the last accepted loss become those to go back to."""
+        lowest = self.first_loss if self.kept_loss is None else self.kept_loss
+        if lowest is None or (step + 1) % _KEEP_EVERY or self.recent_loss > 1.2 * lowest + 0.2:
+            return False
+        self.kept_loss = self.recent_loss if self.kept_loss is None else min(self.kept_loss, self.recent_loss)
+        return True

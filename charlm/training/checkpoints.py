@@ -14,8 +14,7 @@ from charlm.errors import CharlmError, OptionError
 from charlm.storage import container
 from charlm.storage.container import Contents
 from charlm.storage.parts import RUN_PREFIX, RUN_SECTION, VALID_TENSOR, Parts, checking
-from charlm.training.budget import Spent
-from charlm.training.divergence import Watchdog
+from charlm.training.budget import Spent, Watchdog
 from charlm.training.options import DataReading, TrainOptions
 from charlm.training.task import Cursor, Examples, Plan
 

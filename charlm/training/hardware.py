@@ -1,4 +1,4 @@
-"""What the machine can do: its speed, for planning, and its memory, for refusing in time."""
+"""The machine that trains: its threads, its speed, for planning, and its memory, for refusing in time."""
 
 import ctypes
 import math
@@ -15,13 +15,16 @@ import torch
 from charlm import limits
 from charlm.cores import available_cores, memory_limit
 from charlm.errors import CharlmError, OptionError
+from charlm.layers import scan_path
 from charlm.options import Computing
+from charlm.training.nn.compiled_scan import KERNEL_THREADS
 from charlm.training.nn.recurrent import RecurrentStack
 from charlm.training.processes import Ranks
-from charlm.training.threads import computing as threads_in_use
 
 _SMALLER = "Use a smaller --hidden, --layers, --batch-size or --bptt."
 _TIMED_SECONDS = 0.12
+# Torch is loaded by now, and its OpenMP threads do not survive a fork: a child would wait for them for ever.
+_FIRST_PROCESS = os.getpid()
 
 
 @contextmanager
@@ -32,7 +35,7 @@ def computing(options: Computing) -> Iterator[int]:
     threads = options.threads or max(1, min(options.thread_count, available_cores() // sharers))
     _keep_freed_memory()
     try:
-        with threads_in_use(threads), torch.random.fork_rng(devices=[]):
+        with using_threads(threads), torch.random.fork_rng(devices=[]):
             yield threads
     except torch.OutOfMemoryError:
         raise CharlmError(f"The GPU ran out of memory. {_SMALLER}") from None
@@ -41,6 +44,33 @@ def computing(options: Computing) -> Iterator[int]:
         if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in ("CPUAllocator", "bad_alloc")):
             raise
         raise CharlmError(f"Training ran out of memory. {_SMALLER}") from None
+
+
+@contextmanager
+def using_threads(threads: int) -> Iterator[None]:
+    """Train on up to `threads` threads, with gradients on and denormals flushed. The settings are then restored.
+
+    Torch's threads wait for each other at every operation, so one busy core stalls them all, and their number changes
+    their sums. The compiled kernels have neither fault. So where those run, torch keeps to the calling thread.
+    """
+    torch_threads, flushed = torch.get_num_threads(), _flushes_denormals()
+    torch_works_alone = scan_path() == "numpy" and os.getpid() == _FIRST_PROCESS
+    torch.set_num_threads(threads if torch_works_alone else 1)
+    torch.set_flush_denormal(True)
+    token = KERNEL_THREADS.set(threads)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        KERNEL_THREADS.reset(token)
+        torch.set_flush_denormal(flushed)
+        torch.set_num_threads(torch_threads)
+
+
+def _flushes_denormals() -> bool:
+    """Torch can set this, but not tell it."""
+    smallest_normal = torch.tensor(torch.finfo(torch.float32).tiny, dtype=torch.float32, device="cpu")
+    return (smallest_normal / 2).item() == 0
 
 
 class Speeds(NamedTuple):

@@ -4,12 +4,14 @@ import json
 import os
 import secrets
 import signal
+import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cache, partial
 from pathlib import Path
+from types import FrameType
 from typing import Any, TypeAlias
 
 from charlm.errors import CharlmError, OptionError
@@ -17,7 +19,7 @@ from charlm.options import flag_of
 from charlm.storage import corpus_file
 from charlm.storage.parts import Parts
 from charlm.text.files import STDIN
-from charlm.training import checkpoints, interrupts, output, processes
+from charlm.training import checkpoints, output, processes
 from charlm.training.checkpoints import Checkpoint, Origin
 from charlm.training.events import Report
 from charlm.training.options import KIND_FLAGS, Budget, DataReading, Recipe, TrainOptions
@@ -28,6 +30,7 @@ from charlm.version import __version__
 # From a kind's name, or None for the default kind.
 FindKind: TypeAlias = Callable[[str | None], type[Examples]]
 
+_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # the last is Ctrl-Break on Windows
 # These say where and how a run goes on, not what it learns, so --resume may change them.
 _SESSION_FLAGS = ("output", "overwrite", "resume", "threads", "device", "checkpoint_every", "with_corpus")
 
@@ -65,7 +68,7 @@ def run(
         group = stack.enter_context(processes.meet())
         path, before, replacing = None, (None, None), False
         if processes.own_rank() == 0:
-            stack.enter_context(interrupts.handled(signal.default_int_handler))
+            stack.enter_context(_on_signals(signal.default_int_handler))
             path = stack.enter_context(output.claim(sources.paths, options, name_by_corpus))
             before = _open_earlier(find_kind, path, options)
             replacing = _replaces_another_model(path, before[0], options)
@@ -94,10 +97,12 @@ def run(
             raise CharlmError("This process has another corpus than the first. Give all the same text and flags.")
         start = replace(start, origin=replace(start.origin, overwrite=replacing))
         task = examples.task(start.plan, start.best, start.position.cursor, ranks, threads)
-        interrupted = stack.enter_context(interrupts.deferred())
+        signals: list[int] = []  # from here on, a signal asks the loop to stop between two steps
+        stack.enter_context(_on_signals(lambda number, frame: signals.append(number)))
         save = partial(checkpoints.write, output.resume_path(path)) if path else None
         save_every = ranks.from_leader(options.checkpoint_every if path else None)
-        parts, ending = Loop(task, start, ranks, threads, started).fit(report, interrupted, save, save_every)
+        loop = Loop(task, start, ranks, threads, started)
+        parts, ending = loop.fit(report, lambda: bool(signals), save, save_every)
         spared = None
         if path and replacing and ending != "finished":
             spared, path = path, output.resume_path(path) if output.resume_path(path).exists() else None
@@ -127,6 +132,21 @@ def first_checkpoint(
     )
     best = replace(parts, training={**chosen, **record, **parts.training}, curve=())
     return Checkpoint(best=best, plan=plan, origin=origin)
+
+
+@contextmanager
+def _on_signals(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
+    """Only the main thread can handle signals. A hang-up that is ignored, as under nohup, stays so."""
+    previous = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (getattr(signal, name) for name in _SIGNALS if hasattr(signal, name)):
+            if number.name != "SIGHUP" or signal.getsignal(number) is not signal.SIG_IGN:
+                previous[number] = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier or signal.SIG_DFL)
 
 
 def _given(options: TrainOptions) -> dict[str, Any]:

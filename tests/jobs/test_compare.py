@@ -10,8 +10,7 @@ from conftest import CORPORA
 
 import charlm
 from charlm.cli import compare as command
-from charlm.jobs.comparing import CompareOptions, compare, contest, sizing, train_all
-from charlm.jobs.comparing.standings import Run, is_tie, summarize
+from charlm.jobs.comparing import CompareOptions, Run, compare, contest, is_tie, summarize, train_all
 from charlm.kinds.language.architecture import Architecture
 from charlm.layers import CELLS
 
@@ -23,7 +22,7 @@ QUICK = {"params": 6000, "embedding": 16, "layers": 1, "batch_size": 8, "bptt": 
 @pytest.mark.parametrize("parameters", [8000, 20_000, 1_000_000])
 def test_sizes_are_within_five_percent(layers, parameters):
     base = Architecture(cell="gru", layers=layers, hidden=9, embedding=64, vocabulary=30, tied=False)
-    sized = sizing.matched(base, list(CELLS), parameters, fixed_embedding=False)
+    sized = contest.matched_sizes(base, list(CELLS), parameters, fixed_embedding=False)
     counts = [parameters, *(each.recurrent_parameters for each in sized)]
     assert max(counts) <= 1.05 * min(counts)
     assert len({each.embedding for each in sized}) == 1

@@ -12,11 +12,11 @@ from torch.nn import functional
 
 from charlm.layers import CELLS
 from charlm.layers.cells import Activations, split
+from charlm.training.hardware import using_threads
 from charlm.training.nn.compiled_scan import IGNORED, cross_entropy, layer_norm, linear, look_up
 from charlm.training.nn.optimizer import AdamW
 from charlm.training.nn.recurrent import RecurrentStack
 from charlm.training.nn.tables import SparseTable
-from charlm.training.threads import computing
 
 # Steps, rows, inputs and hidden units.
 SIZES = [(1, 1, 1, 1), (5, 3, 7, 9), (14, 19, 33, 70), (3, 131, 16, 32), (33, 9, 5, 49)]
@@ -25,7 +25,7 @@ SIZES = [(1, 1, 1, 1), (5, 3, 7, 9), (14, 19, 33, 70), (3, 131, 16, 32), (33, 9,
 @pytest.fixture(autouse=True)
 def seeded_on_one_thread() -> Iterator[None]:
     torch.manual_seed(0)
-    with computing(1):
+    with using_threads(1):
         yield
 
 
@@ -103,7 +103,7 @@ def test_the_number_of_threads_changes_no_bit(path: str, cell: str) -> None:
         problem = Problem(cell, 9, rows, 21, 70)
         alone = problem.results()
         for threads in (2, 3, 7):
-            with computing(threads):
+            with using_threads(threads):
                 assert_close(problem.results(), alone, tolerance=0)
 
 
@@ -161,7 +161,7 @@ def test_linear_matches_torch_on_any_threads(path: str) -> None:
             runs = (functional.linear, torch.float64, 1), (linear, torch.float32, 1), (linear, torch.float32, 3)
             for function, dtype, threads in runs:
                 arguments = [tensor.to(dtype, copy=True).requires_grad_() for tensor in single]
-                with computing(1 if path == "numpy" else threads):
+                with using_threads(1 if path == "numpy" else threads):
                     y = function(*arguments)
                     results.append([y, *torch.autograd.grad(y, arguments, slopes.to(dtype))])
             exact, alone, together = results
@@ -180,7 +180,7 @@ def test_norm_and_loss_match_torch_on_any_threads(path: str, columns: int, smoot
         loss = factor * functional.cross_entropy(normal.flatten(0, 1), targets, label_smoothing=smoothing)
         exact, results = [normal, loss, 270 * torch.autograd.grad(loss, x)[0]], []
         for threads in (1, 1 if path == "numpy" else 3):
-            with computing(threads):
+            with using_threads(threads):
                 normal = layer_norm(x := first.clone().requires_grad_(), mask)
                 loss = factor * cross_entropy(normal.flatten(0, 1), targets, smoothing)
                 results.append([normal, loss, 270 * torch.autograd.grad(loss, x)[0]])
@@ -194,7 +194,7 @@ def test_looked_up_rows_and_a_layer_on_fixed_inputs_learn_as_in_torch(path: str)
     first, results = (torch.randn(50, 19), torch.randn(19, 5)), []
     for rows_of, layer in ((lambda table, ids: table[ids], functional.linear), (look_up, linear)):
         table, weight = (each.clone().requires_grad_() for each in first)
-        with computing(1 if path == "numpy" else 3):
+        with using_threads(1 if path == "numpy" else 3):
             y = rows_of(table, ids) + layer(x, weight)
             results.append([y, *torch.autograd.grad(y, (table, weight), slopes)])
     assert_close(results[1], results[0])
@@ -222,7 +222,7 @@ def test_adamw_matches_torch_on_any_threads(path: str) -> None:
     for threads in (1, 1 if path == "numpy" else 3):
         weights = [weight.clone() for weight in first]
         ours = AdamW(dict(zip(("matrix", "bias", "unused"), weights, strict=True)), weight_decay=0.1)
-        with computing(threads):
+        with using_threads(threads):
             for step, norm in zip(gradients, norms, strict=True):
                 weights[0].grad, weights[1].grad = (gradient.clone() for gradient in step)
                 assert ours.gradient_norm() == pytest.approx(norm, rel=1e-5)
@@ -249,7 +249,7 @@ def test_a_sparse_table_learns_by_adagrad_on_any_threads(path: str, width: int, 
     for threads in (1, 1 if path == "numpy" else 3):
         table = SparseTable(300, width, rate=0.1, padding=padding, epsilon=3)
         table.vectors.copy_(first)
-        with computing(threads):
+        with using_threads(threads):
             sums = table(rows, sizes, weights if weighted else None)
             sums.backward(slopes)
             table.update(1, 0.5, SimpleNamespace(size=1))

@@ -8,7 +8,7 @@ from runs import FIXED, MODEL, NAMES, RESUME, Run, assert_same_weights
 
 import charlm
 from charlm import CharlmError
-from charlm.training.divergence import Watchdog
+from charlm.training.budget import Watchdog
 from charlm.training.loop import Loop
 from charlm.training.weights import Weights
 

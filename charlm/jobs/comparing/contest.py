@@ -1,11 +1,14 @@
 """Runs on one corpus and split. Each is what `train` would do with its cell, its sizes and its seed."""
 
 import time
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from charlm.jobs.comparing import sizing
+from charlm import limits
+from charlm.errors import OptionError
+from charlm.kinds.language.architecture import Architecture
 from charlm.kinds.language.learning.corpus import Corpus
 from charlm.kinds.language.modelfile import ModelParts
 from charlm.training import hardware
@@ -18,6 +21,8 @@ from charlm.training.run import first_checkpoint
 from charlm.training.task import Examples
 
 _WARM_UP_STEPS = 3
+_TOLERANCE = 1.05
+_NARROWEST_EMBEDDING = 4
 
 
 class Contest:
@@ -30,7 +35,7 @@ class Contest:
         with hardware.computing(options):
             usual = corpus.start(options, 0, None, ranks, ignore)[1].architecture
         parameters = parameters or usual.recurrent_parameters
-        self.shapes = sizing.matched(usual, cells, parameters, fixed_embedding=options.embedding is not None)
+        self.shapes = matched_sizes(usual, cells, parameters, fixed_embedding=options.embedding is not None)
         # Given both sizes, the planner would leave out the counts that `train` has by default.
         counts: dict[str, Any] = {"ngrams": usual.matches_recent, "recall": usual.holds_phrases}
         self._entrants = [
@@ -38,7 +43,7 @@ class Contest:
             for each in self.shapes
         ]
 
-    def runs(self, seeds: Sequence[int], report: Report) -> Iterator[ModelParts]:
+    def runs(self, seeds: Sequence[int], report: Report) -> Iterator[tuple[ModelParts, str]]:
         """Every cell for one seed, then for the next, so that a machine's changing load falls on all alike."""
         for options in self._entrants:
             self._warm_up(options)
@@ -47,7 +52,7 @@ class Contest:
                 parts, ending = self._fit(self._start(replace(options, seed=seed)), self._corpus, options, report)
                 if ending == "diverged":
                     report(Note(f"{options.cell} kept diverging, and is scored as it was. Try a smaller --lr."))
-                yield parts
+                yield parts, ending
 
     def _warm_up(self, options: TrainOptions) -> None:
         """Pay for lazy imports, threads and memory before any clock runs, and refuse a size that does not fit."""
@@ -63,3 +68,33 @@ class Contest:
         with hardware.computing(options) as threads:
             task = corpus.task(start.plan, start.best, start.position.cursor, self._ranks, threads)
             return Loop(task, start, self._ranks, threads, time.monotonic()).fit(report)
+
+
+def _nearest_size(base: Architecture, cell: str, parameters: int) -> Architecture:
+    """`base` with this cell, at the width that comes nearest to that many recurrent parameters."""
+
+    def excess(hidden: int) -> int:
+        return replace(base, cell=cell, hidden=hidden).recurrent_parameters - parameters
+
+    above = 1 + bisect_left(range(1, limits.HIDDEN), 0, key=excess)
+    return replace(base, cell=cell, hidden=min(above, max(above - 1, 1), key=lambda hidden: abs(excess(hidden))))
+
+
+def matched_sizes(
+    base: Architecture, cells: Sequence[str], parameters: int, fixed_embedding: bool
+) -> list[Architecture]:
+    """One for each cell, within 5% of `parameters` and of one another.
+
+    In a small model one more unit is a large step, so the embedding that all share narrows until the sizes meet.
+    """
+    narrower = () if fixed_embedding else range(base.embedding - 1, _NARROWEST_EMBEDDING - 1, -1)
+    for embedding in (base.embedding, *narrower):
+        sized = [_nearest_size(replace(base, embedding=embedding), cell, parameters) for cell in cells]
+        counts = [parameters, *(each.recurrent_parameters for each in sized)]
+        if max(counts) <= _TOLERANCE * min(counts):
+            return sized
+    fix = "a smaller --params" if any(each.hidden == limits.HIDDEN for each in sized) else "a larger --params"
+    raise OptionError(
+        f"These cells cannot all be sized within 5% of {parameters:,} recurrent parameters. "
+        f"Give {fix}{', or leave out --embedding' * fixed_embedding}."
+    )

@@ -5,6 +5,7 @@ these functions reshape and allocate in NumPy, and hand torch only their results
 """
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,14 @@ from torch.nn import functional
 from charlm.arrays import Floats
 from charlm.layers import Cell, compiled
 from charlm.layers.bags import sum_bags
-from charlm.training.threads import kernel_threads
 
 IGNORED = -100
+KERNEL_THREADS: ContextVar[int | None] = ContextVar("kernel_threads", default=None)  # see `hardware.using_threads`
+
+
+def kernel_threads() -> int:
+    """The most threads that a compiled kernel may use: those of the run, and outside one as many as torch's."""
+    return KERNEL_THREADS.get() or torch.get_num_threads()
 
 
 def can_compile(*tensors: Tensor) -> bool:

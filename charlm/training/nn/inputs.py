@@ -18,12 +18,12 @@ from charlm.training.nn.compiled_scan import (
     as_arrays,
     as_tensors,
     can_compile,
+    kernel_threads,
     linear,
     linear_backward,
     linear_forward,
     look_up,
 )
-from charlm.training.threads import kernel_threads
 
 _LEARNT = ("embedding", "label_vectors", "count_weight", "gain_weight", "gain_bias")
 _FIRST_GAINS = (0.3, 0.3, 0.3, 0.3, 0.0)  # of each tally's logarithm, so that the counts help from the first step

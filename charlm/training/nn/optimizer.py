@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from charlm.layers import compiled
-from charlm.training.nn.compiled_scan import can_compile
-from charlm.training.threads import kernel_threads
+from charlm.training.nn.compiled_scan import can_compile, kernel_threads
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.99, 1e-8
 _PARTS = ("mean", "variance", "steps")

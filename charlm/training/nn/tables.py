@@ -9,8 +9,7 @@ from torch.nn import functional
 
 from charlm.layers import compiled
 from charlm.layers.bags import sum_bags
-from charlm.training.nn.compiled_scan import as_arrays, can_compile
-from charlm.training.threads import kernel_threads
+from charlm.training.nn.compiled_scan import as_arrays, can_compile, kernel_threads
 
 if TYPE_CHECKING:
     from charlm.training.processes import Ranks

@@ -22,9 +22,9 @@ from charlm.layers.counts.reference import MATCH_LIMIT
 from charlm.text.tokenizers import UNK
 from charlm.training import hardware
 from charlm.training.events import Note, Preparing, Report
+from charlm.training.nn.compiled_scan import kernel_threads
 from charlm.training.options import TrainOptions
 from charlm.training.processes import Ranks
-from charlm.training.threads import kernel_threads
 
 _LARGEST_UNMAPPED = 2**24  # tokens
 
