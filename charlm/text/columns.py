@@ -5,19 +5,20 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import filterfalse, islice, pairwise
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
 from charlm.errors import CharlmError
 from charlm.text import compression, json_fields, progress
 from charlm.text.records import FENCE, LineBuffer, listed
-from charlm.text.tables import DELIMITERS, NUMBER, USUAL_NAMES, read_table
+from charlm.text.tables import DELIMITERS, NUMBER, USUAL_NAMES, csv_rows, read_table
 
 Columns: TypeAlias = dict[str, list[str]]  # the first cells of each
 
-_SUFFIXES = (".csv", ".tsv")
-_SAMPLED_LINES, _SAMPLED_FIELDS, _FEWEST_ROWS = 300, 100_000, 5
+_DELIMITED_SUFFIXES, _JSON_SUFFIXES = (".csv", ".tsv"), (".json", ".jsonl", ".ndjson")
+SUFFIXES = _DELIMITED_SUFFIXES + _JSON_SUFFIXES
+_SAMPLED_ROWS, _SAMPLED_LINES, _SAMPLED_FIELDS, _FEWEST_ROWS = 300, 20_000, 100_000, 5
 _NAME = re.compile(r"([^\W\d]\S{0,30}( \S{1,30}){0,2})?")
 _TEXT_NAME = re.compile(
     r"(.*\.)?((full|review|comment)[_ ]?)?(text|content|body|sentence|document|review|lyrics)", re.I
@@ -42,6 +43,14 @@ def text_column(batches: Iterable[list[str]], source: str, among: Iterable[str],
     is_json = json_fields.starts_json(lines)
     columns = _json_columns(lines, source) if is_json else _delimited_columns(lines, source)
     if not columns:
+        lines.take_back()
+        first, suffix = lines.next_filled(), plain_suffix(source)
+        if first and (suffix in _JSON_SUFFIXES or (suffix in SUFFIXES and not set(first).isdisjoint(DELIMITERS))):
+            raise MissingFlagsError(
+                f"{source} is named as a table, but its rows are uneven or broken. Name its text with --column to "
+                "see where, or add --raw to read its lines as they are.",
+                ["--raw"],
+            )
         return None
     numeric = [name for name, cells in columns.items() if all(map(NUMBER.fullmatch, filter(None, cells)))]
     texts = [name for name in columns if name and name not in numeric]
@@ -80,14 +89,12 @@ def _json_columns(lines: LineBuffer, source: str) -> Columns:
     records: list[Any] = []
     if json_fields.starts_document(lines):
         try:
-            records += (value for _, value in islice(json_fields.document_items(lines, source), _SAMPLED_LINES))
+            records += (value for _, value in islice(json_fields.document_items(lines, source), _SAMPLED_ROWS))
         except CharlmError:
-            if plain_suffix(source) == ".json":
-                raise
             return {}
     else:
         lines.take_back()
-        sample = list(islice(filter(str.strip, lines), _SAMPLED_LINES))
+        sample = list(islice(filter(str.strip, lines), _SAMPLED_ROWS))
         for line in sample:
             with suppress(CharlmError):
                 records.append(json_fields.json_line(line))
@@ -97,20 +104,19 @@ def _json_columns(lines: LineBuffer, source: str) -> Columns:
     with suppress(RecursionError):
         for keys, value in islice(json_fields.fields_in(list(map(json_fields.as_object, records))), _SAMPLED_FIELDS):
             cells = json_fields.plain_items(value) or [value]
-            # The parts of a rich text are no column of their own.
-            if not isinstance(cells[0], list | dict | bool | None) and ".".join(keys[:-1]) not in columns:
+            if not isinstance(cells[0], list | dict | bool | None):
                 columns[".".join(keys)] += map(str, cells)
-    return dict(columns)
+    # The parts of a rich text are no column of their own.
+    return {name: cells for name, cells in columns.items() if name.rpartition(".")[0] not in columns}
 
 
 def _delimited_columns(lines: LineBuffer, source: str) -> Columns:
     """Under any name but .csv and .tsv, a table needs even rows, and a header, numbers or several tabs."""
-    lines.take_back()
-    sample = [line for line in islice(lines, _SAMPLED_LINES) if line.strip() and not FENCE.fullmatch(line)]
-    is_named = plain_suffix(source) in _SUFFIXES
+    is_named = plain_suffix(source) in _DELIMITED_SUFFIXES
+    rows: list[list[str]] = []
     for delimiter in (*DELIMITERS, " "):
         try:
-            rows = [row for row in _rows(sample, delimiter) if any(row)]
+            rows = list(islice(filter(any, _rows(lines, delimiter)), _SAMPLED_ROWS))
         except csv.Error:
             continue
         width, count = next(iter(Counter(map(len, rows)).most_common(1)), (0, 0))
@@ -133,14 +139,16 @@ def _delimited_columns(lines: LineBuffer, source: str) -> Columns:
             return {name: list(cells) for name, *cells in zip(first, *below, strict=True)}
         elif is_named or (count >= _FEWEST_ROWS and (has_fields or (any(numeric) and not all(numeric)))):
             return numbered
-    first, *others = [line.strip().strip('"') for line in sample] or [""]
+    first, *others = [" ".join(row).strip('"') for row in rows] or [""]
     return {first: others} if is_named and first.casefold() in USUAL_NAMES else {}
 
 
-def _rows(lines: list[str], delimiter: str) -> Iterable[list[str]]:
+def _rows(lines: LineBuffer, delimiter: str) -> Iterable[list[str]]:
+    lines.take_back()
+    sample = filterfalse(FENCE.fullmatch, islice(lines, _SAMPLED_LINES))
     if delimiter == " ":
-        return map(str.split, lines)
-    return ([cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter))
+        return map(str.split, sample)
+    return ([cell.strip() for cell in row] for row in csv_rows(sample, delimiter))
 
 
 def _is_header(first: list[str], below: list[list[str]], has_numbers: bool, is_named: bool) -> bool:
@@ -180,6 +188,6 @@ def _can_read(lines: LineBuffer, column: str) -> bool:
     lines.take_back()
     batches = ([line] for line in lines)
     try:
-        return bool(list(islice(read_table(batches, [column], ""), _SAMPLED_LINES)))
+        return bool(list(islice(read_table(batches, [column], ""), _SAMPLED_ROWS)))
     except CharlmError:
         return False

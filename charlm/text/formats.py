@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, pairwise, tee
+from itertools import chain, islice, pairwise, tee
 from typing import NamedTuple, TypeVar
 
 from charlm import limits
@@ -15,7 +15,7 @@ from charlm.text.cleaning import unwrap
 from charlm.text.files import PathLike, Reading, Records
 
 _Reading = TypeVar("_Reading", bound=Reading)
-_OPENING_CHARACTERS, _OPENING_LINES = 2**20, 2000
+_OPENING_CHARACTERS, _OPENING_LINES, _OPENING_BATCHES = 2**20, 2000, 32
 _END_OF_TEXT = r"<\|(?:end|start|begin)_?of_?text\|>"
 _DOC_TAG = r"^(?:<doc [^\n]*>|<doc>|</doc>)$"
 _BOOK_START = r"\*\*\* ?START OF TH(?:E|IS) PROJECT GUTENBERG"
@@ -76,10 +76,10 @@ def read_sequences(path: PathLike, reading: Reading, unit: str, of_records: bool
     """
     for file in (among := files.files_in(path)):
         batches = read_passages(file, reading, unit, among)
-        if first := next(batches, None):
-            texts = (batch.texts for batch in chain([first], batches))
-            is_list = of_records and "\n\n" not in "\n".join(first.texts).strip()
-            yield from texts if first.whole else files.sequences_of(texts, "line" if is_list else unit)
+        opening = list(islice(batches, _OPENING_BATCHES if of_records else 1))
+        texts = (batch.texts for batch in chain(opening, batches))
+        is_list = of_records and "\n\n" not in "\n".join(line for batch in opening for line in batch.texts).strip()
+        yield from texts if opening and opening[0].whole else files.sequences_of(texts, "line" if is_list else unit)
 
 
 def read_inputs(path: PathLike, reading: Reading, unit: str, whole: bool = False) -> Iterator[Records]:
@@ -116,7 +116,7 @@ def _recognize(
         seen.append(lines)
         size += sum(map(len, lines))
     opening = "".join(chain.from_iterable(seen))[:_OPENING_CHARACTERS].replace("\r\n", "\n").replace("\r", "\n")
-    is_table = columns.plain_suffix(name) in (".csv", ".tsv", ".json", ".jsonl", ".ndjson") or opening.startswith('{"')
+    is_table = columns.plain_suffix(name) in columns.SUFFIXES or opening.startswith('{"')
     if not is_table and (form := _format_of(opening)):
         if form.note:
             progress.note(form.note, f"{name} {form.note}. --raw reads it as it is.")

@@ -92,10 +92,7 @@ class JsonTable:
         yield Rows(rows)
 
     def _find_paths(self, record: dict[str, Any]) -> None:
-        try:
-            self._paths = self._paths or [path_to(name, record, self._source) for name in self._wanted]
-        except RecursionError:
-            raise BadRecordError("a JSON value is nested too deeply. Remove it.") from None
+        self._paths = self._paths or [path_to(name, record, self._source) for name in self._wanted]
 
     def _parts(self, record: dict[str, Any]) -> list[Found]:
         """What makes a row each. Where one text is wanted, a list of texts makes several."""
@@ -111,8 +108,7 @@ class JsonTable:
     def _row(self, part: Found, number: int, line: str = "") -> Row:
         """A row that is not a whole line of the file is written as one."""
         fields, holder, depth = part
-        if not line and (fault := self._lines.fault_in(line := json.dumps(holder, ensure_ascii=False) + "\n")):
-            raise BadRecordError(fault)
+        line = line or json.dumps(holder, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
         values = [
             convert(fields.get(path), name) if convert else fields.get(path)
             for convert, path, name in zip(self._converters, self._paths, self._wanted, strict=True)
@@ -269,7 +265,7 @@ def text_of(value: Any, name: str) -> str:
         elif len(value) < 2:
             value = next(iter(value), None)
     if isinstance(value, list | dict):
-        inner = next((keys for keys, each in fields_in(value) if isinstance(each, str)), None)
+        inner = max(((len(each), keys) for keys, each in fields_in(value) if isinstance(each, str)), default=(0, ()))[1]
         example = f", such as {'.'.join([name, *inner])!r}" if inner else ""
         raise BadRecordError(f"{name!r} holds a list or an object. Name a field of text{example}.")
     try:

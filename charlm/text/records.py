@@ -43,7 +43,7 @@ class LineBuffer:
     """Lines one at a time. Those read since the last `release` can be taken back."""
 
     def __init__(self, batches: Iterable[list[str]], fault_in: Callable[[str], str | None]) -> None:
-        self._batches, self.fault_in = iter(batches), fault_in
+        self._batches, self._fault_in = iter(batches), fault_in
         self.taken: list[str] = []
         self.waiting: deque[str] = deque()
         self.refills = 0
@@ -71,7 +71,7 @@ class LineBuffer:
     def record(self) -> str:
         """The lines that have been taken, as one text."""
         text = "".join(self.taken)
-        if fault := self.fault_in(text):
+        if fault := self._fault_in(text):
             raise BadRecordError(fault)
         return text
 

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice, tee, zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from charlm import limits
 from charlm.errors import CharlmError
@@ -13,7 +13,7 @@ from charlm.text.cleaning import clean, normalize
 from charlm.text.progress import Skipped
 from charlm.text.records import FENCE, BadRecordError, LineBuffer, Row, Rows, batched, missing, places
 
-__all__ = ["DELIMITERS", "NUMBER", "USUAL_NAMES", "Row", "Rows", "read_table"]
+__all__ = ["DELIMITERS", "NUMBER", "USUAL_NAMES", "Row", "Rows", "csv_rows", "read_table"]
 
 DELIMITERS = "\t,;|"
 NUMBER = re.compile(r" ?-?[\d.]*\d(e[-+]?\d+)?")
@@ -40,8 +40,6 @@ def read_table(
     A column is a name, a number from 1 or a dotted path. With `lists`, each holds a JSON list. Those in `as_is` keep
     their JSON values, whatever they are. `fault_in` says why a record is not text, if it is not.
     """
-    # The limit is the whole process's, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), limits.SEQUENCE_CHARACTERS))
     lines = LineBuffer(batches, fault_in)
     wanted = [normalize(column).strip() for column in columns]
     if not lines.next_filled():
@@ -54,7 +52,16 @@ def read_table(
     else:
         convert = json_fields.texts_of if lists else json_fields.text_of
         converters = [None if column in as_is else convert for column in columns]
-        yield from json_fields.JsonTable(lines, wanted, converters, source).batches(skipped)
+        try:
+            yield from json_fields.JsonTable(lines, wanted, converters, source).batches(skipped)
+        except RecursionError:
+            raise CharlmError(f"{source}: a JSON value is nested too deeply. Remove it.") from None
+
+
+def csv_rows(lines: Iterable[str], delimiter: str, **dialect: Any) -> Any:
+    """A `csv.reader` that takes long cells. The limit is the whole process's, so it is only ever raised."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.SEQUENCE_CHARACTERS))
+    return csv.reader(lines, delimiter=delimiter, **dialect)
 
 
 class _Header(NamedTuple):
@@ -65,7 +72,7 @@ class _Header(NamedTuple):
 
 def _numbered(lines: LineBuffer, wanted: Sequence[str]) -> _Header | None:
     """The layout of a table whose columns are all given by number. It reads past the first row only when in doubt."""
-    if not wanted or not all(name.isdecimal() for name in wanted):
+    if not wanted or not all(name.isdecimal() and len(name) < 10 for name in wanted):
         return None
     lines.take_back()
     first = next((line for line in lines if not _ABOVE_FIRST_ROW.fullmatch(line)), "")
@@ -75,14 +82,14 @@ def _numbered(lines: LineBuffer, wanted: Sequence[str]) -> _Header | None:
         lines.take_back(but=above)
         if delimiter in "\t ":
             return [_split(line, delimiter) for line in islice(filter(str.strip, lines), count)]
-        return list(islice(filter(any, csv.reader(lines, delimiter=delimiter)), count))
+        return list(islice(filter(any, csv_rows(lines, delimiter)), count))
 
     def evenness(delimiter: str) -> tuple[int, int]:
         widths = list(map(len, rows(delimiter, _TITLE_ROWS)))
         return widths.count(widths[0]), first.count(delimiter) - first.count(delimiter + " ")
 
     highest = max(map(int, wanted))
-    fitting = [each for each in DELIMITERS if each in first and len(rows(each, 1)[0]) > 1]
+    fitting = [each for each in DELIMITERS if each in first and any(row[1:] for row in rows(each, 1))]
     if "\t" in fitting or len(fitting) < 2:
         delimiter = fitting[0] if fitting else " " if highest > 1 else _NO_DELIMITER
     else:
@@ -111,7 +118,7 @@ def _find_header(lines: LineBuffer, wanted: Sequence[str], source: str) -> _Head
     lines.take_back()
     copies = tee(lines, len(DELIMITERS))
     readers = {
-        each: csv.reader(copy, delimiter=each, skipinitialspace=True)
+        each: csv_rows(copy, each, skipinitialspace=True)
         for each, copy in zip(DELIMITERS, copies, strict=True)
     }
     first: list[str] = []
@@ -132,7 +139,7 @@ def _find_header(lines: LineBuffer, wanted: Sequence[str], source: str) -> _Head
     if any(line.lstrip().startswith('{"') for line in lines.taken):
         return None
     names = first if sum(map(bool, first)) > 1 else _header_below(first, headers)
-    raise CharlmError(f"{source}: {missing(wanted[0], names)}")
+    raise CharlmError(f"{source}: {missing(wanted[0], names)} If that row is no header, count the columns from 1.")
 
 
 def _header_below(first: list[str], headers: dict[str, list[str]]) -> list[str]:
@@ -159,7 +166,7 @@ class _Delimited:
         lines.release()
         # A table typed by hand has a space after each separator, in its header too.
         spaced = self.heading.count(header.delimiter + " ") >= self._width - 1 > 0 and header.delimiter != " "
-        self._reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=spaced, strict=True)
+        self._reader = csv_rows(lines, header.delimiter, skipinitialspace=spaced, strict=True)
 
     def rows(self) -> list[Row]:
         cells, original = self._cells(), self._lines.record()
