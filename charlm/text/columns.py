@@ -113,7 +113,6 @@ def _json_columns(lines: LineBuffer, source: str) -> Columns:
 def _delimited_columns(lines: LineBuffer, source: str) -> Columns:
     """Under any name but .csv and .tsv, a table needs even rows, and a header, numbers or several tabs."""
     is_named = plain_suffix(source) in _DELIMITED_SUFFIXES
-    rows: list[list[str]] = []
     for delimiter in (*DELIMITERS, " "):
         try:
             rows = list(islice(filter(any, _rows(lines, delimiter)), _SAMPLED_ROWS))
@@ -139,7 +138,9 @@ def _delimited_columns(lines: LineBuffer, source: str) -> Columns:
             return {name: list(cells) for name, *cells in zip(first, *below, strict=True)}
         elif is_named or (count >= _FEWEST_ROWS and (has_fields or (any(numeric) and not all(numeric)))):
             return numbered
-    first, *others = [" ".join(row).strip('"') for row in rows] or [""]
+    first, *others = [" ".join(row).strip('"') for row in islice(filter(None, _rows(lines, " ")), _SAMPLED_ROWS)] or [
+        ""
+    ]
     return {first: others} if is_named and first.casefold() in USUAL_NAMES else {}
 
 

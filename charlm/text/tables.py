@@ -117,10 +117,7 @@ def _find_header(lines: LineBuffer, wanted: Sequence[str], source: str) -> _Head
     """The first row that has a wanted name, or None for JSON lines. Only empty rows and titles may stand above it."""
     lines.take_back()
     copies = tee(lines, len(DELIMITERS))
-    readers = {
-        each: csv_rows(copy, each, skipinitialspace=True)
-        for each, copy in zip(DELIMITERS, copies, strict=True)
-    }
+    readers = {each: csv_rows(copy, each, skipinitialspace=True) for each, copy in zip(DELIMITERS, copies, strict=True)}
     first: list[str] = []
     headers: dict[str, list[str]] = {}
     try:

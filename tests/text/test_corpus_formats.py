@@ -62,7 +62,10 @@ FILES = {
         "window.YTD.part0 = " + json.dumps([{"tweet": {"id": 1, "full_text": text}} for text in SAID], indent=1),
         SAID,
     ),
-    "result.json": (json.dumps({"messages": [{"text": ["a ", {"type": "bold", "text": "b"}]}, {"text": "c"}]}), ["a b", "c"]),
+    "result.json": (
+        json.dumps({"messages": [{"text": ["a ", {"type": "bold", "text": "b"}]}, {"text": "c"}]}),
+        ["a b", "c"],
+    ),
     "files.csv": (csv_of(["content", "id"], *[["x = 1\n" * 400, 1]] * 2), [("x = 1\n" * 400).strip()] * 2),
     "list.json": (json.dumps(SAID), SAID),
     "names.csv": (csv_of(["name"], *([text] for text in SAID)), SAID),

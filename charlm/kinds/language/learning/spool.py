@@ -200,6 +200,7 @@ class Spool:
         self._hyphenated: set[str] = set()
         self._runs: list[_Run] = []
         self.example = ""  # the first sequence, once they have been read
+        self._has_matches = False
         previous = ""
         for (lines, whole, continuous), label in batches:
             if lines and (not self._runs or self._runs[-1][1:] != (label, whole)):
@@ -266,7 +267,9 @@ class Spool:
     def _cleaned(self, texts: list[str]) -> list[str]:
         options = self._options
         if options.strip:
-            texts = [kept for text in texts if (kept := strip_matches(text, options.strip))]
+            stripped = [strip_matches(text, options.strip) for text in texts]
+            self._has_matches |= stripped != texts
+            texts = list(filter(None, stripped))
         if options.unwrap and not options.as_release_2:
             texts = [dehyphenate(text, self._hyphenated) for text in texts]
         return list(map(unwrap, texts)) if options.unwrap else texts
@@ -279,6 +282,8 @@ class Spool:
             characters += sum(map(len, texts)) + len(texts)
             longest = max(longest, *map(len, texts))
             digest.update((f"\0{label}\0" if label else "\0").join([*texts, ""]).encode())
+        if self._options.strip and not self._has_matches:
+            progress.note("strip", "--strip matches nothing in the corpus. Compare it with the example below.")
         return Survey(counts, characters, longest, digest.hexdigest())
 
     def _lines(self, start: int, end: int) -> Iterator[list[str]]:
