@@ -20,7 +20,7 @@ from charlm.cores import available_cores
 
 Row = tuple[str, float, str, float]  # what was measured and its figure, then the same for what it is set beside
 
-SHAPES = ("--hidden", HIDDEN, "--embedding", EMBEDDING, "--batch-size", ROWS, "--bptt", BPTT)
+SHAPES = ("--hidden", HIDDEN, "--embedding", EMBEDDING, "--batch-size", ROWS, "--bptt", BPTT, "--no-ngrams")
 SMALL_BATCH = ("--batch-size", 16, "--bptt", 16)
 NAMES = Path(__file__).parent.parent / "corpora" / "names.txt"
 SAMPLES = 3000

@@ -7,6 +7,7 @@ PARAMETERS = 500_000_000
 HIDDEN = 8192
 LAYERS = 16
 COUNTED_TOKENS = 2**30
+OVERLAPPING_TOKENS = 2**26  # of a corpus of overlapping chunks
 LABELS = 10_000
 SOURCE_CHARACTERS = 2000  # of a translator's source, and of its target
 BEAM = 1000

@@ -69,12 +69,12 @@ class Recipe(Options):
     embedding: int | None = option(None, "Width of a token's vector.", least=1, most=limits.HIDDEN)
     ngrams: bool | None = option(
         None,
-        "Count what followed each n-gram earlier in the text being read. Default: yes, unless both sizes are given.",
+        "Use the cache: what followed each n-gram earlier in the same text. Default: yes, unless the corpus is tiny.",
     )
     recall: bool | None = option(
         None,
-        "Keep an index of the corpus, which tells what followed each phrase. "
-        "Default: yes, unless the corpus is tiny, both sizes are given, or n-grams or fingerprints are turned off.",
+        "Use the n-gram index: what followed each phrase in the corpus. "
+        "Default: yes, unless the corpus is tiny, or --no-ngrams or --no-fingerprints is given.",
     )
     batch_size: int | None = option(None, "Rows in a step, over all processes.", least=1, most=65536)
     bptt: int | None = option(None, "Tokens in a row: how far gradients flow back.", least=1, most=65536)

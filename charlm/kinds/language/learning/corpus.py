@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from charlm import limits
+from charlm.arrays import Flags
 from charlm.errors import CharlmError, OptionError
 from charlm.kinds.language.learning import holdout
 from charlm.kinds.language.learning.plan import LanguagePlan
@@ -20,7 +22,7 @@ from charlm.kinds.language.modelfile import CorpusFacts, ModelParts
 from charlm.layers.counts.index import id_type
 from charlm.layers.counts.reference import MATCH_LIMIT, Text
 from charlm.storage.parts import checking, is_count
-from charlm.text import progress, tokenizers
+from charlm.text import overlaps, progress, tokenizers
 from charlm.text.fingerprints import Fingerprints, Hashes, hashes_of
 from charlm.text.labelled import LabelCounts
 from charlm.text.tokenizers import EOS, UNK, Tokenizer
@@ -33,9 +35,8 @@ if TYPE_CHECKING:
     from charlm.training.processes import Ranks
 
 _DEFAULT_TOKENIZER = "char"
-_FIRST_RELEASE = "0.1.0"
 _FEWEST_TO_HOLD_OUT = 10  # sequences of one label
-_MOST_SEEN_SHARE = 0.05
+_MOST_SEEN_SHARE = 0.25  # of a validation sequence
 _MOST_VALID_CHARACTERS = 1_000_000
 _VALID_CHARACTERS_PER_SECOND = 5000
 
@@ -86,7 +87,7 @@ class Corpus(Examples):
                 raise CharlmError("The corpus is empty, or only whitespace. Give a file with text in it.")
             label_notes = labels.finish(known) if labels.counts else []
             corpus = _prepared(spool, options, earlier, report)
-        for note in [*reading_notes.values(), *label_notes, *_notes(corpus, options, earlier)]:
+        for note in [*reading_notes.values(), *label_notes, *_notes(corpus, options)]:
             report(Note(note))
         return replace(corpus, seconds_to_read=time.monotonic() - began)
 
@@ -130,16 +131,26 @@ def _prepared(spool: Spool, options: TrainOptions, earlier: Earlier | None, repo
 
     # One pass both splits the corpus and fills the fingerprints, because they use the same hashes.
     hashed = _hashed(spool, facts, survey, options.pretokenized, fingerprints)
-    as_first_release = bool(resumed and resumed.training.get("release") == _FIRST_RELEASE)
-    split = holdout.nothing_held if given else holdout.choose(facts, hashed, as_first_release)
+    release = resumed.training.get("release") if resumed else None
+    is_old_run = release in (holdout.FIRST_RELEASE, holdout.SECOND_RELEASE)
+    split = holdout.nothing_held if given else holdout.choose(facts, hashed, release)
     if fingerprints:
         deque(hashed, maxlen=0)
 
     tokenizer = resumed.tokenizer if resumed else _learn_tokens(spool, facts, split, options, before)
     tokens, counts, label_runs, held = _tokenize(spool.sequences(unit, "tokenizing"), split(), tokenizer)
     report(Preparing("finding copies", facts.characters, None))
-    held_tokens = tokenizer.encode([text for batch in held for text in batch.texts if not as_first_release]).ids
     inherited = _inherited_text(before, bool(resumed)).astype(tokens.dtype, copy=False)
+    valid = given or held
+    if is_old_run:
+        ids = _ids([] if release == holdout.FIRST_RELEASE else held, tokenizer)
+        repeats = Repeats.of(tokens, ids, inherited, carry=facts.carry, is_given=False, count_once=True)
+    else:
+        valid, repeats = _find_repeats(tokens, valid, inherited, tokenizer, facts, bool(given), report)
+        valid = _unseen(valid, repeats, tokenizer, None if resumed or given else before, facts, report)
+    if given and not valid:
+        report(Note("So a part of the corpus is held out instead."))
+        return _prepared(spool, replace(options, valid=None), earlier, report)
     return Corpus(
         facts=facts,
         digest=survey.digest,
@@ -147,14 +158,76 @@ def _prepared(spool: Spool, options: TrainOptions, earlier: Earlier | None, repo
         tokenizer=tokenizer,
         tokens=tokens,
         counts=counts,
-        repeats=Repeats.of(tokens, held_tokens.astype(tokens.dtype), inherited, facts.carry),
+        repeats=repeats,
         labels=dict(labels),
         label_runs=label_runs,
-        valid=given or held,
+        valid=valid,
         kept_valid=[list(batch) for batch in given] or None,
         fingerprints=fingerprints,
-        recalled=as_first_release or _is_recalled(spool, unit, before),
+        recalled=release == holdout.FIRST_RELEASE or _is_recalled(spool, unit, before),
     )
+
+
+def _ids(batches: list[Texts], tokenizer: Tokenizer) -> Text:
+    return tokenizer.encode([text for batch in batches for text in batch.texts]).ids.astype(id_type(tokenizer.size))
+
+
+def _find_repeats(
+    tokens: Text,
+    valid: list[Texts],
+    inherited: Text,
+    tokenizer: Tokenizer,
+    facts: CorpusFacts,
+    is_given: bool,
+    report: Report,
+) -> tuple[list[Texts], Repeats]:
+    """The validation text, of which overlapping chunks can spare less, and what the corpus repeats."""
+    ids, length = _ids(valid, tokenizer), overlaps.repeat_length(len(tokens) / facts.characters)
+    if not overlaps.begins_inside(tokens, tokens, EOS, length):
+        repeats = Repeats.of(tokens, ids, inherited, carry=facts.carry, is_given=is_given, count_once=False)
+        if is_given and overlaps.begins_inside(ids, tokens, EOS, length) and len(tokens) <= limits.OVERLAPPING_TOKENS:
+            repeats = replace(repeats, seen=Repeats.of_chunks(tokens, ids, inherited, length, is_given=True).seen)
+        return valid, repeats
+    report(Note("The sequences overlap, like chunks of one text. What they share is counted once."))
+    repeats = Repeats.of_chunks(tokens, ids, inherited, length, is_given=is_given)
+    # Each held-out chunk takes its text out of all the chunks that share it.
+    if is_given or (stride := len(tokens) // repeats.distinct_tokens) < 2:
+        return valid, repeats
+    valid = [Texts(texts[:: min(stride, len(texts) // _FEWEST_TO_HOLD_OUT + 1)], label) for texts, label in valid]
+    return valid, Repeats.of_chunks(tokens, _ids(valid, tokenizer), inherited, length, is_given=False)
+
+
+def _unseen(
+    valid: list[Texts],
+    repeats: Repeats,
+    tokenizer: Tokenizer,
+    base: ModelParts | None,
+    facts: CorpusFacts,
+    report: Report,
+) -> list[Texts]:
+    """The validation text, less what the corpus has or the `base` model of --init has learnt."""
+    if not (texts := [text for batch in valid for text in batch.texts]):
+        return valid
+    ends = tokenizer.encode(texts).ends
+    starts = np.append(0, ends[:-1])
+    is_seen: Flags = np.add.reduceat(repeats.seen, starts, dtype=np.int64) > _MOST_SEEN_SHARE * (ends - starts)
+    if base and not base.architecture.counted_tokens and not _held_out_too(base, facts, texts):
+        if base.fingerprints:
+            is_seen |= base.fingerprints.holds(map(tokenizer.canonical, texts))
+        else:
+            report(Note("The model given to --init has no fingerprints to tell whether it saw the held-out text."))
+    if is_seen.any():
+        source = "the model given to --init may have learnt them" if base else "the model learns them too"
+        report(Note(f"{is_seen.sum():,} of {len(texts):,} validation sequences are left out of the figure: {source}."))
+    kept = iter(~is_seen)
+    return [batch for texts, label in valid if (batch := Texts([text for text in texts if next(kept)], label)).texts]
+
+
+def _held_out_too(base: ModelParts, facts: CorpusFacts, texts: list[str]) -> bool:
+    """Whether the model comes from this same corpus and split."""
+    figures = base.training.get("valid")
+    same_size = isinstance(figures, dict) and figures.get("characters") == sum(map(len, texts)) + len(texts)
+    return same_size and (base.corpus.sequences, base.corpus.characters) == (facts.sequences, facts.characters)
 
 
 def _is_recalled(spool: Spool, unit: str, before: ModelParts | None) -> bool:
@@ -258,19 +331,10 @@ def _kept_valid(kept: Any) -> list[Texts]:
     return batches
 
 
-def _notes(corpus: Corpus, options: TrainOptions, earlier: Earlier | None) -> Iterable[str]:
+def _notes(corpus: Corpus, options: TrainOptions) -> Iterable[str]:
     tokenizer = corpus.tokenizer
     if not corpus.valid:
-        yield "Nothing could be held out for validation: the corpus is too small, or its sequences are all alike."
-    elif earlier and not earlier.resuming and not options.valid:
-        seen = earlier.parts.fingerprints
-        if seen is None:
-            yield "The model given to --init may have seen the held-out text, which would flatter validation."
-        elif (share := seen.holds(map(tokenizer.canonical, corpus.valid_texts)).mean()) > _MOST_SEEN_SHARE:
-            yield (
-                f"{share:.0%} of the held-out text was in the corpus of the model given to --init, so validation "
-                "flatters. Give --valid text that neither has seen."
-            )
+        yield "Nothing could be held out for validation: the corpus is too small, or has too few lines that are new."
     if options.vocab_size and (size := tokenizer.vocab_size) < options.vocab_size:
         yield f"The corpus gives a vocabulary of only {size:,}, below --vocab-size {options.vocab_size:,}."
     # A word seen only once shows how often new text will bring an unknown one.

@@ -11,7 +11,9 @@ import numpy as np
 from charlm.kinds.language.modelfile import CorpusFacts
 from charlm.text.fingerprints import Hashes
 
+FIRST_RELEASE, SECOND_RELEASE = "0.1.0", "0.2.0"
 _SMALLEST_CORPUS = 500
+_MOST_SHARE = 1.5  # of the rare lines that are held out, over that of the corpus
 _BLOCKS = 8
 _FEWEST_DISTINCT = 8
 _DRAWS = 4  # a much repeated line can make one draw far too large, and a small corpus can make it empty
@@ -31,10 +33,10 @@ def target_size(characters: int) -> int:
     return round(min(characters / 10, 16 * math.sqrt(characters)))
 
 
-def choose(facts: CorpusFacts, batches: Iterable[tuple[list[str], Hashes]], as_first_release: bool = False) -> Split:
+def choose(facts: CorpusFacts, batches: Iterable[tuple[list[str], Hashes]], release: object = None) -> Split:
     """Split a corpus, given as batches of sequences with their hashes. It may stop reading them early.
 
-    A run that the first release began has to go on with that release's split.
+    A run that an earlier `release` began has to go on with that release's split.
     """
     if facts.characters < _SMALLEST_CORPUS:
         return nothing_held
@@ -42,7 +44,10 @@ def choose(facts: CorpusFacts, batches: Iterable[tuple[list[str], Hashes]], as_f
     too_few_to_pick = facts.sequences < 2 * facts.characters / target and facts.longest > target / 2
     if facts.carry or (too_few_to_pick and facts.longest > _SMALLEST_CORPUS):
         return _by_blocks(facts.characters, target, (texts for texts, _ in batches))
-    held = (_any_lines if as_first_release else _rare_lines)(facts.characters, target, batches)
+    if release == FIRST_RELEASE:
+        held = _any_lines(facts.characters, target, batches)
+    else:
+        held = _rare_lines(facts.characters, target, batches, math.inf if release == SECOND_RELEASE else _MOST_SHARE)
     return lambda: (
         lambda texts: ([text for text in texts if text not in held], [text for text in texts if text in held])
     )
@@ -73,7 +78,9 @@ def _is_fair(held: int, target: int) -> bool:
     return target / 4 < held <= 3 * target
 
 
-def _rare_lines(characters: int, target: int, batches: Iterable[tuple[list[str], Hashes]]) -> set[str]:
+def _rare_lines(
+    characters: int, target: int, batches: Iterable[tuple[list[str], Hashes]], most_share: float
+) -> set[str]:
     """Copies of a sequence have one hash, so they stay on one side. One with more than the usual number is learnt."""
     copies: dict[int, Counter[str]] = defaultdict(Counter)
     for texts, hashes in batches:
@@ -82,7 +89,10 @@ def _rare_lines(characters: int, target: int, batches: Iterable[tuple[list[str],
     usual = statistics.median_low(group.total() for group in copies.values()) if copies else 0
     held: set[str] = set()
     size = 0
-    for _, group in sorted(copies.items()):
+    for draw, group in sorted(copies.items()):
+        # Where most of the text is frequent lines, the target would take too many of the rare ones.
+        if draw > most_share * target / characters * 2**32 and size >= _SMALLEST_CORPUS:
+            target = min(target, size)
         length = sum(count * (len(text) + 1) for text, count in group.items())
         if group.total() <= usual and size < target and size + length <= 3 * target:
             held.update(group)

@@ -170,7 +170,6 @@ class Planner:
             wanted = had_index and options.fingerprints
         elif wanted is None:
             wanted = self._size >= _FEWEST_COUNTED and options.fingerprints and options.ngrams is not False
-            wanted = wanted and not _names_both_sizes(options)
         room: float = _MOST_COUNTED_BY_NUMPY if scan_path() == "numpy" else _MOST_COUNTED
         if self._seconds:
             sortable = _SORTING_SHARE * self._seconds * self._machine.weights_per_second / _SORTING_COST
@@ -206,7 +205,7 @@ class Planner:
         options, facts = self._options, self._corpus.facts
         usual = self._regime.recent if facts.carry else min(self._regime.recent, facts.longest + 1)
         if options.ngrams is None:
-            return usual if self._size >= _FEWEST_COUNTED and not _names_both_sizes(options) else 0
+            return usual if self._size >= _FEWEST_COUNTED else 0
         return max(usual, 32) if options.ngrams else 0
 
     def _network(self, reading: float) -> Architecture:
@@ -243,11 +242,6 @@ class Planner:
         sample = self._corpus.tokens[:50_000]
         distinct = len(sample) * self._size / len(self._corpus.tokens)
         return min(1, len(zlib.compress(sample.tobytes())) / distinct / _LEAST_BYTES_PER_REAL_TOKEN) ** 2
-
-
-def _names_both_sizes(options: TrainOptions) -> bool:
-    """Whoever does wants just that network, with no counts."""
-    return bool(options.hidden and options.embedding)
 
 
 def _either(given: _Value | None, usual: _Value) -> _Value:

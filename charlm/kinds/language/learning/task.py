@@ -123,7 +123,7 @@ class LanguageTask(Task):
         return self._validator.calibrated(parts) if self._validator and self._plan.averaging else parts
 
     def validate(self, parts: ModelParts) -> Validation | None:
-        return Validation(*self._validator.quick(parts)) if self._validator else None
+        return self._validator.quick(parts) if self._validator else None
 
     def finish(self, parts: ModelParts) -> tuple[ModelParts, dict[str, Any] | None]:
         if not (validator := self._validator):
