@@ -20,7 +20,7 @@ from charlm.layers import compiled
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 CORPORA = Path(__file__).parent.parent / "corpora"
-TINY = {"hidden": 32, "embedding": 16, "batch_size": 16, "bptt": 16, "seed": 1, "threads": 1}
+TINY = {"hidden": 32, "embedding": 16, "ngrams": False, "batch_size": 16, "bptt": 16, "seed": 1, "threads": 1}
 
 
 @pytest.fixture(autouse=True)

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from charlm.errors import CharlmError, OptionError
 from charlm.jobs.arguments import ModelLike, as_model, clean_batches, is_path
 from charlm.kinds.language.learning.spool import scratch_file
+from charlm.kinds.language.leave_one_out import bits_as_new
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.options import ScoreOptions
 from charlm.options import UNITS, Computing, option
@@ -118,9 +119,9 @@ class Sieve:
         """Bits per character, or their difference between the models. An empty line ranks last."""
         options = ScoreOptions(threads=self._options.threads, unit=self._options.unit)
         scores = self._model.score_clean(texts, options)
-        bits = np.array([score.bits_per_char for score in scores], float)
-        if self._against:
-            bits -= np.array([score.bits_per_char for score in self._against.score_clean(texts, options)], float)
+        bits = bits_as_new(self._model.reader, scores, options.unit, options.thread_count)
+        if against := self._against:
+            bits -= bits_as_new(against.reader, against.score_clean(texts, options), options.unit, options.thread_count)
         return [each if score.text else math.inf for score, each in zip(scores, bits.tolist(), strict=True)]
 
 

@@ -148,13 +148,15 @@ class History(NamedTuple):
     ids: Text  # [rows, any]: the latest, oldest first
     reach: Ids  # [rows]: how many of them belong to the text at hand, from the EOS that opened it
     labels: Ids  # [rows]
+    hidden: Ids | None = None  # [rows, 2]: a range of the index that each row must not see
 
     def select(self, rows: Ids) -> "History":
-        return History(self.ids.take(rows, axis=0), self.reach.take(rows), self.labels.take(rows))
+        hidden = None if self.hidden is None else self.hidden[rows]
+        return History(self.ids.take(rows, axis=0), self.reach.take(rows), self.labels.take(rows), hidden)
 
     @staticmethod
     def join(histories: "Sequence[History]") -> "History":
-        ids, reach, labels = zip(*histories, strict=True)
+        ids, reach, labels, _ = zip(*histories, strict=True)
         width = max(each.shape[1] for each in ids)
         padded = [
             each if each.shape[1] == width else np.pad(each, [(0, 0), (width - each.shape[1], 0)]) for each in ids
@@ -214,14 +216,17 @@ class InputLayer:
         if not self.shape.carried:
             reach = reach_since(ids == EOS, reach)
         if self.index:
-            found, mixed = self.index.tally(self.embedding, window.ravel(), ends.ravel(), reach.ravel(), None, threads)
+            hidden = None if history.hidden is None else np.tile(history.hidden, (steps, 1))
+            found, mixed = self.index.tally(
+                self.embedding, window.ravel(), ends.ravel(), reach.ravel(), hidden, threads
+            )
             followers = found._replace(spans=found.spans.reshape(steps, rows, 2))
             vectors += self.mixer(mixed, threads).reshape(vectors.shape)
         if self.old_tables:
             guesses = self.old_tables.add_vectors(vectors, window.ravel(), ends)
         last_reach = np.minimum(reach[-1], self.shape.context)
         kept = max(int(last_reach.max()), self._least_history)
-        return vectors, Hints(followers, guesses), History(window[:, -kept:].copy(), last_reach, history.labels)
+        return vectors, Hints(followers, guesses), history._replace(ids=window[:, -kept:].copy(), reach=last_reach)
 
     def boost(self, logits: Floats, hidden: Floats, hints: Hints, threads: int = 1) -> None:
         """Add what the counts say to `logits` [N, V], which came from `hidden` [N, H]."""

@@ -13,7 +13,7 @@ _REPEAT_CHARACTERS, _FEWEST_REPEAT_TOKENS = 32, 8
 _SKIPPED_TOKENS = 2  # a chunk may begin inside a word, which is then cut in another way
 _SCANNED_TOKENS, _SCANNED_RUN = 2**21, 2**17
 _SAMPLED_STARTS, _SAMPLED_TOKENS = 2**16, 2**25
-_FEWEST_MATCHES, _OVERLAPPING_SHARE = 8, 0.25
+_FEWEST_MATCHES = 8
 _MULTIPLIER = 0x9E3779B97F4A7C15
 
 Text = NDArray[np.unsignedinteger]
@@ -24,8 +24,8 @@ def repeat_length(tokens_per_character: float) -> int:
     return max(_FEWEST_REPEAT_TOKENS, round(_REPEAT_CHARACTERS * min(tokens_per_character, 1)))
 
 
-def begins_inside(sequences: Text, text: Text, end: int, length: int) -> bool:
-    """Whether many of the `sequences` begin in the middle of one of `text`. `end` ends each.
+def begins_inside(sequences: Text, text: Text, end: int, length: int, share: float) -> bool:
+    """Whether a `share` of the `sequences` begin in the middle of one of `text`. `end` ends each.
 
     Only a part of a large text is searched, and the matches are scaled up.
     """
@@ -49,7 +49,7 @@ def begins_inside(sequences: Text, text: Text, end: int, length: int) -> bool:
             is_found |= hashes.take(hashes.searchsorted(keys), mode="clip") == keys
         scanned += len(run)
     found = int(is_found.sum())
-    return found >= _FEWEST_MATCHES and found * len(text) / scanned >= _OVERLAPPING_SHARE * len(openings)
+    return found >= _FEWEST_MATCHES and found * len(text) / scanned >= share * len(openings)
 
 
 def first_occurrences(text: Text, end: int, length: int) -> Ids:

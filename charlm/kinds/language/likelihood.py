@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from charlm.arrays import Floats, Ids
+from charlm.arrays import Doubles, Floats, Ids
 from charlm.kinds.language.network import Network, Outputs, State
 from charlm.text.tokenizers import EOS, Tokens
 
@@ -68,6 +68,20 @@ def separate_log_probs(
     return log_probs
 
 
+def log_probs_with_hidden(
+    network: Network, ids: Tokens, starts: Ids, ends: Ids, hidden: Ids, label: int, threads: int, ending: int | None
+) -> Doubles:
+    """The total of each of some sequences in `ids`, which is read with its own range of the index hidden."""
+    ids, log_probs = np.append(np.int32(EOS), ids), np.zeros(len(ids) + 1, np.float32)
+    for first in range(0, len(starts), _GROUP_ROWS):
+        group = slice(first, first + _GROUP_ROWS)
+        state = network.start(rows := len(starts[group]), np.full(rows, label))
+        state = state._replace(history=state.history._replace(hidden=hidden[group]))
+        _score_group(network, state, ids, starts[group] + 1, ends[group] + 1, log_probs, threads, ending)
+    totals: Doubles = np.diff(log_probs.cumsum(dtype=np.float64)[[starts, ends]], axis=0)[0]
+    return totals
+
+
 def carried_log_probs(
     network: Network, ids: Tokens, state: State, threads: int, previous: int = EOS
 ) -> tuple[Floats, State]:
@@ -115,7 +129,7 @@ def _score_group(
     ending: int | None,
 ) -> None:
     """Advance all sequences together, a block of steps at a time. Those that have been alike so far share a row."""
-    rows = np.zeros(len(places), np.int64)
+    rows = np.arange(len(places)) % len(state.labels)  # `state` has one row for all, or one for each
     while len(places):
         steps = min(max(1, _BLOCK_TOKENS // len(places)), int((ends - places).max()))
         # The first line of `tokens` is only read, and the last only predicted.

@@ -84,7 +84,7 @@ def tally(
     """
     context_lengths = np.minimum(reach, MATCH_LIMIT)
     contexts = _contexts(text, ends)
-    corpus = _corpus_matches(counted, order, settings.neighbours, contexts, context_lengths, hidden)
+    corpus = _corpus_matches(counted, order, settings.neighbours, text, ends, context_lengths, hidden)
     recent, ages = _recent_matches(text, ends, reach, contexts, settings)
     longest, recent_longest = (each.lengths.max(axis=1, where=each.found, initial=0) for each in (corpus, recent))
     shortest = corpus.lengths.min(axis=1, where=corpus.found, initial=MATCH_LIMIT) * corpus.found.any(axis=1)
@@ -143,27 +143,34 @@ def _shared_lengths(theirs: Text, ours: Text, most: Ids) -> Ids:
     return lengths
 
 
-def _corpus_matches(
-    counted: Text, order: NDArray[np.int32], wanted: int, contexts: Text, lengths: Ids, hidden: Ids | None
-) -> Matches:
-    if not len(order) or not wanted:
-        return Matches(*(np.zeros((len(contexts), 0), kind) for kind in (np.int64, np.int64, bool)))
-
-    def places_at(rows: Ids) -> NDArray[np.int32]:
-        return order.take(rows, mode="clip").clip(MATCH_LIMIT, len(counted) - 1)
+def matching_rows(counted: Text, order: NDArray[np.int32], text: Text, ends: Ids, reach: Ids) -> tuple[Ids, Ids]:
+    """The range of the index's rows that match each context in full, by binary search."""
+    contexts, lengths = _contexts(text, ends), np.minimum(reach, MATCH_LIMIT)
 
     def rows_before(full_matches_too: bool) -> Ids:
-        """How many rows sort before each context, by binary search."""
         rows, span, each = np.zeros(len(contexts), np.int64), len(order) + 1, np.arange(len(contexts))
         while half := span // 2:
-            theirs = _contexts(counted, places_at(rows + half - 1))
+            theirs = _contexts(counted, _places_at(counted, order, rows + half - 1))
             shared = _shared_lengths(theirs, contexts, lengths)
             differing = each, shared.clip(max=MATCH_LIMIT - 1)
             rows += half * np.where(shared == lengths, full_matches_too, theirs[differing] < contexts[differing])
             span -= half
         return rows
 
-    first, end = rows_before(False)[:, None], rows_before(True)[:, None]
+    return rows_before(False), rows_before(True)
+
+
+def _places_at(counted: Text, order: NDArray[np.int32], rows: Ids) -> NDArray[np.int32]:
+    return order.take(rows, mode="clip").clip(MATCH_LIMIT, len(counted) - 1)
+
+
+def _corpus_matches(
+    counted: Text, order: NDArray[np.int32], wanted: int, text: Text, ends: Ids, lengths: Ids, hidden: Ids | None
+) -> Matches:
+    if not len(order) or not wanted:
+        return Matches(*(np.zeros((len(ends), 0), kind) for kind in (np.int64, np.int64, bool)))
+    contexts = _contexts(text, ends)
+    first, end = (rows[:, None] for rows in matching_rows(counted, order, text, ends, lengths))
     if hidden is None:
         # The rows around those that match in full or, if there are more of those, rows spread evenly over them.
         span = np.maximum(end - first, wanted)
@@ -173,11 +180,11 @@ def _corpus_matches(
         probes = np.arange(PROBES_PER_NEIGHBOUR * wanted)
         spread = first + probes * np.maximum(end - first, len(probes)) // len(probes)
         probed = np.stack([spread, first - 1 - probes, end + probes])
-        places = places_at(probed)
+        places = _places_at(counted, order, probed)
         visible = (probed >= 0) & (probed < len(order)) & ((places < hidden[:, :1]) | (places >= hidden[:, 1:]))
         visible[0] &= spread < end
         rows, found = _chosen_rows(probed, visible, wanted)
-    places = places_at(rows)
+    places = _places_at(counted, order, rows)
     return Matches(
         counted[places], _shared_lengths(_contexts(counted, places), contexts[:, None], lengths[:, None]), found
     )

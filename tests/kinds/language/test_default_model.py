@@ -2,7 +2,11 @@
 
 import math
 import random
+import shutil
+import string
 from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,6 +96,7 @@ def test_the_trainer_looks_up_what_a_model_without_that_line_would():
     corpus = Corpus.read(Sources([], OLD), options, None, ignore)
     with processes.join("cpu", ignore) as ranks:
         plan, parts = corpus.start(options, 1, None, ranks, ignore)
+        plan = replace(plan, index_dropout=0.0)
         followers, _ = corpus.task(plan, parts, Cursor(), ranks, 1)._tally(
             batch := Batches(corpus, plan, Cursor(), parts.architecture).next()
         )
@@ -146,16 +151,17 @@ def test_the_text_just_read_teaches_a_new_name():
 
 
 def test_fine_tuning_counts_both_corpora_and_each_line_once(once):
-    tuned, notes = train(OLD[:200] + NEW, init=once, steps=0)
+    tuned, _ = train(OLD[:200] + NEW, init=once, steps=0)
     lines = Counter(counted_lines(tuned))
     assert set(counted_lines(charlm.load(once))) < set(lines)
     assert len(set(NEW) & set(lines)) > 80
     assert max(lines.values()) == 1
-    assert "validation flatters" in notes
 
 
 def test_fine_tuning_on_the_same_text_does_not_teach_blind_trust(once):
-    assert bits(train(OLD, init=once, seed=1)[0], NEW) < 1.03 * bits(charlm.load(once), NEW)
+    tuned, notes = train(OLD, init=once, seed=1)
+    assert bits(tuned, NEW) < 1.03 * bits(charlm.load(once), NEW)
+    assert "left out of the figure" not in notes
 
 
 @pytest.mark.parametrize("flag", ["recall", "fingerprints"])
@@ -165,10 +171,89 @@ def test_a_corpus_can_be_kept_out_of_the_file(once, flag):
     assert counted_lines(charlm.load("tuned")) == counted_lines(tuned) == counted_lines(charlm.load(once))
 
 
-def test_train_says_that_the_file_holds_the_corpus():
-    for recall in (True, False):
-        _, outcome = train_model(Sources([], OLD), TrainOptions.from_keywords(SMALL | {"steps": 0, "recall": recall}))
-        assert ("index holds your corpus" in outcome.task.summary(outcome.parts)) == recall
+def test_the_model_alone_is_nearly_as_good_as_one_with_no_index(once):
+    shutil.copy(once, "alone.safetensors")
+    alone = charlm.load("alone.safetensors")
+    assert bits(alone, NEW) < 1.1 * bits(train(OLD, recall=False)[0], NEW)
+    assert sum(each.prob for each in alone.next(NEW[0][:20], k=0)) == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_a_source_of_few_lines_comes_out_at_its_probabilities(cell):
+    source = {"ab": 0.4, "abc": 0.2, "ba": 0.2, "c": 0.1, "cab": 0.1}
+    lines = random.Random(0).choices(list(source), list(source.values()), k=20_000)
+    model, _ = train(lines, cell=cell, layers=2, steps=400)
+    assert model.parts.architecture.counted_tokens
+    assert {score.text: math.exp(score.log_prob) for score in model.score(list(source))} == pytest.approx(
+        source, abs=0.02
+    )
+
+
+def chunks(lines, stride):
+    text = " ".join(lines)
+    return [text[start : start + 200] for start in range(0, len(text) - 200, stride)]
+
+
+def joined_anew(lines):
+    return [
+        f"{first} {second}" for first, second in zip(lines * 2, random.Random(0).sample(lines * 2, 800), strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("corpus", "plain", "new"),
+    [
+        (random.Random(0).sample(chunks(OLD, 50), len(chunks(OLD, 50))), chunks(OLD, 200), chunks(NEW, 200)),
+        (
+            joined_anew(OLD),
+            [" ".join(OLD[at : at + 2]) for at in range(0, 400, 2)],
+            [" ".join(NEW[at : at + 2]) for at in range(0, 100, 2)],
+        ),
+    ],
+    ids=["chunks", "pairs"],
+)
+def test_repeats_inside_longer_lines_neither_flatter_nor_mislead(corpus, plain, new):
+    model, notes = train(corpus)
+    assert "overlap" in notes
+    assert model.info()["training"]["valid"]["bits_per_char"] == pytest.approx(bits(model, new), rel=0.2)
+    assert bits(model, new) < 1.1 * bits(train(plain)[0], new)
+
+
+@pytest.mark.parametrize("seen", [OLD[:100], [line[:-1] for line in OLD[:100]], chunks(OLD[:100], 200)])
+def test_validation_text_that_the_corpus_has_is_left_out_and_counted(seen):
+    Path("valid.txt").write_text("\n".join(seen + NEW), "utf-8")
+    model, notes = train(OLD, valid="valid.txt", steps=20)
+    assert f"{len(seen)} of {len(seen) + 100} validation sequences are left out" in notes
+    assert model.info()["training"]["valid"]["bits_per_char"] == pytest.approx(bits(model, NEW), rel=1e-3)
+
+
+def test_a_validation_file_that_is_all_in_the_corpus_gives_way_to_held_out_text(once):
+    Path("valid.txt").write_text("\n".join(OLD[:50]), "utf-8")
+    figures = train(OLD, valid="valid.txt", steps=0)[0].info()["training"]["valid"]
+    assert figures["characters"] == charlm.load(once).info()["training"]["valid"]["characters"]
+
+
+def test_fine_tuning_measures_only_text_that_the_start_has_not_learnt(once):
+    learnt = set(counted_lines(charlm.load(once)))
+    tuned, notes = train([*learnt, *NEW], init=once, steps=0)
+    assert "may have learnt them" in notes
+    assert tuned.info()["training"]["valid"]["bits_per_char"] > 0.8 * bits(tuned, sentences(100, 5))
+
+
+@pytest.mark.parametrize("labels", [None, ["a", "b"] * 220])
+def test_filter_judges_the_models_own_corpus_as_new_text(labels):
+    chance = random.Random(0)
+    junk = ["".join(chance.choices(string.ascii_lowercase + "  ", k=60)).strip() for _ in range(40)]
+    model = charlm.train(texts=OLD + junk, labels=labels, steps=100, **SMALL)
+    kept = set(charlm.filter(model, OLD + junk + NEW, keep=500))
+    assert not kept & set(junk)
+    # Were their own entries visible, the corpus's lines would take all of the better half.
+    assert len(set(charlm.filter(model, OLD + NEW, keep=250)) & set(NEW)) > 20
+
+
+def test_naming_both_sizes_keeps_the_index_and_the_cache():
+    shape = train(OLD, embedding=16, steps=0)[0].parts.architecture
+    assert shape.embedding == 16 and shape.counted_tokens and shape.recent
 
 
 def test_an_index_that_is_short_of_room_counts_evenly_and_says_so(monkeypatch):

@@ -35,7 +35,7 @@ def strings(alphabet, longest, joint=""):
 @pytest.mark.parametrize("ngrams", [False, True])
 def test_all_strings_sum_to_one(options, joint, ngrams):
     texts = random.Random(0).choices(strings("ab", 3, joint)[1:], k=300)
-    model = charlm.train(texts=texts, steps=20, ngrams=ngrams, **options, **TINY)
+    model = charlm.train(texts=texts, steps=20, **options, **TINY | {"ngrams": ngrams})
 
     def mass(texts, **options):
         return sum(math.exp(score.log_prob - score.unknown_log_prob) for score in model.score(texts, **options))

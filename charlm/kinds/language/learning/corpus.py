@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 _DEFAULT_TOKENIZER = "char"
 _FEWEST_TO_HOLD_OUT = 10  # sequences of one label
 _MOST_SEEN_SHARE = 0.25  # of a validation sequence
+_CHUNKS_SHARE, _LEAKED_SHARE = 0.25, 0.05  # of the corpus's sequences, or of --valid's, that begin inside others
 _MOST_VALID_CHARACTERS = 1_000_000
 _VALID_CHARACTERS_PER_SECOND = 5000
 
@@ -183,9 +184,10 @@ def _find_repeats(
 ) -> tuple[list[Texts], Repeats]:
     """The validation text, of which overlapping chunks can spare less, and what the corpus repeats."""
     ids, length = _ids(valid, tokenizer), overlaps.repeat_length(len(tokens) / facts.characters)
-    if not overlaps.begins_inside(tokens, tokens, EOS, length):
+    if not overlaps.begins_inside(tokens, tokens, EOS, length, _CHUNKS_SHARE):
         repeats = Repeats.of(tokens, ids, inherited, carry=facts.carry, is_given=is_given, count_once=False)
-        if is_given and overlaps.begins_inside(ids, tokens, EOS, length) and len(tokens) <= limits.OVERLAPPING_TOKENS:
+        can_search = is_given and len(tokens) + len(inherited) <= limits.OVERLAPPING_TOKENS
+        if can_search and overlaps.begins_inside(ids, tokens, EOS, length, _LEAKED_SHARE):
             repeats = replace(repeats, seen=Repeats.of_chunks(tokens, ids, inherited, length, is_given=True).seen)
         return valid, repeats
     report(Note("The sequences overlap, like chunks of one text. What they share is counted once."))
