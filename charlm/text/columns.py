@@ -19,6 +19,7 @@ Columns: TypeAlias = dict[str, list[str]]  # the first cells of each
 _DELIMITED_SUFFIXES, _JSON_SUFFIXES = (".csv", ".tsv"), (".json", ".jsonl", ".ndjson")
 SUFFIXES = _DELIMITED_SUFFIXES + _JSON_SUFFIXES
 _SAMPLED_ROWS, _SAMPLED_LINES, _SAMPLED_FIELDS, _FEWEST_ROWS = 300, 20_000, 100_000, 5
+_TITLE_LINES = 10
 _NAME = re.compile(r"([^\W\d]\S{0,30}( \S{1,30}){0,2})?")
 _TEXT_NAME = re.compile(
     r"(.*\.)?((full|review|comment)[_ ]?)?(text|content|body|sentence|document|review|lyrics)", re.I
@@ -113,9 +114,12 @@ def _json_columns(lines: LineBuffer, source: str) -> Columns:
 def _delimited_columns(lines: LineBuffer, source: str) -> Columns:
     """Under any name but .csv and .tsv, a table needs even rows, and a header, numbers or several tabs."""
     is_named = plain_suffix(source) in _DELIMITED_SUFFIXES
-    for delimiter in (*DELIMITERS, " "):
+    lines.take_back()
+    # A table has its delimiter in its first row, which may stand under a title or a fence.
+    top = "".join(islice(filter(str.strip, lines), _TITLE_LINES if is_named else 2))
+    for delimiter in [each for each in DELIMITERS if each in top] + [" "] * (len(top.split("\n")[0].split()) == 2):
         try:
-            rows = list(islice(filter(any, _rows(lines, delimiter)), _SAMPLED_ROWS))
+            rows = _rows(lines, delimiter)
         except csv.Error:
             continue
         width, count = next(iter(Counter(map(len, rows)).most_common(1)), (0, 0))
@@ -126,30 +130,22 @@ def _delimited_columns(lines: LineBuffer, source: str) -> Columns:
         numbered = {str(number): list(cells) for number, cells in enumerate(zip(*rows, strict=True), 1)}
         has_fields = delimiter == "\t" and width > 2 and all(map(all, rows))
         if delimiter == " ":
-            # Words with their counts, the commonest first.
-            if (
-                width == 2
-                and count >= _FEWEST_ROWS
-                and sum(numeric) == 1
-                and _falls(numbered[str(numeric.index(True) + 1)])
-            ):
+            counts = [cells for cells, is_numeric in zip(numbered.values(), numeric, strict=True) if is_numeric]
+            if width == 2 and count >= _FEWEST_ROWS and len(counts) == 1 and _falls(counts[0]):  # a frequency list
                 return numbered
         elif _is_header(first, below, any(numeric), is_named):
             return {name: list(cells) for name, *cells in zip(first, *below, strict=True)}
         elif is_named or (count >= _FEWEST_ROWS and (has_fields or (any(numeric) and not all(numeric)))):
             return numbered
-    first, *others = [" ".join(row).strip('"') for row in islice(filter(None, _rows(lines, " ")), _SAMPLED_ROWS)] or [
-        ""
-    ]
-    return {first: others} if is_named and first.casefold() in USUAL_NAMES else {}
+    name = top.partition("\n")[0].strip().strip('"')
+    return {name: [name]} if is_named and name.casefold() in USUAL_NAMES else {}
 
 
-def _rows(lines: LineBuffer, delimiter: str) -> Iterable[list[str]]:
+def _rows(lines: LineBuffer, delimiter: str) -> list[list[str]]:
     lines.take_back()
     sample = filterfalse(FENCE.fullmatch, islice(lines, _SAMPLED_LINES))
-    if delimiter == " ":
-        return map(str.split, sample)
-    return ([cell.strip() for cell in row] for row in csv_rows(sample, delimiter))
+    rows = map(str.split, sample) if delimiter == " " else csv_rows(sample, delimiter)
+    return [[cell.strip() for cell in row] for row in islice(filter(any, rows), _SAMPLED_ROWS)]
 
 
 def _is_header(first: list[str], below: list[list[str]], has_numbers: bool, is_named: bool) -> bool:

@@ -15,7 +15,7 @@ from charlm.text.cleaning import unwrap
 from charlm.text.files import PathLike, Reading, Records
 
 _Reading = TypeVar("_Reading", bound=Reading)
-_OPENING_CHARACTERS, _OPENING_LINES, _OPENING_BATCHES = 2**20, 2000, 32
+_OPENING_CHARACTERS, _OPENING_LINES, _OPENING_BATCHES = 2**20, 1000, 32
 _END_OF_TEXT = r"<\|(?:end|start|begin)_?of_?text\|>"
 _DOC_TAG = r"^(?:<doc [^\n]*>|<doc>|</doc>)$"
 _BOOK_START = r"\*\*\* ?START OF TH(?:E|IS) PROJECT GUTENBERG"
@@ -121,9 +121,8 @@ def _recognize(
         if form.note:
             progress.note(form.note, f"{name} {form.note}. --raw reads it as it is.")
         return reading, form
-    return replace(
-        reading, column=columns.text_column(chain(seen, batches), name, map(files.name_of, among), can_weigh)
-    ), None
+    column = columns.text_column(chain(seen, batches), name, map(files.name_of, among), can_weigh)
+    return reading if column is None else replace(reading, column=column), None
 
 
 def _format_of(opening: str) -> Format | None:
@@ -145,7 +144,7 @@ def _format_of(opening: str) -> Format | None:
     ):
         return Format("is FASTA, so each record is one sequence, without its header", _fasta)
     unindented = [line for line in lines if not line[0].isspace()]
-    if 2 * sum(bool(re.match(_TIMESTAMP, line)) for line in unindented) > len(unindented):
+    if 2 * sum(map(bool, map(re.compile(_TIMESTAMP).match, unindented))) > len(unindented):
         return Format("", _messages)
     return None
 

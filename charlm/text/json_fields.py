@@ -96,7 +96,10 @@ class JsonTable:
 
     def _parts(self, record: dict[str, Any]) -> list[Found]:
         """What makes a row each. Where one text is wanted, a list of texts makes several."""
-        parts, path = follow(record, self._paths), self._paths[0]
+        path = self._paths[0]
+        if len(self._paths) == len(path) == 1 and isinstance(text := record.get(path[0]), str):
+            return [Found({path: text}, record, 0)]  # the usual case, made quick
+        parts = follow(record, self._paths)
         if self._converters != [text_of] or all(isinstance(part.values[path], str) for part in parts):
             return parts
         return [
