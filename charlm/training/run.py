@@ -208,7 +208,7 @@ def _settle(
     fixed = {"task": best.kind, **best.flags(resuming=True)}
     _refuse_contradictions(options, fixed, "the run to resume")
     _refuse_changes(options, resumed, fixed)
-    # The flags of the first command still hold. The corpus's digest shows whether another way to read it matters.
+    # The flags of the first command still hold, unless the corpus is now read another way.
     fixed = origin.reading | (origin.flags or {}) | _given(options) | fixed
     fixed["with_corpus"] = options.with_corpus or origin.with_corpus
     fixed["threads"] = options.threads or origin.threads
@@ -228,7 +228,8 @@ def _refuse_changes(options: TrainOptions, resumed: Checkpoint, fixed: dict[str,
         used["fingerprints"] = getattr(resumed.best, "fingerprints", None) is None
         own |= {name: _as_json(getattr(options, name)) for name in used if used[name]}
     for name, value in _given(options).items():
-        if name in fixed or hasattr(DataReading, name) or value in (own.get(name), getattr(resumed.plan, name, None)):
+        only_reads = hasattr(DataReading, name) and name != "drop_labels"  # the digest checks these
+        if name in fixed or only_reads or value in (own.get(name), getattr(resumed.plan, name, None)):
             continue
         has = f"has {_as_typed(name, own[name])}" if name in own else "was started without it"
         longer = " To train for longer, let it finish and then use --init." * hasattr(Budget, name)

@@ -78,6 +78,21 @@ def test_a_labelled_model_reads_under_the_likeliest_label():
         model.inspect("a", label="v")
 
 
+def test_inspect_leaves_out_what_the_model_strips():
+    model = charlm.train(texts=["1 ab", "2 ba"], strip=r"\d ", steps=0, **TINY)
+    assert model.inspect("3 ab\n4 b").tokens == list("ab\nb")
+
+
+def test_the_command_gives_a_classifier_its_label(cli):
+    options = {"hidden": 8, "steps": 5, "seed": 1, "threads": 1}
+    texts, labels = ["good film", "bad film", "good book", "bad book"], ["up", "down"] * 2
+    charlm.train(texts=texts, labels=labels, task="classifier", output="model", **options)
+    printed = [cli("inspect", "good film", "-m", "model", "--label", label, "--json").stdout for label in labels[:2]]
+    up, down = ([json.loads(line)["weight"] for line in rows.splitlines()] for rows in printed)
+    assert up[0] > 0
+    assert down == pytest.approx([-weight for weight in up], abs=1e-5)
+
+
 def test_a_unit_that_switches_every_n_tokens_holds_for_n():
     steps = np.arange(600)
     units = [steps // 50 % 2, 3 * (steps // 5 % 2), steps == 300, np.ones(600), steps * 1e-5, steps]

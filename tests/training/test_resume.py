@@ -165,6 +165,8 @@ def test_a_model_that_cannot_be_written_goes_to_the_temporary_folder(monkeypatch
         ({"fingerprints": False}, "--no-fingerprints contradicts"),
         ({"valid": KOREAN}, "--valid .*korean.txt contradicts"),
         ({"init": KOREAN}, "--init .*korean.txt contradicts"),
+        ({"drop_labels": True}, "--drop-labels contradicts"),
+        ({"strip": "zzz"}, "--strip zzz contradicts"),
         ({"vocab_size": 9}, "--vocab-size 9 contradicts"),
         ({"lr": 0.5}, "--lr 0.5 contradicts .* --lr 0.01"),
         ({"seed": 0}, "--seed 0 contradicts .* --seed 1"),

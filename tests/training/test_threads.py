@@ -1,14 +1,17 @@
 """Threads change how soon a model comes, never the model. A forked child trains too."""
 
 import os
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
 
 import pytest
 import torch
+from processes import started
 from runs import KOREAN, NAMES, Run, assert_same_weights
 
+import charlm
 from charlm import cores
 from charlm.layers import scan_path
 from charlm.options import Computing
@@ -17,16 +20,17 @@ from charlm.training import hardware
 # Large enough for every kernel to share out its work. One size is left open, so that the counts are on.
 WORTH_THREADS = {"hidden": 64, "batch_size": 16, "bptt": 24, "steps": 12, "seed": 1, "dropout": 0.1, "device": "cpu"}
 
-FORKING = """
-import os, signal, sys, charlm
-def train():
-    return charlm.train(sys.argv[1], hidden=64, embedding=16, batch_size=32, steps=3, threads=2, device="cpu")
-train()
-if not os.fork():
-    signal.alarm(100)
-    os._exit(train().info()["training"]["steps"])
-sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
-"""
+
+def train_then_fork_and_train():
+    def train():
+        return charlm.train(NAMES, hidden=64, embedding=16, batch_size=32, steps=3, threads=2, device="cpu")
+
+    scan_path.cache_clear()
+    train()
+    if not os.fork():
+        signal.alarm(100)
+        os._exit(train().info()["training"]["steps"])
+    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 
 
 @contextmanager
@@ -54,8 +58,8 @@ def test_neither_threads_nor_a_busy_core_change_the_weights(tokenizer, request):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("scan", dict.fromkeys([scan_path(), "numpy"]))
 def test_a_forked_child_trains_after_its_parent_has_on_two_threads(scan):
-    done = subprocess.run([sys.executable, "-c", FORKING, NAMES], env=os.environ | {"CHARLM_SCAN": scan}, timeout=200)
-    assert done.returncode == 3
+    with started(train_then_fork_and_train, env={"CHARLM_SCAN": scan}) as process:
+        process.finish(3)
 
 
 @pytest.mark.parametrize(("variable", "asked", "expected"), [(None, None, 4), ("3", None, 3), ("1", 2, 2)])

@@ -18,7 +18,7 @@ _ALTERNATIVES = 5
 def inspect_text(model: LanguageModel, text: str, label: str | None = None) -> Inspection:
     """Each line or paragraph is read by itself, as in scoring. The label is by default the likeliest."""
     sequences = [sequence for sequence in model.reader.sequences(text) if sequence]
-    encoded = [model.parts.tokenizer.encode([model.reader.as_read(sequence)]).ids for sequence in sequences]
+    encoded = [model.parts.tokenizer.encode([model.reader.as_scored(sequence)]).ids for sequence in sequences]
     check_length(max(0, sum(map(len, encoded)) - 1))
     encoded[-1] = encoded[-1][:-1]  # the text may go on, so it has no last EOS
     if model.labels and label is None:
