@@ -101,7 +101,7 @@ def _json_columns(lines: LineBuffer, source: str) -> Columns:
                 records.append(json_fields.json_line(line))
         if 2 * sum(isinstance(record, dict) for record in records) < len(sample):
             return {}
-    columns = defaultdict(list)
+    columns: Columns = defaultdict(list)
     with suppress(RecursionError):
         for keys, value in islice(json_fields.fields_in(list(map(json_fields.as_object, records))), _SAMPLED_FIELDS):
             cells = json_fields.plain_items(value) or [value]

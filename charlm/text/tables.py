@@ -185,7 +185,7 @@ class _Delimited:
         # Many programs write TSV with no quoting, so there a quote that opens no proper field is text.
         may_be_unquoted = self._delimiter in ("\t", _NO_DELIMITER)
         try:
-            cells = next(self._reader)
+            cells: list[str] = next(self._reader)
             if not (may_be_unquoted and self._quotes_are_text(cells)):
                 return cells
         except csv.Error as error:

@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import asdict, replace
 from itertools import groupby, pairwise
 from typing import IO, NamedTuple, TypeAlias
 
@@ -59,7 +59,7 @@ class _Release2Options(TrainOptions):
 
 def as_release_2(options: TrainOptions) -> TrainOptions:
     """The options that read a corpus as release 2 did: with no formats, and with records laid out as plain lines."""
-    return _Release2Options(**{each.name: getattr(options, each.name) for each in fields(options)} | {"raw": True})
+    return replace(_Release2Options(**asdict(options)), raw=True)
 
 
 def lines_of(sources: Sources, options: TrainOptions, labels: LabelCounts) -> Iterator[_Batch]:
