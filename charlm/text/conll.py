@@ -7,7 +7,7 @@ from itertools import chain, groupby, islice, pairwise
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from charlm.errors import CharlmError, OptionError
-from charlm.text.records import places
+from charlm.text.records import FENCE, places
 from charlm.text.span_tags import stray_tags
 
 Line: TypeAlias = tuple[int, str]  # its number, and its text
@@ -22,6 +22,7 @@ _WORD_ID = re.compile(r"(\d{1,9})(?:([-.])(\d{1,9}))?")  # 3, the range 3-4, or 
 _SPACES = re.compile(r"[ \t]+")  # any other space may be a token
 _COMMENT_MARKS = "#;$%"
 _SPACED_MARK = re.compile(rf"[{_COMMENT_MARKS}]+ ")
+_LITERAL = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d++"""
 _GLANCED_MARKS = 200
 
 
@@ -35,7 +36,20 @@ class Block(NamedTuple):
 
 
 def separates(line: str) -> bool:
-    return not line.strip() or line.startswith("-DOCSTART-")
+    return not line.strip() or line.startswith("-DOCSTART-") or (line[0] == "`" and bool(FENCE.fullmatch(line)))
+
+
+def blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
+    return (list(block) for is_gap, block in groupby(lines, lambda line: separates(line[1])) if not is_gap)
+
+
+def items_of(cell: str) -> list[str]:
+    """The tokens or tags in one cell: between spaces, or in a list as pandas writes it: ['a', 'b']."""
+    if not re.fullmatch(rf"\[(({_LITERAL})[,\s]*)*\]", cell):
+        return cell.split()
+    return [
+        re.sub(r"\\([\\'\"])", r"\1", item[1:-1]) if item[0] in "'\"" else item for item in re.findall(_LITERAL, cell)
+    ]
 
 
 def token_name(names: Iterable[str]) -> str | None:
@@ -53,7 +67,8 @@ def marked_sentences(rows: Iterable[_Row], mark_of: Callable[[_Row], str]) -> It
     opening = list(islice(rows, _GLANCED_MARKS))
     marks = list(map(mark_of, opening))
     counts_tokens = all(map(str.isdecimal, marks)) and 2 * _steps(marks).count(1) >= len(marks)
-    is_marker = 2 * marks.count("") >= len(marks) or all(re.search(r"\d|^$", mark) for mark in marks)
+    has_runs = counts_tokens or 2 * sum(mark in ("", before) for before, mark in pairwise(marks)) >= len(marks) - 1
+    is_marker = has_runs and ("" in marks or all(re.search(r"\d", mark) for mark in marks))
     sentence: list[_Row] = []
     before = ""
     for row in chain(opening, rows):
@@ -104,23 +119,23 @@ class Columns:
         spaced = sum(" " in cells[self._tag].strip() and " " in cells[self._token] for cells in rows)
         self._sentence_per_line = 3 * spaced > len(rows)
 
-        blocks = list(self._blocks(opening))
-        self._has_gaps = len(blocks) > 1 and len(filled) < _GLANCED_MARKS * len(blocks)
+        first_blocks = list(blocks(opening))
+        self._has_gaps = len(first_blocks) > 1 and len(filled) < _GLANCED_MARKS * len(first_blocks)
         # Other marks than # are often tokens, so they start comments only where most sentences open with them.
-        heads = Counter(mark for block in blocks for mark in {text[0] for _, text in block[:3]})
-        self._marks = ("#", *(mark for mark in _COMMENT_MARKS if 2 * heads[mark] > len(blocks)))
+        heads = Counter(mark for block in first_blocks for mark in {text[0] for _, text in block[:3]})
+        self._marks = ("#", *(mark for mark in _COMMENT_MARKS if 2 * heads[mark] > len(first_blocks)))
 
     def sentences(self, lines: Iterable[Line]) -> Iterator[list[Line]]:
         """The lines of each sentence."""
         marker = None if self._has_gaps else marker_place(self._header, (self._token, self._tag))
-        for block in self._blocks(lines):
+        for block in blocks(lines):
             rows = [line for line in block if self._cells(line[1]) != self._header] if self._header else block
             if self._sentence_per_line:
                 yield from ([row] for row in rows)
             elif marker is None or self._width == _CONLLU_WIDTH:
                 yield rows
             else:
-                rows = [row for row in rows if not row[1].startswith(self._marks)]
+                rows = [row for row in rows if self._token == 0 or not row[1].startswith(self._marks)]
                 yield from marked_sentences(rows, lambda row: "".join(self._cells(row[1])[marker : marker + 1]))
 
     def parsed(self, lines: list[Line]) -> Block:
@@ -140,15 +155,11 @@ class Columns:
             if not self._fits(cells):
                 raise self._ragged(number, cells)
             if self._sentence_per_line:
-                return Block([number], cells[self._token].split(), cells[self._tag].split())
+                return Block([number], items_of(cells[self._token]), items_of(cells[self._tag]))
             numbers.append(number)
             tokens.append(cells[self._token].strip())
             tags.append(cells[self._tag].strip())
         return Block(numbers, tokens, tags, [each for each in contractions if each[0] + 1 < each[1] <= len(tokens)])
-
-    @staticmethod
-    def _blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
-        return (list(block) for is_gap, block in groupby(lines, lambda line: separates(line[1])) if not is_gap)
 
     def _cells(self, line: str) -> list[str]:
         return line.rstrip().split("\t") if self._tabs else _SPACES.split(line.strip(" \t\n"))
@@ -156,8 +167,7 @@ class Columns:
     def _are_ids(self, numbers: list[str], column: str | None) -> bool:
         """Whether a first column of numbers counts rows or sentences, and so holds no tokens."""
         steps = _steps(numbers)
-        counts = 2 * (steps.count(1) + steps.count(0) * (self._width > 2)) >= len(steps) > 0
-        return column != "1" and (counts or self._width == _CONLLU_WIDTH)
+        return column != "1" and (self._width > 2 or 2 * steps.count(1) >= len(steps) > 0)
 
     def _places(
         self, rows: list[list[str]], column: str | None, label_column: str | None, advise: Advise
@@ -242,12 +252,15 @@ class Columns:
 
 
 def _is_header(rows: list[list[str]], flags: Sequence[str | None]) -> bool:
-    """Whether the first row holds names that the flags give, or a usual name that no other row has for its tag."""
+    """Whether the first row holds names: those that the flags give, or usual ones above other values."""
     first, others = rows[0], [cells for cells in rows if cells != rows[0]]
-    if any(places(flag, first) for flag in flags if flag and not flag.isdecimal()):
+    if not others or any(places(flag, first) for flag in flags if flag and not flag.isdecimal()):
         return bool(others)
-    if others and not first[0].isdecimal() and len(others) > 2 and all(cells[0].isdecimal() for cells in others):
+    below = [Counter(cells) for cells in zip(*others, strict=True)]
+    if len(others) > 2 and not _WORD_ID.fullmatch(first[0]) and all(map(str.isdecimal, below[0])):
         return True
-    named = [at for at, cell in enumerate(first) if at and _TAG_NAME.fullmatch(cell)]
-    is_unique = any(all(cells[at] != first[at] for cells in others) for at in named)
-    return bool(others) and is_unique and (token_name(first) is not None or len(others) > _GLANCED_MARKS)
+    unique = [at for at in range(1, len(first)) if first[at] not in below[at]]
+    names_tags = any(_TAG_NAME.fullmatch(first[at]) for at in unique)
+    if token_name(first) is None:
+        return names_tags and len(others) > _GLANCED_MARKS
+    return names_tags or any(first[at] in (stray_tags(below[at] + Counter([first[at]])) or ()) for at in unique)

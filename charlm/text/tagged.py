@@ -21,7 +21,7 @@ from charlm.text.records import FENCE, LineBuffer, Row, listed, missing
 from charlm.text.span_tags import OUTSIDE, letter_and_label, outside_tag, spans_of, stray_tags
 from charlm.text.tables import read_table
 
-_JSON_START = re.compile(r'```|\s*[\[\s]*\{\s*"[^"]*"\s*:|\s*\[[\[\s]*"[^"]|\s*\[[\[{\s]*$|\s*\{\s*$')
+_JSON_START = re.compile(r'\s*[\[\s]*\{\s*"[^"]*"\s*:|\s*\[[\[\s]*"[^"]|\s*\[[\[{\s]*$|\s*\{\s*$')
 _GLANCED_LINES, _CHECKED_SENTENCES = 5000, 2000
 _NEARLY_ALL = 0.9
 
@@ -140,8 +140,7 @@ def _records(
         found = list(map(bool, matches))
         return sum(found) >= _NEARLY_ALL * len(found)
 
-    fenced_table = plain[0].startswith("```") and not any(map(_JSON_START.match, plain[1:2]))
-    if _JSON_START.match(plain[0]) and not fenced_table:
+    if _JSON_START.match(plain[0]):
         buffer = LineBuffer(batches, lambda text: None)
         parse = partial(_from_json, source, column, label_column, advise)
         if json_fields.starts_document(buffer):
@@ -154,25 +153,32 @@ def _records(
     if 2 * sum("\t" in line.strip() for line in plain) < len(plain):
         for joint in "/_" if column is None else "":
             if are_most(field.rpartition(joint)[1] for line in plain for field in line.split()):
-                return lines, partial(_from_pairs, source, joint)
+                is_vertical = len(filled) < len(head) and all(len(line.split()) == 1 for line in plain)
+                return conll.blocks(lines) if is_vertical else ([line] for line in lines), partial(
+                    _from_pairs, source, joint
+                )
         if delimiter := next((each for each in ",;" if are_most(each in line for line in plain)), None):
-            names, *below = ([cell.strip(' "\r\n') for cell in line.split(delimiter)] for line in plain[fenced_table:])
+            names, *below = ([cell.strip(' "\r\n') for cell in line.split(delimiter)] for line in plain)
             is_header = letter_and_label(names[-1])[0] == OUTSIDE and all(row[-1] != names[-1] for row in below)
             columns = _table_columns(source, names, is_header, column, label_column, advise)
             rows = chain.from_iterable(each.rows for each in read_table(batches, columns, source, skipped=skipped))
-            return _table_sentences(rows, names, columns), _from_rows
+            return _table_sentences(rows, names, columns), lambda block: [block]
     layout = conll.Columns(source, list(enumerate(map(normalize, head), 1)), column, label_column, advise)
     return layout.sentences(lines), lambda record: [layout.parsed(record)]
 
 
-def _from_pairs(source: str, joint: str, line: Line) -> Iterator[Block]:
-    """A line of word/TAG, as `charlm tag` prints it."""
-    number, pairs = line[0], [field.rpartition(joint) for field in line[1].split()]
-    if lone := next((tag for _, found, tag in pairs if not found), None):
-        if line[1].startswith("# "):
-            return
-        raise CharlmError(f"{source}, line {number}: {lone!r:.40} has no tag. Write each token as word{joint}TAG.")
-    yield Block([number], [token for token, _, _ in pairs], [tag for _, _, tag in pairs])
+def _from_pairs(source: str, joint: str, lines: list[Line]) -> list[Block]:
+    """A sentence of word/TAG, as `charlm tag` prints it."""
+    fields = [
+        (number, *field.rpartition(joint))
+        for number, text in lines
+        if not text.startswith("# ") and not conll.separates(text)
+        for field in text.split()
+    ]
+    for number, _, found, rest in fields:
+        if not found:
+            raise CharlmError(f"{source}, line {number}: {rest!r:.40} has no tag. Write each token as word{joint}TAG.")
+    return [Block([each[0] for each in fields], [each[1] for each in fields], [each[3] for each in fields])]
 
 
 def _table_columns(
@@ -193,24 +199,19 @@ def _table_columns(
     )
 
 
-def _table_sentences(rows: Iterator[Row], names: list[str], columns: list[str]) -> Iterator[list[Row]]:
-    """The rows of each sentence. Its end is an empty row or a mark in another column, unless one row holds it all."""
+def _table_sentences(rows: Iterator[Row], names: list[str], columns: list[str]) -> Iterator[Block]:
+    """A sentence ends at an empty row or a mark in another column, unless one row holds it all."""
     opening = list(islice(rows, _CHECKED_SENTENCES))
     rows = chain(opening, rows)
     if 3 * sum(" " in row.values[0] and " " in row.values[1] for row in opening) > len(opening):
-        for row in rows:
-            pairs = zip_longest(*map(str.split, row.values), fillvalue="")
-            yield [row._replace(values=list(pair)) for pair in pairs]
+        yield from (Block([row.line], conll.items_of(row.values[0]), conll.items_of(row.values[1])) for row in rows)
         return
     taken = [place for place in range(len(names)) if opening and place not in opening[0].other_names]
     marker = conll.marker_place(names, taken)
     for _, numbered in groupby(enumerate(rows), lambda item: item[1].line - item[0]):
         adjacent = (row for _, row in numbered if row.values != columns)
-        yield from conll.marked_sentences(adjacent, lambda row: "" if marker is None else row.cells[marker].strip())
-
-
-def _from_rows(rows: list[Row]) -> list[Block]:
-    return [Block([row.line for row in rows], [row.values[0] for row in rows], [row.values[1] for row in rows])]
+        for own in conll.marked_sentences(adjacent, lambda row: "" if marker is None else row.cells[marker].strip()):
+            yield Block([row.line for row in own], [row.values[0] for row in own], [row.values[1] for row in own])
 
 
 def _from_json(
@@ -238,6 +239,8 @@ def _json_sentences(record: Any, column: str | None, label_column: str | None, a
         fields = {"text": fields["1"], **fields["2"]}
     if isinstance(data := fields.get("data"), dict):  # Label Studio
         fields = ({"text": next(iter(data.values()))} if len(data) == 1 else {}) | data | fields
+    elif isinstance(data, str):  # an older doccano
+        fields = {"text": data} | fields
     items = None if "text" in fields else fields.get("tokens")
     if isinstance(items, list) and items and all(isinstance(each, dict) for each in items):
         fields = {key: [each.get(key) for each in items] for key in items[0]}
@@ -252,12 +255,14 @@ def _json_sentences(record: Any, column: str | None, label_column: str | None, a
         return json_fields.texts_of(value.split() if isinstance(value, str) else value, name)
 
     flat = [key for key, value in fields.items() if isinstance(value, str) or _is_flat_list(value)]
+    usual = ["tags"] if "tags" in flat else conll.tag_names_in(flat)
+    if "text" in flat and not label_column and not any(fields[key] for key in usual):
+        flat = ["text"]  # with no tags beside them, a record's tokens are of no use
     if not (name := column or conll.token_name(flat)):
         inner = (value for value in fields.values() if isinstance(value, list | dict))
         yield from chain.from_iterable(_json_sentences(each, column, label_column, advise) for each in inner)
         return
-    text, usual = field(name), ["tags"] if "tags" in flat else conll.tag_names_in(flat)
-    if isinstance(text, str):
+    if isinstance(text := field(name), str):
         holders = [field(label_column)] if label_column else [fields[key] for key in SPAN_FIELDS if key in fields]
         has_offsets = any(isinstance(each, list | dict) and not (each and _is_flat_list(each)) for each in holders)
         if has_offsets or not (label_column or usual) or "answer" in fields:

@@ -73,6 +73,12 @@ class TaggerExamples(SupervisedExamples):
                 f"Every token has the tag {tags.pop()!r:.40}, so there is nothing to learn. "
                 "Name the column of tags, or the field of spans, with --label-column."
             )
+        words = [token.count(" ") + 1 for tokens, _ in sentences[:100] for token in tokens]
+        if sources.texts is None and sum(words) > 3 * len(words):
+            raise CharlmError(
+                "Most tokens here are whole texts. A tagger needs a tag for each word. "
+                "To learn one label for each text, use --task classifier."
+            )
         if sources.texts is None and options.tag_names is None:
             refuse_integer_tags(tags, earlier.parts.tagset if earlier else None)
         if (longest := max((len(tokens) for tokens, _ in sentences), default=0)) > 4 * _LONGEST:

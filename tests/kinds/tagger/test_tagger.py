@@ -232,6 +232,9 @@ def test_the_advice_for_integer_tags_and_for_two_columns_of_them_succeeds(cli):
 def test_a_corpus_with_nothing_to_learn_is_refused():
     with pytest.raises(CharlmError, match=r"Every token has the tag 'O'.*--label-column"):
         train([("a b", "O O")])
+    Path("reviews.tsv").write_text("I liked it a lot\tgood\nIt was much too long\tbad\n")
+    with pytest.raises(CharlmError, match="whole texts"):
+        charlm.train("reviews.tsv", task="tagger")
     with pytest.raises(CharlmError, match="limit of 4,096 tags"):
         train([(["a"], [str(number)]) for number in range(5000)])
 
