@@ -66,9 +66,7 @@ def marked_sentences(rows: Iterable[_Row], mark_of: Callable[[_Row], str]) -> It
     rows = iter(rows)
     opening = list(islice(rows, _GLANCED_MARKS))
     marks = list(map(mark_of, opening))
-    counts_tokens = all(map(str.isdecimal, marks)) and 2 * _steps(marks).count(1) >= len(marks)
-    has_runs = counts_tokens or 2 * sum(mark in ("", before) for before, mark in pairwise(marks)) >= len(marks) - 1
-    is_marker = has_runs and ("" in marks or all(re.search(r"\d", mark) for mark in marks))
+    counts_tokens, is_marker = _counts_tokens(marks), are_marks(marks)
     sentence: list[_Row] = []
     before = ""
     for row in chain(opening, rows):
@@ -81,6 +79,17 @@ def marked_sentences(rows: Iterable[_Row], mark_of: Callable[[_Row], str]) -> It
         before = mark
     if sentence:
         yield sentence
+
+
+def are_marks(cells: list[str]) -> bool:
+    """Whether a column that starts with these cells shows where sentences start."""
+    has_runs = 2 * sum(cell in ("", before) for before, cell in pairwise(cells)) >= len(cells) - 1
+    is_filled = "" in cells or all(re.search(r"\d", cell) for cell in cells)
+    return any(cells) and is_filled and (has_runs or _counts_tokens(cells))
+
+
+def _counts_tokens(cells: list[str]) -> bool:
+    return all(map(str.isdecimal, cells)) and 2 * _steps(cells).count(1) >= len(cells)
 
 
 def marker_place(names: Sequence[str], taken: Sequence[int]) -> int | None:

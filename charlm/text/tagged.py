@@ -22,7 +22,7 @@ from charlm.text.span_tags import OUTSIDE, letter_and_label, outside_tag, spans_
 from charlm.text.tables import read_table
 
 _JSON_START = re.compile(r'\s*[\[\s]*\{\s*"[^"]*"\s*:|\s*\[[\[\s]*"[^"]|\s*\[[\[{\s]*$|\s*\{\s*$')
-_GLANCED_LINES, _CHECKED_SENTENCES = 5000, 2000
+_GLANCED_LINES, _CHECKED_SENTENCES, _TITLE_ROWS = 5000, 2000, 10
 _NEARLY_ALL = 0.9
 
 
@@ -133,7 +133,6 @@ def _records(
     if not filled:
         return (), list
     plain = [line for line in filled if not line.startswith("#")] or filled
-
     batches = iter(lambda: list(islice(raw_lines, 256)), [])
 
     def are_most(matches: Iterable[object]) -> bool:
@@ -154,13 +153,11 @@ def _records(
         for joint in "/_" if column is None else "":
             if are_most(field.rpartition(joint)[1] for line in plain for field in line.split()):
                 is_vertical = len(filled) < len(head) and all(len(line.split()) == 1 for line in plain)
-                return conll.blocks(lines) if is_vertical else ([line] for line in lines), partial(
-                    _from_pairs, source, joint
-                )
+                sentences = conll.blocks(lines) if is_vertical else ([line] for line in lines)
+                return sentences, partial(_from_pairs, source, joint)
         if delimiter := next((each for each in ",;" if are_most(each in line for line in plain)), None):
-            names, *below = ([cell.strip(' "\r\n') for cell in line.split(delimiter)] for line in plain)
-            is_header = letter_and_label(names[-1])[0] == OUTSIDE and all(row[-1] != names[-1] for row in below)
-            columns = _table_columns(source, names, is_header, column, label_column, advise)
+            split = [[cell.strip(' "\r\n') for cell in line.split(delimiter)] for line in plain]
+            names, columns = _table_columns(source, split, column, label_column, advise)
             rows = chain.from_iterable(each.rows for each in read_table(batches, columns, source, skipped=skipped))
             return _table_sentences(rows, names, columns), lambda block: [block]
     layout = conll.Columns(source, list(enumerate(map(normalize, head), 1)), column, label_column, advise)
@@ -182,12 +179,16 @@ def _from_pairs(source: str, joint: str, lines: list[Line]) -> list[Block]:
 
 
 def _table_columns(
-    source: str, names: list[str], is_header: bool, column: str | None, label_column: str | None, advise: Advise
-) -> list[str]:
+    source: str, rows: list[list[str]], column: str | None, label_column: str | None, advise: Advise
+) -> tuple[list[str], list[str]]:
+    """The header, which may stand below a title, and the columns of the tokens and of the tags."""
+    headers = (at for at, row in enumerate(rows[:_TITLE_ROWS]) if conll.token_name(row) and conll.tag_names_in(row))
+    names, *below = rows[next(headers, 0) :]
     token = column or conll.token_name(names)
     tags = [label_column] if label_column else conll.tag_names_in(names)
     if token and len(tags) == 1:
-        return [token, tags[0]]
+        return names, [token, tags[0]]
+    is_header = letter_and_label(names[-1])[0] == OUTSIDE and all(row[-1] != names[-1] for row in below)
     if is_header:
         tag = (tags or names)[-1]
         example = token or [names[0], *(name for name in names if name != tag)][-1], tag
@@ -200,7 +201,7 @@ def _table_columns(
 
 
 def _table_sentences(rows: Iterator[Row], names: list[str], columns: list[str]) -> Iterator[Block]:
-    """A sentence ends at an empty row or a mark in another column, unless one row holds it all."""
+    """A sentence ends at a mark in another column, or else at an empty row, unless one row holds it all."""
     opening = list(islice(rows, _CHECKED_SENTENCES))
     rows = chain(opening, rows)
     if 3 * sum(" " in row.values[0] and " " in row.values[1] for row in opening) > len(opening):
@@ -208,10 +209,14 @@ def _table_sentences(rows: Iterator[Row], names: list[str], columns: list[str]) 
         return
     taken = [place for place in range(len(names)) if opening and place not in opening[0].other_names]
     marker = conll.marker_place(names, taken)
-    for _, numbered in groupby(enumerate(rows), lambda item: item[1].line - item[0]):
-        adjacent = (row for _, row in numbered if row.values != columns)
-        for own in conll.marked_sentences(adjacent, lambda row: "" if marker is None else row.cells[marker].strip()):
-            yield Block([row.line for row in own], [row.values[0] for row in own], [row.values[1] for row in own])
+    rows = (row for row in rows if row.values != columns)
+    if marker is not None and conll.are_marks([row.cells[marker].strip() for row in opening]):
+        sentences = conll.marked_sentences(rows, lambda row: row.cells[marker].strip())
+    else:
+        adjacent = groupby(enumerate(rows), lambda item: item[1].line - item[0])
+        sentences = ([row for _, row in run] for _, run in adjacent)
+    for own in sentences:
+        yield Block([row.line for row in own], [row.values[0] for row in own], [row.values[1] for row in own])
 
 
 def _from_json(

@@ -94,6 +94,7 @@ NAME_FORMS = {
     "quoted sentences": table("{n}\t{word}\tNNG\t{tag}", before="; {text}\n${text}\n", after="\n"),
     "quoted sentences and spaces": table("{word} {tag}", before="; {text}\n${text}\n", after="\n"),
     "csv, filled": table('{first},"{word}",{tag}', header="Sentence #,Word,Tag\n"),
+    "csv, a title": table('{first},"{word}",{tag}', header="Export,,\nSentence #,Word,Tag\n").replace("\n,", "\n,,\n,"),
     "csv, numbered": table('{s},"{word}",{tag}', header="sentence_id,words,labels\n"),
     "csv, empty rows": table('"{word}";{tag}', header="token;ner\n", after=";\n"),
     "csv, sentences": "text,tags\n" + "".join(f'"{" ".join(tokens)}",{" ".join(tags)}\n' for tokens, tags in NAMES),

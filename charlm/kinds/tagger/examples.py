@@ -167,7 +167,8 @@ class TaggerExamples(SupervisedExamples):
 
     def _counted_sentences(self) -> list[list[str]]:
         """The sentences to count words in. A long one counts once, and so does one with a few copies."""
-        wholes = {id(whole := getattr(tokens, "sentence", tokens)): whole for tokens, _ in self.train}.values()
+        owners = (tokens.sentence if isinstance(tokens, _Piece) else tokens for tokens, _ in self.train)
+        wholes = {id(tokens): tokens for tokens in owners}.values()
         copies: Counter[tuple[str, ...]] = Counter()
         counted = []
         for tokens in wholes:
