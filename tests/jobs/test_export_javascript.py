@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import shutil
 import subprocess
 from collections import Counter
@@ -14,6 +15,7 @@ from conftest import CORPORA, TINY
 from random_models import random_model
 
 import charlm
+from charlm.jobs.exporting.javascript_regex import translated
 from charlm.layers import CELLS
 
 pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
@@ -106,7 +108,7 @@ def odd_texts(seed, count, fragments=FRAGMENTS):
     "options",
     [
         {"tokenizer": "char", "unwrap": True},
-        {"tokenizer": "word"},
+        {"tokenizer": "word", "strip": r"^go\b|\d\.\d"},
         {"tokenizer": "word", "pretokenized": True},
         {"tokenizer": "sentencepiece"},
     ],
@@ -116,7 +118,33 @@ def test_odd_text_scores_as_in_python(options):
     corpus = odd_texts(1, 300, [each for each in FRAGMENTS if each not in "😀?\0"])
     model = charlm.train(texts=corpus, steps=5, lr=0.1, **TINY | options)
     texts = [*odd_texts(2, 200), "Yes... go.", "instrument's", *("." * n for n in (*range(20), 200, 201)), "s" * 201]
+    texts += odd_texts(4, 60, ["go", "Go", "GO", "s", "3", "-", "-\n", "-\n ", "\u00ad\n", " "])
     assert_scores_match(model, texts)
+
+
+PATTERNS = [
+    r"^\d+[./]\d{1,2},? - ",
+    r"(?i)\b(?P<word>go|YES)\b.{,3}?$",
+    r"\w+'\w|\W{3,}|\Bs",
+    r"(?s)<.*?>|[^\S\n]\Z|\A\S",
+    r"[]\-^!]+|\N{EM DASH}|\x00|\u00a0|\U0001F600|{|,}",
+    r"(?<=e)\s*?|(?=t)?t(?!h)",
+    r"(?a)\w\s|(?<![.])\.",
+]
+
+
+def test_a_pattern_strips_in_javascript_what_it_does_in_python():
+    texts = odd_texts(5, 300, [*FRAGMENTS, "٣/١٢, - ", "1.2 - ", "{", "]", ",}"])
+    cut = "(pattern) => texts.map((text) => text.replace(new RegExp(pattern, 'gu'), ''))"
+    found = in_node(random_model("rnn"), f"patterns.map({cut})", patterns=list(map(translated, PATTERNS)), texts=texts)
+    for pattern, rests in zip(PATTERNS, found, strict=True):
+        assert rests == [re.sub(pattern, "", text, flags=re.MULTILINE) for text in texts] != texts, pattern
+
+
+@pytest.mark.parametrize("pattern", [r"(a)\1", "a++", "(?>a)", "(?i:a)", "(?x) a", "(a)?(?(1)b)"])
+def test_a_pattern_that_javascript_would_read_differently_is_refused(pattern):
+    with pytest.raises(charlm.CharlmError, match="--strip"):
+        translated(pattern)
 
 
 @pytest.mark.parametrize("name", ["1/word", "1/sentencepiece", "2/labelled", "2/sentencepiece"])

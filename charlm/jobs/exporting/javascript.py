@@ -1,7 +1,6 @@
 """A language model as JavaScript: its data, followed by the scripts in web/."""
 
 import base64
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import regex
 from numpy.typing import NDArray
 
 from charlm.errors import CharlmError
+from charlm.jobs.exporting.javascript_regex import ranges_of, translated
 from charlm.jobs.outputs import filled_page, packaged_text, script_value
 from charlm.kinds.language.architecture import Architecture
 from charlm.kinds.language.drawing import banned_tokens
@@ -70,6 +70,8 @@ def _described(parts: ModelParts) -> dict[str, Any]:
         "epsilon": LAYER_NORM_EPSILON,
         "labels": list(parts.labels.items()),
         "unwrap": corpus.unwrap,
+        "dehyphenate": corpus.unwrap and bool(corpus.layout),
+        "strip": corpus.strip and translated(corpus.strip),
         "usualCount": 10 if corpus.unit == "line" else 1,
         "maxLength": min(max(2 * corpus.longest, 200), 10_000),
         "endings": [EOS, tokenizer.newline] if ends_lines else [EOS],
@@ -111,7 +113,7 @@ def _tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
         described["spelling"] = list(described["spelling"].items())
         # JavaScript's own logarithms and Unicode tables differ a little, which would change some cuts.
         described["runCosts"] = [(id_, run_cost(id_)) for id_ in range(2, tokenizer.size) if not tokenizer.words[id_]]
-        described["letters"] = _ranges(regex.compile(r"\w+"))
+        described["letters"] = ranges_of(regex.compile(r"\w+"))
     if "model" in described:
         import sentencepiece
 
@@ -120,13 +122,6 @@ def _tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
         described["tokens"] = [tokenizer.pieces[token].decode() for token in learnt]
         described["scores"] = [library.get_score(token) for token in learnt]
     return described
-
-
-@cache
-def _ranges(runs: regex.Pattern[str]) -> str:
-    """The characters that a pattern matches runs of, as the inside of a JavaScript character class."""
-    every = np.arange(0x110000, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
-    return "".join(rf"\u{{{run.start():x}}}-\u{{{run.end() - 1:x}}}" for run in runs.finditer(every))
 
 
 def _base64(array: NDArray[Any]) -> str:

@@ -91,6 +91,8 @@ def onnx_file(parts: ModelParts) -> bytes:
     }
     if parts.corpus.unwrap:
         metadata["unwrap"] = True
+    if parts.corpus.strip:
+        metadata["strip"] = parts.corpus.strip
     if parts.labels:
         metadata["labels"] = [{"name": name, "sequences": count} for name, count in parts.labels.items()]
     helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})

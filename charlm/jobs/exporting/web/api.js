@@ -69,7 +69,7 @@ function sample(n = 1, options = {}) {
  * @returns {number}
  */
 function score(text, options = {}) {
-  const tokens = tokenizer.encode(cleanText(text));
+  const tokens = tokenizer.encode(scoredText(text));
   const byLabel = choicesOfLabel(checked(options).label).map((choice) => {
     const { state, logProb } = read(tokens, choice);
     return logProb + logSumExp(MODEL.endings.map((id) => state.logProbs[id]));

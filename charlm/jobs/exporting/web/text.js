@@ -19,6 +19,12 @@ const SPACE = /[\p{White_Space}\x1c-\x1f]/u;
 const UNSPACED = /[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff00-\uff9f\u{20000}-\u{3ffff}]/u;
 const HANGUL = /[\u1100-\u11ff\u3130-\u318f\uac00-\ud7af]/;
 const BROKEN_WORD = /[^\p{White_Space}\x1c-\x1f-](-|--|[\u00ad\u2010\u2013\u2014])$/u;
+const INDENT = String.raw`(?:(?!\n)${SPACE.source})*`;
+const LETTERS = String.raw`([\p{L}\p{Nl}\p{No}]+)`;
+const WRAP = new RegExp(String.raw`([^\n])\n(?!\n)${INDENT}`, "gu");
+const SPLIT_WORD = new RegExp(String.raw`(?<![\p{L}\p{N}_])${LETTERS}([-\u00ad\u2010])\n${INDENT}(?=${LETTERS})`, "gu");
+const HYPHENATED = new RegExp(String.raw`(?<![\p{L}\p{N}_])${LETTERS}[-\u2010](?=${LETTERS})`, "gu");
+const STRIP = MODEL.strip && new RegExp(MODEL.strip, "gu");
 
 function trimmed(text) {
   let end = text.length;
@@ -26,16 +32,44 @@ function trimmed(text) {
   return text.slice(0, end);
 }
 
-/** The form in which the model reads text. The last line keeps its trailing whitespace. */
-function cleanPrompt(text) {
+/** Text in the standard form. The last line keeps its trailing whitespace. */
+function standard(text) {
   if (typeof text !== "string") throw new TypeError(`Expected text, not ${typeof text}.`);
   if (/\p{Surrogate}/u.test(text)) throw new RangeError("The text is not valid Unicode: it has half of a surrogate pair.");
   const lines = text.replace(/\r\n?/g, "\n").replaceAll("\ufeff", "").normalize("NFC").split("\n");
-  const clean = [...lines.slice(0, -1).map(trimmed), lines.at(-1)].join("\n");
-  return MODEL.unwrap ? clean.replace(/([^\n])\n(?!\n)(?:(?!\n)[\p{White_Space}\x1c-\x1f])*/gu, unwrapped) : clean;
+  return [...lines.slice(0, -1).map(trimmed), lines.at(-1)].join("\n");
+}
+
+/** The form in which the model reads a prompt. */
+function cleanPrompt(text) {
+  return MODEL.unwrap ? standard(text).replace(WRAP, unwrapped) : standard(text);
 }
 
 const cleanText = (text) => trimmed(cleanPrompt(text));
+
+/** The form in which the model reads a whole sequence. */
+function scoredText(text) {
+  const rest = stripped(trimmed(standard(text)));
+  return cleanText(MODEL.dehyphenate ? dehyphenated(rest) : rest);
+}
+
+function stripped(text) {
+  const rest = STRIP ? text.replace(STRIP, "") : text;
+  if (rest === text) return text;
+  const clean = trimmed(standard(rest)).replace(/^\n+/, "");
+  // An emptied line must not cut a paragraph in two.
+  return text.includes("\n\n") ? clean : clean.replace(/\n\n+/g, "\n");
+}
+
+/** Join the words that are split at a line's end, except names like Anglo-Saxon and those that have a hyphen elsewhere. */
+function dehyphenated(text) {
+  const compounds = new Set(Array.from(text.matchAll(HYPHENATED), ([, head, tail]) => `${head}-${tail}`.toLowerCase()));
+  return text.replace(SPLIT_WORD, (split, head, hyphen, tail) => {
+    const isCapitals = /\p{Uppercase}/u.test(head) && !/[\p{Lowercase}\p{Lt}]/u.test(head);
+    const isCompound = compounds.has(`${head}-${tail}`.toLowerCase()) || (/^\p{Uppercase}/u.test(tail) && !isCapitals);
+    return isCompound && hyphen !== "\u00ad" ? split : head;
+  });
+}
 
 /** What stood where a line was broken, after the line's `last` character. */
 function unwrapped(wrap, last, place, text) {
