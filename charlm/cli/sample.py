@@ -7,9 +7,9 @@ import typer
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
 from charlm.cli.models import note_unknown, open_model
-from charlm.kinds.language.generation import Writer
 from charlm.kinds.language.options import SampleOptions
 from charlm.kinds.language.results import Sample
+from charlm.kinds.language.sampling import Sampler
 from charlm.kinds.language.scoring import first_unknowns
 from charlm.text.cleaning import clean_prompt
 from charlm.text.tokenizers import Tokenizer
@@ -24,14 +24,14 @@ def command(*, model: ModelPath = None, options: SampleOptions, as_json: AsJson 
     Example: charlm sample -n 20 --temperature 0.8 --novel --suffix ia
     """
     language_model = open_model(model)
-    writer = language_model.writer(options)
+    sampler = language_model.sampler(options)
     tokenizer = language_model.parts.tokenizer
-    if unknown := first_unknowns(writer.prompt.unknown):
+    if unknown := first_unknowns(sampler.prompt.unknown):
         note_unknown(unknown, f"It stays in the prompt, and is read as {'bytes' if tokenizer.has_bytes else '<UNK>'}.")
     is_marked = console.on_terminal() and not as_json
     printer = _Printer("\n" if language_model.parts.corpus.unit == "paragraph" or options.length else "")
     written = cut = copies = 0
-    for item in writer.write():
+    for item in sampler.samples():
         if isinstance(item, str):
             if not as_json:
                 printer.begin(item)
@@ -51,12 +51,12 @@ def command(*, model: ModelPath = None, options: SampleOptions, as_json: AsJson 
     elif copies:
         console.note(f"* {copies} of {written} are copies of the corpus. --novel gives only new ones.")
     if cut:
-        console.note(f"{cut} of {written} were cut at {writer.max_length:,} characters. --max-length sets the limit.")
-    if written < writer.count:
+        console.note(f"{cut} of {written} were cut at {sampler.max_length:,} characters. --max-length sets the limit.")
+    if written < sampler.count:
         kind = "novel samples" if options.novel else "samples"
         if options.steered:
             kind += " that meet the constraints"
-        console.note(f"Found only {written} of {writer.count} {kind}. {_advice(tokenizer, options, writer, written)}")
+        console.note(f"Found only {written} of {sampler.count} {kind}. {_advice(tokenizer, options, sampler, written)}")
         raise typer.Exit(FEWER_THAN_ASKED)
 
 
@@ -86,7 +86,7 @@ def _mark(sample: Sample, show_label: bool) -> str:
     return (" *" if sample.novel is False else "") + label
 
 
-def _advice(tokenizer: Tokenizer, options: SampleOptions, writer: Writer, written: int) -> str:
+def _advice(tokenizer: Tokenizer, options: SampleOptions, sampler: Sampler, written: int) -> str:
     rules = {"--exclude": options.exclude, "--unlike": options.unlike, "--no-repeat": options.no_repeat}
     sifting = " or ".join(flag for flag, given in rules.items() if given)
     if not options.steered:
@@ -97,5 +97,5 @@ def _advice(tokenizer: Tokenizer, options: SampleOptions, writer: Writer, writte
         return f"The model does not know {console.quoted(first_unknowns(unknown))}."
     return (
         f"Check that they agree with each other and with {sifting or 'the prompt'}, "
-        f"and that the model's tokens can meet them in {writer.max_length:,} characters (--max-length)."
+        f"and that the model's tokens can meet them in {sampler.max_length:,} characters (--max-length)."
     )

@@ -23,8 +23,8 @@ from charlm.text.files import PathLike, Reading, as_path
 
 if TYPE_CHECKING:
     from charlm.kinds.inspection import Inspection
-    from charlm.kinds.language.generation import Writer
     from charlm.kinds.language.prediction import Prediction
+    from charlm.kinds.language.sampling import Sampler
     from charlm.training.task import Examples
 
 _Reading = TypeVar("_Reading", bound=Reading)
@@ -74,8 +74,8 @@ class LanguageModel(Labelling, Model[ModelParts]):
 
     def sample(self, n: int | None = None, **options: Any) -> list[Sample]:
         """Write `n` new texts. The list is shorter when no more can be found."""
-        writer = self.writer(SampleOptions.from_keywords({"n": n, **options}))
-        return [sample for batch in writer.write() if isinstance(batch, list) for sample in batch]
+        sampler = self.sampler(SampleOptions.from_keywords({"n": n, **options}))
+        return [sample for batch in sampler.samples() if isinstance(batch, list) for sample in batch]
 
     def next(self, text: str = "", k: int = NextOptions.k, **options: Any) -> "list[Prediction]":
         """The `k` likeliest tokens after `text`, EOS included. With `k=0`, all of them."""
@@ -183,10 +183,10 @@ class LanguageModel(Labelling, Model[ModelParts]):
 
         return predict(self.reader, text, options)
 
-    def writer(self, options: SampleOptions) -> "Writer":
-        from charlm.kinds.language.generation import Writer
+    def sampler(self, options: SampleOptions) -> "Sampler":
+        from charlm.kinds.language.sampling import Sampler
 
-        return Writer(self.reader, options)
+        return Sampler(self.reader, options)
 
 
 def _states(given: Any) -> list[TextState]:

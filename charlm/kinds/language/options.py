@@ -47,9 +47,11 @@ class SampleOptions(Reading, Labelled):
         None, "How many samples. Default: 10 lines, 1 paragraph or passage, 1 at temperature 0.", flags=("-n",), least=0
     )
     temperature: float = option(1.0, "Lower is safer; 0 is greedy.", flags=("-t", "--temperature"), least=0)
+    exact: bool = option(False, "Draw exactly as the model predicts, with no penalty for loops and copies.")
     top_k: int | None = option(None, "Draw only from this many likeliest tokens.", least=1)
     top_p: float | None = option(None, "Draw only from the likeliest tokens that add up to this.", above=0, most=1)
     prompt: str = option("", "Text that each sample starts with.")
+    prompt_file: Path | None = option(None, "Read the prompt from this file, or from stdin with -.", metavar="FILE")
     max_length: int | None = option(
         None,
         "The most new characters in a sample. Default: twice the longest training sequence, from 200 to 10,000.",
@@ -81,6 +83,9 @@ class SampleOptions(Reading, Labelled):
     no_repeat: int | None = option(
         None, "No stretch this long comes twice in one sample.", metavar="CHARS", least=1, most=_LONGEST_STRETCH
     )
+    max_copy: int | None = option(
+        None, "No stretch this long is copied from the corpus.", metavar="CHARS", least=2, most=_LONGEST_STRETCH
+    )
     continuous: bool = option(False, "Carry the state from each sample into the next.")
     allow_unk: bool = option(False, "Let <UNK> be drawn.")
     seed: int | None = option(None, "The random seed. Default: a fresh one.", least=0, most=LARGEST_SEED)
@@ -90,6 +95,8 @@ class SampleOptions(Reading, Labelled):
         for flag, least in (("--min-length", self.min_length), ("--length", self.length or 0)):
             if self.max_length is not None and least > self.max_length:
                 raise OptionError(f"{flag} {least} is over --max-length {self.max_length}. Change one.")
+        if self.prompt and self.prompt_file is not None:
+            raise OptionError("Give only one of --prompt and --prompt-file.")
         if self.distance is not None and self.unlike is None:
             raise OptionError("--distance is measured from the lines of a file. Name it with --unlike FILE.")
         if self.length and self.steered:

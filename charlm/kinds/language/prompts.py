@@ -1,7 +1,7 @@
-"""The ways in which a model can have written a prompt.
+"""Reading a prompt (the prefill), with token healing.
 
 A prompt may stop inside a token: "the ca" can be "the", then the start of " cat". Reading it as whole tokens would
-give the model a split that it never saw in training, so every way to finish its last token is weighed as well.
+give the model a split that it never saw in training, so every healing to finish its last token is weighed as well.
 """
 
 from bisect import bisect_left, bisect_right
@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from charlm.arrays import Doubles, Floats, Ids
-from charlm.kinds.language.network import State
+from charlm.kinds.language.likelihood import predict_after
+from charlm.kinds.language.network import Network, State
 from charlm.kinds.language.positions import Position, Reader
 from charlm.text.tokenizers import EOS, UNK, Encoded, Tokenizer, Tokens
 
 _LONGEST_OVERLAP = 64  # characters of the prompt that one token may finish
 
 
-class Way(NamedTuple):
-    """One way to go on from a prompt: by reading `token` after the prompt's split of that number."""
+class Healing(NamedTuple):
+    """One way to finish the prompt's last token: by reading `token` after the prompt's split of that number."""
 
     split: int
     token: int
@@ -27,20 +28,30 @@ class Way(NamedTuple):
     after_word: bool
 
 
-class Openings(NamedTuple):
-    """Every way, under every label that a sample may have. The log probabilities are given the prompt."""
+class Prefill(NamedTuple):
+    """Every healing, under every label that a sample may have. The log probabilities are given the prompt."""
 
-    ways: list[Way]
+    healings: list[Healing]
     labels: list[str | None]
     label_log_probs: Doubles  # [labels]
-    way_log_probs: Floats  # [labels, ways], given the label too
+    healing_log_probs: Floats  # [labels, healings], given the label too
     state: State  # a row for each split and label
 
-    def inputs(self, labels: Ids, ways: Ids) -> tuple[Ids, State]:
+    def inputs(self, labels: Ids, healings: Ids) -> tuple[Ids, State]:
         """The token that each sample reads first, and the state that reads it."""
-        chosen = [self.ways[way] for way in ways.tolist()]
-        splits = np.array([way.split for way in chosen])
-        return np.array([way.token for way in chosen]), self.state.select(splits * len(self.labels) + labels)
+        chosen = [self.healings[healing] for healing in healings.tolist()]
+        splits = np.array([healing.split for healing in chosen])
+        return np.array([healing.token for healing in chosen]), self.state.select(splits * len(self.labels) + labels)
+
+    def first_logits(self, network: Network, must_add: bool) -> tuple[Floats, Floats]:
+        """What to draw a label and a healing from. With `must_add`, they are given that the prompt is not the end."""
+        joint = self.label_log_probs[:, None] + self.healing_log_probs
+        if must_add and joint.size > 1 and not self.healings[0].text:
+            labels = np.arange(len(self.labels))
+            following = predict_after(network, *self.inputs(labels, np.zeros_like(labels))).log_probs
+            joint[:, 0] += np.logaddexp.reduce(np.delete(following, EOS, axis=1), axis=1)
+        by_label = np.logaddexp.reduce(joint, axis=1)
+        return by_label.astype(np.float32), (joint - by_label[:, None]).astype(np.float32)
 
 
 class _Split(NamedTuple):
@@ -84,29 +95,29 @@ class Prompt:
         fewest = min([self._whole.unknown, *(split.context.unknown for split in self._splits)], key=len)
         return [text for text in tokenizer.encode(self._finished).unknown + fewest if text]
 
-    def openings(self, start: Position, labels: list[str | None]) -> Openings:
+    def prefill(self, start: Position, labels: list[str | None]) -> Prefill:
         """Read the prompt from `start`, whose rows have these labels."""
         network, tokenizer = self._reader.network, self._tokenizer
         shared = _common_start([split.context.ids[:-1] for split in self._splits])
         fork = self._reader.after_sequences(start, self._finished).given(network, shared)
-        ways, states, joint = [], [], []
+        healings, states, joint = [], [], []
         for number, (context, finishes) in enumerate(self._splits):
             position = fork.scored(network, context.ids[len(shared) : -1])
             log_weights = position.log_weights[:, None] + sum(map(tokenizer.spelling_log_prob, context.unknown))
             if finishes is None:
                 after_word = ends_in_word(tokenizer, context) and not self._last.endswith(" ")
-                ways.append(Way(number, position.token, "", after_word))
+                healings.append(Healing(number, position.token, "", after_word))
                 states.append(position.before)
                 joint.append(log_weights)
             else:
                 state, following = position.predict(network)
-                ways += [Way(number, token, text, tokenizer.words[token]) for token, text in finishes.items()]
+                healings += [Healing(number, token, text, tokenizer.words[token]) for token, text in finishes.items()]
                 states.append(state)
                 joint.append(log_weights + following[:, list(finishes)])
-        by_way = np.concatenate(joint, axis=1)
-        by_label = np.logaddexp.reduce(by_way, axis=1)
-        given_label = (by_way - by_label[:, None]).astype(np.float32)
-        return Openings(ways, labels, by_label - np.logaddexp.reduce(by_label), given_label, State.join(states))
+        by_healing = np.concatenate(joint, axis=1)
+        by_label = np.logaddexp.reduce(by_healing, axis=1)
+        given_label = (by_healing - by_label[:, None]).astype(np.float32)
+        return Prefill(healings, labels, by_label - np.logaddexp.reduce(by_label), given_label, State.join(states))
 
     def _unfinished_splits(self, text: str) -> list[_Split]:
         """Each cut of the text from which one token can run past its end."""

@@ -4,8 +4,9 @@ docs/numbers.md defines the keys.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import InitVar, dataclass, field, fields
+from functools import cached_property
 from typing import Any, cast
 
 SCORE_KEYS = ("log_prob", "unknown_log_prob", "tokens", "characters", "unknown", "perplexity", "bits_per_char")
@@ -90,20 +91,34 @@ class Perplexity(Totals, _OfFile):
         return {"file": self.file, "sequences": self.sequences, **Totals.as_json(self)}
 
 
-@dataclass(frozen=True, slots=True)
+def _longest_copy(sample: "Sample") -> str | None:
+    find = vars(sample).get("_find_copy")
+    return find(sample.text) if find else None
+
+
+@dataclass(frozen=True)
 class Sample:
     text: str
     finish: str  # "eos" or "length"
     novel: bool | None
     log_prob: float
+    continuation: str  # the text after the prompt
+    # Finding it takes longer than drawing a name, so it is found when it is first read.
+    longest_copy: str | None = field(init=False, default=cast(Any, cached_property(_longest_copy)))
+    find_copy: InitVar[Callable[[str], str] | None] = None
 
     label = cast(str | None, None)  # a field only of `LabelledSample`
 
+    def __post_init__(self, find_copy: Callable[[str], str] | None) -> None:
+        object.__setattr__(self, "_find_copy", find_copy)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.as_json()  # a pickled sample must not take the corpus with it
+
     def as_json(self) -> dict[str, Any]:
-        keys = {"text": self.text, "finish": self.finish, "novel": self.novel, "log_prob": self.log_prob}
-        return keys if self.label is None else keys | {"label": self.label}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class LabelledSample(Sample):
     label: str = ""

@@ -7,7 +7,7 @@ import numpy as np
 
 from charlm.arrays import Flags, Ids
 from charlm.errors import OptionError
-from charlm.kinds.language.prompts import Way
+from charlm.kinds.language.prompts import Healing
 from charlm.kinds.language.steering.compiler import MOST_STATES
 from charlm.kinds.language.steering.patterns import DEAD, ByteAutomaton
 from charlm.text.tokenizers import EOS, Tokenizer
@@ -26,7 +26,7 @@ class Graph:
 
     Tokens that lead from one state to the same other, and add as many characters, share an edge. `edges`
     [states, tokens] names it, and `sources`, `targets` and `lengths` describe it. A state's edges are neighbours,
-    from its `firsts` on. `starts` holds the state after each way to go on from the prompt.
+    from its `firsts` on. `starts` holds the state after each healing to go on from the prompt.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class Graph:
         tokenizer: Tokenizer,
         allowed: Flags,
         prompt: str,
-        ways: Sequence[Way],
+        healings: Sequence[Healing],
     ) -> None:
         self._automata, self._tokens = automata, _Spellings(tokenizer, allowed)
         self._shape = (2, *(len(automaton.table) for automaton in automata))
@@ -43,7 +43,7 @@ class Graph:
         self._keys: list[int] = []
         self._most_states = min(MOST_STATES, _MOST_CELLS // tokenizer.size)
         prompted = [automaton.after(automaton.start, prompt) for automaton in automata]
-        self.starts = np.array([self._state_after(prompted, way) for way in ways])
+        self.starts = np.array([self._state_after(prompted, healing) for healing in healings])
 
         span = _LONGEST_TOKEN + 2
         rows = [np.full(tokenizer.size, state, np.int32) for state in (REJECTED, ACCEPTED)]
@@ -60,11 +60,11 @@ class Graph:
         self.sources = np.repeat(np.arange(self.states), [len(found) for found in codes])
         self.firsts = self.sources.searchsorted(np.arange(self.states))
 
-    def _state_after(self, prompted: list[int], way: Way) -> int:
-        states = [each.after(state, way.text) for each, state in zip(self._automata, prompted, strict=True)]
+    def _state_after(self, prompted: list[int], healing: Healing) -> int:
+        states = [each.after(state, healing.text) for each, state in zip(self._automata, prompted, strict=True)]
         if DEAD in states:
             return REJECTED
-        return self._number(int(np.ravel_multi_index((int(way.after_word), *states), self._shape)))
+        return self._number(int(np.ravel_multi_index((int(healing.after_word), *states), self._shape)))
 
     def _number(self, key: int) -> int:
         if key not in self._numbers:

@@ -9,7 +9,8 @@ import numpy as np
 from charlm.arrays import Doubles, Floats, Ids
 from charlm.kinds.language.likelihood import predict_after
 from charlm.kinds.language.network import Network
-from charlm.kinds.language.prompts import Openings
+from charlm.kinds.language.prompts import Prefill
+from charlm.kinds.language.repetition import RepetitionPenalty, Tail
 from charlm.kinds.language.steering.graph import ACCEPTED, Graph
 from charlm.kinds.language.steering.lookahead import EdgeCounts, Lookahead
 from charlm.layers import draw
@@ -32,12 +33,12 @@ class Sweep:
     """One population, from the prompt to the end."""
 
     labels: Ids  # of each root
-    ways: Ids
+    healings: Ids
     endings: list[Ending] = field(default_factory=list)
     trail: list[tuple[Ids, Ids]] = field(default_factory=list)  # after each step, the rows' parents and tokens
 
     def tokens(self, ending: Ending) -> list[int]:
-        """Those drawn after the way's own, less EOS."""
+        """Those drawn after the healing's own, less EOS."""
         tokens, row = [], ending.row
         for parents, drawn in reversed(self.trail[: ending.step]):
             tokens.append(drawn.item(row))
@@ -55,11 +56,12 @@ class Particles:
     target: Callable[[Floats], Floats]
     random: np.random.Generator
     threads: int
+    penalty: RepetitionPenalty | None = None
 
     def sweep(
         self,
-        openings: Openings,
-        opening_targets: Doubles,
+        prefill: Prefill,
+        first_targets: Doubles,
         size: int,
         steps: int,
         *,
@@ -68,30 +70,37 @@ class Particles:
     ) -> Sweep:
         """Draw `size` particles for at most `steps` tokens. With `spread` they also go where the model would not.
 
-        `opening_targets` [labels, ways] are the log probabilities to follow in the first draw.
+        `first_targets` [labels, healings] are the log probabilities to follow in the first draw.
         """
         graph, lookahead = self.graph, self.lookahead
-        lengths = np.array([len(way.text) for way in openings.ways])
-        guided = opening_targets + lookahead.at(graph.starts, lengths)
+        lengths = np.array([len(healing.text) for healing in prefill.healings])
+        guided = first_targets + lookahead.at(graph.starts, lengths)
         if guided.max() == -np.inf:
             return Sweep(np.empty(0, np.int64), np.empty(0, np.int64))
         sharpness = np.linspace(1e-6, 1, size)[:, None] ** 2 if spread else None
         labels, label_proposed = self._draw(np.tile(np.logaddexp.reduce(guided, axis=1), (size, 1)), sharpness)
-        ways, way_proposed = self._draw(guided[labels], sharpness)
-        sweep, finished = Sweep(labels, ways), -np.inf
-        tokens, state = openings.inputs(labels, ways)
-        roots, places, lengths = np.arange(size), graph.starts[ways], lengths[ways]
-        log_weights = opening_targets[labels, ways] - label_proposed - way_proposed
-        log_probs = openings.way_log_probs[labels, ways].astype(np.float64)
+        healings, healing_proposed = self._draw(guided[labels], sharpness)
+        sweep, finished = Sweep(labels, healings), -np.inf
+        tokens, state = prefill.inputs(labels, healings)
+        roots, places, lengths = np.arange(size), graph.starts[healings], lengths[healings]
+        log_weights = first_targets[labels, healings] - label_proposed - healing_proposed
+        log_probs = prefill.healing_log_probs[labels, healings].astype(np.float64)
+        penalty, chosen = None if spread else self.penalty, [prefill.healings[each] for each in healings.tolist()]
+        tails = [Tail(healing.text, (), healing.after_word) for healing in chosen]
 
         for step in range(steps):
             state, predicted = predict_after(self.network, tokens, state, self.threads)
             targets, rows = self.target(predicted), np.arange(len(tokens))
             if counts:
                 counts.add(places, log_weights, targets)
-            logits = targets + self._chances(places, lengths)
-            tokens, proposed = self._draw(logits, None if sharpness is None else sharpness[roots])
+            chances = self._chances(places, lengths)
+            tokens, proposed = self._draw(targets + chances, None if sharpness is None else sharpness[roots])
             log_weights = log_weights + targets[rows, tokens] - proposed
+            if penalty:
+                revised = self._revised(penalty, tails, tokens, predicted, chances)
+                # A weight corrects for the look-ahead of the token that is taken. The penalty is part of the target.
+                log_weights += chances[rows, tokens] - chances[rows, revised]
+                tokens = revised
             log_probs = log_probs + predicted[rows, tokens]
             edges = graph.edges[places, tokens]
             places, lengths = graph.targets[edges], lengths + graph.lengths[edges]
@@ -110,7 +119,20 @@ class Particles:
             state, tokens, roots = state.select(rows), tokens[rows], roots[rows]
             places, lengths, log_probs = places[rows], lengths[rows], log_probs[rows]
             sweep.trail.append((rows, tokens))
+            if penalty:
+                tails = list(map(penalty.after, [tails[row] for row in rows.tolist()], tokens.tolist()))
         return sweep
+
+    def _revised(
+        self, penalty: RepetitionPenalty, tails: list[Tail], tokens: Ids, log_probs: Floats, chances: Floats
+    ) -> Ids:
+        """Each row's token under the repetition penalty. Any replacement can still meet the constraints."""
+        temperature, uniform = penalty.temperature, self.random.random
+        # The temperature must sharpen the model's probabilities and leave the look-ahead as it is.
+        rows = zip(tails, tokens.tolist(), log_probs, chances * np.float32(max(temperature, 1e-6)), strict=True)
+        return np.array(
+            [penalty.revise(*row, lambda logits: draw(logits, temperature, uniform()), uniform) for row in rows]
+        )
 
     def _chances(self, places: Ids, lengths: Ids) -> Floats:
         """The look-ahead after each token [rows, tokens], less each row's best. Tokens on one edge share the work."""

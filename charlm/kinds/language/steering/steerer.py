@@ -10,8 +10,9 @@ from charlm.kinds.language.drawing import banned_tokens, survivors
 from charlm.kinds.language.likelihood import state_after
 from charlm.kinds.language.modelfile import ModelParts
 from charlm.kinds.language.positions import Position, Reader
-from charlm.kinds.language.prompts import Openings
-from charlm.kinds.language.sieve import Sieve
+from charlm.kinds.language.prompts import Prefill
+from charlm.kinds.language.rejection import RejectionRules
+from charlm.kinds.language.repetition import RepetitionPenalty
 from charlm.kinds.language.steering.graph import Graph
 from charlm.kinds.language.steering.lookahead import EdgeCounts, Lookahead
 from charlm.kinds.language.steering.particles import Ending, Particles, Sweep
@@ -30,36 +31,48 @@ _LEAST_SHARE = np.float32(np.log(1e-4))
 
 
 class Steerer:
-    def __init__(self, reader: Reader, sieve: Sieve, openings: Openings, max_length: int) -> None:
-        parts, options = reader.parts, sieve.options
+    def __init__(
+        self,
+        reader: Reader,
+        rules: RejectionRules,
+        penalty: RepetitionPenalty | None,
+        prefill: Prefill,
+        max_length: int,
+    ) -> None:
+        parts, options = reader.parts, rules.options
         self._tokenizer, self._network = reader.tokenizer, reader.network
-        self._sieve, self._prompt, self._openings = sieve, sieve.prompt, openings
-        self._greedy = options.temperature < _GREEDY_BELOW
+        self._rules, self._prompt, self._prefill = rules, rules.prompt, prefill
+        self._penalty, self._greedy = penalty, options.temperature < _GREEDY_BELOW
         if self._greedy:
             options = replace(options, temperature=_SEARCH_TEMPERATURE, top_k=None, top_p=None, seed=0)
         self._options, self._bans = options, banned_tokens(parts, options.allow_unk)
-        self._lengths, self._random = (options.min_length, max_length), np.random.default_rng(options.seed)
-        self._graph = Graph(automata_for(options), parts.tokenizer, self._bans == 0, self._prompt.text, openings.ways)
+        least = max(options.min_length, int(not options.exact))  # a continuation is never empty
+        self._lengths, self._random = (least, max_length), np.random.default_rng(options.seed)
+        self._graph = Graph(
+            automata_for(options), parts.tokenizer, self._bans == 0, self._prompt.text, prefill.healings
+        )
         self._size = _population(parts, options.min_length, max_length)
         self._steps = 4 * max_length + 1
 
     def texts(self) -> Iterator[tuple[str, float, str | None]]:
-        """Texts that the sieve admits, with their log probabilities and labels, until no more can be found."""
+        """Texts that the rules admits, with their log probabilities and labels, until no more can be found."""
         particles, fruitless = self._calibrated(), 0
         while fruitless < _FRUITLESS_SWEEPS:
             # When likely texts run out, look for the unlikely ones. No finite set has a text of more tokens than this.
             spread = fruitless > 1
             steps = min(self._steps, self._graph.states + self._lengths[0]) if spread else self._steps
             sweep = self._sweep(particles, self._size, steps, spread=spread)
-            if self._sieve.restricts:
-                sweep.endings = [each for each in sweep.endings if self._sieve.allows(self._text(sweep, each))]
+            if self._rules.restricts:
+                sweep.endings = [each for each in sweep.endings if self._rules.allows(self._text(sweep, each))]
             endings, quota = self._ranked(sweep)
             found = 0
             for ending in endings:
-                if not self._sieve.admit([text := self._text(sweep, ending)]):
+                if not self._rules.admit([text := self._text(sweep, ending)]):
                     continue
-                yield text, ending.log_prob, self._openings.labels[sweep.labels[ending.root]]
+                yield text, ending.log_prob, self._prefill.labels[sweep.labels[ending.root]]
                 found += 1
+                if self._penalty:
+                    self._penalty.remember(text[len(self._prompt.text) :])
                 if self._options.continuous:
                     self._go_on_from(sweep, ending)
                     break
@@ -68,16 +81,16 @@ class Steerer:
             fruitless = 2 * spread if found else fruitless + 1
 
     def _text(self, sweep: Sweep, ending: Ending) -> str:
-        way = self._openings.ways[sweep.ways[ending.root]]
-        decoder = Decoder(self._tokenizer, way.after_word)
-        return "".join([self._prompt.text, way.text, *map(decoder.push, sweep.tokens(ending))])
+        healing = self._prefill.healings[sweep.healings[ending.root]]
+        decoder = Decoder(self._tokenizer, healing.after_word)
+        return "".join([self._prompt.text, healing.text, *map(decoder.push, sweep.tokens(ending))])
 
     def _go_on_from(self, sweep: Sweep, ending: Ending) -> None:
         label = sweep.labels[[ending.root]]
-        first, state = self._openings.inputs(label, sweep.ways[[ending.root]])
+        first, state = self._prefill.inputs(label, sweep.healings[[ending.root]])
         state = state_after(self._network, np.array([*first, *sweep.tokens(ending)], np.int32), state, 1)
-        labels = [self._openings.labels[label.item()]]
-        self._openings = self._prompt.openings(Position(state, EOS, np.zeros(1)), labels)
+        labels = [self._prefill.labels[label.item()]]
+        self._prefill = self._prompt.prefill(Position(state, EOS, np.zeros(1)), labels)
 
     def _calibrated(self) -> Particles:
         """Fit the look-ahead in two small sweeps: one that only avoids dead ends, then one with the first fit."""
@@ -88,14 +101,14 @@ class Steerer:
         for steps in (32 + min(graph.states, _PILOT_STEPS), _PILOT_STEPS + graph.states):
             self._sweep(particles, _PILOT_PARTICLES, steps, counts=counts)
             particles = replace(particles, lookahead=Lookahead(graph, counts.log_probs(), *self._lengths))
-        return particles
+        return replace(particles, penalty=self._penalty)
 
     def _sweep(
         self, particles: Particles, size: int, steps: int, spread: bool = False, counts: EdgeCounts | None = None
     ) -> Sweep:
-        openings = self._openings
-        targets = openings.label_log_probs[:, None] + self._tempered(openings.way_log_probs)
-        return particles.sweep(openings, targets, size, steps, spread=spread, counts=counts)
+        prefill = self._prefill
+        targets = prefill.label_log_probs[:, None] + self._tempered(prefill.healing_log_probs)
+        return particles.sweep(prefill, targets, size, steps, spread=spread, counts=counts)
 
     def _target(self, log_probs: Floats) -> Floats:
         return self._tempered(log_softmax(log_probs + self._bans))
@@ -113,11 +126,11 @@ class Steerer:
 
     def _ranked(self, sweep: Sweep) -> tuple[list[Ending], int]:
         """Endings in the order to offer them, and how many can be taken while they stay nearly independent."""
-        endings, distinct = sweep.endings, self._sieve.distinct
+        endings, distinct = sweep.endings, self._rules.distinct
         if not endings:
             return [], 0
         if self._greedy:
-            shares = self._openings.label_log_probs[sweep.labels]
+            shares = self._prefill.label_log_probs[sweep.labels]
             best = sorted(endings, key=lambda ending: -ending.log_prob - shares[ending.root])
             return best if distinct else best[:1] * len(best), len(best)
         log_weights = np.array([ending.log_weight for ending in endings])

@@ -1,7 +1,7 @@
-"""What a sample must not be: --novel, --exclude, --unlike and --no-repeat.
+"""What a sample must not be: --novel, --exclude, --unlike, --no-repeat and --max-copy.
 
-The `Sieve` judges whole texts. Dropping those that fail leaves the rest at the model's own odds, but it fails on long
-or greedy text. There the `Guard` refuses, as it is drawn, the one token that would break a rule.
+`RejectionRules` judges whole texts. Rejection sampling leaves the other texts at the model's own odds, but it fails on
+long or greedy text. There a `TokenMask` refuses, as it is drawn, the one token that would break a rule.
 """
 
 import copy
@@ -14,9 +14,11 @@ import numpy as np
 
 from charlm.arrays import Flags
 from charlm.errors import CharlmError, OptionError
+from charlm.kinds.language.copying import copy_finder
 from charlm.kinds.language.options import USUAL_DISTANCE, Lines, SampleOptions
 from charlm.kinds.language.positions import Reader
-from charlm.kinds.language.prompts import Prompt, Way
+from charlm.kinds.language.prompts import Healing, Prompt
+from charlm.kinds.language.repetition import is_list
 from charlm.text import files
 from charlm.text.cleaning import clean
 from charlm.text.tokenizers import EOS, Decoder
@@ -24,11 +26,16 @@ from charlm.text.tokenizers import EOS, Decoder
 _BLOCK_TEXTS, _BLOCK_LINES = 256, 2**14  # distances are measured between this many of each at once
 
 
-class Sieve:
+class RejectionRules:
     def __init__(self, reader: Reader, options: SampleOptions, prompt: Prompt) -> None:
         if options.novel and reader.parts.fingerprints is None:
             raise CharlmError("--novel needs fingerprints, and this model was trained with --no-fingerprints.")
-        self.reader, self.options, self.prompt = reader, options, prompt
+        self.reader, self.options, self.prompt, self.copies = reader, options, prompt, copy_finder(reader)
+        if options.max_copy and self.copies is None:
+            raise CharlmError(
+                "--max-copy needs the model's n-gram index, and this model was loaded without one. "
+                "Put its .corpus file beside it, or train it with --recall."
+            )
         self.excluded = Phrases(_read(options.exclude or Lines(), options))
         for flag, text in (("--prompt", prompt.text), ("--suffix", options.suffix), ("--contains", options.contains)):
             if phrase := self.excluded.find(clean(text).casefold()):
@@ -36,23 +43,33 @@ class Sieve:
         self._unlike = list(dict.fromkeys(line.lower() for line in _read(options.unlike or Lines(), options)))
         self._given: set[str] = set()
         self.distinct = options.novel or options.unlike is not None
-        self.restricts = bool(self.excluded.longest or options.no_repeat)
+        self.restricts = bool(self.excluded.longest or options.no_repeat or options.max_copy)
         self.is_in_use = self.distinct or self.restricts
 
     @property
-    def needs_guard(self) -> bool:
-        """Whether drawing again is known to be no help: the text is long, or always the same, or prone to loop."""
+    def needs_mask(self) -> bool:
+        """True when rejection sampling cannot work: the text is long, or always the same, or prone to loop."""
         options = self.options
         if options.length:
             return self.restricts or options.novel
+        if options.max_copy and not is_list(self.reader):
+            return True
         return bool(options.no_repeat or (self.restricts and not options.temperature))
 
     def allows(self, text: str) -> bool:
-        """Whether a text passes --exclude and --no-repeat, which do not depend on the other samples."""
+        """Whether a text passes --exclude, --no-repeat and --max-copy, which do not depend on the other samples."""
         if self.excluded.find(text.casefold()):
             return False
         size, prompted = self.options.no_repeat, len(self.prompt.text)
-        return size is None or _Stretches(size, text[:prompted]).take(text[prompted:])
+        if self.copies_too_much(text, prompted):
+            return False
+        return size is None or _SeenNgrams(size, text[:prompted]).take(text[prompted:])
+
+    def copies_too_much(self, text: str, after: int) -> bool:
+        """Whether the corpus has a stretch of --max-copy characters that ends beyond the text's first `after`."""
+        if not (size := self.options.max_copy) or not self.copies:
+            return False
+        return any(self.copies.holds(text[end - size : end]) for end in range(max(after + 1, size), len(text) + 1))
 
     def novelty(self, texts: Sequence[str]) -> list[bool | None]:
         """Whether the corpus lacks each text's own sequence, or every sequence of a passage."""
@@ -117,20 +134,20 @@ class Sieve:
         return near
 
 
-class Guard:
+class TokenMask:
     """Follows one sample from its prompt. Each method takes a step, and says yes, only if the step breaks no rule."""
 
-    def __init__(self, sieve: Sieve) -> None:
-        self._sieve, self._options, prompt = sieve, sieve.options, sieve.prompt
-        self._stretches = _Stretches(self._options.no_repeat, prompt.text) if self._options.no_repeat else None
-        self._folded = prompt.text.casefold()  # of the last characters
+    def __init__(self, rules: RejectionRules) -> None:
+        self._rules, self._options, prompt = rules, rules.options, rules.prompt
+        self._seen = _SeenNgrams(self._options.no_repeat, prompt.text) if self._options.no_repeat else None
+        self._recent, self._folded = prompt.text, prompt.text.casefold()  # only their last characters are kept
         self._sequence = [prompt.text[prompt.open_at :]]
         self._sequences: set[str] = set()
         self._written = 0
 
-    def opens(self, way: Way) -> bool:
-        self._decoder = Decoder(self._sieve.reader.tokenizer, way.after_word)
-        return self._adds(way.text)
+    def opens(self, healing: Healing) -> bool:
+        self._decoder = Decoder(self._rules.reader.tokenizer, healing.after_word)
+        return self._adds(healing.text)
 
     def takes(self, token: int) -> bool:
         decoder = copy.copy(self._decoder)
@@ -144,21 +161,24 @@ class Guard:
         if not self._options.length:
             return True
         sequence = "".join(self._sequence)
-        if self._options.novel and (sequence in self._sequences or self._sieve.is_copy(sequence)):
+        if self._options.novel and (sequence in self._sequences or self._rules.is_copy(sequence)):
             return False
-        if self._written < self._options.length and not self._adds(self._sieve.reader.separator):
+        if self._written < self._options.length and not self._adds(self._rules.reader.separator):
             return False
         self._sequences.add(sequence)
         self._sequence = []
         return True
 
     def _adds(self, text: str) -> bool:
-        excluded = self._sieve.excluded
+        excluded = self._rules.excluded
         recent = self._folded[-excluded.longest - 1 :]
         folded = recent + text.casefold()
-        if excluded.find(folded, len(recent)) or (self._stretches and not self._stretches.take(text)):
+        before = self._recent[-(self._options.max_copy or 1) :]
+        if excluded.find(folded, len(recent)) or self._rules.copies_too_much(before + text, len(before)):
             return False
-        self._folded = folded
+        if self._seen and not self._seen.take(text):
+            return False
+        self._recent, self._folded = before + text, folded
         self._sequence.append(text)
         self._written += len(text)
         return True
@@ -186,7 +206,7 @@ class Phrases:
         return None
 
 
-class _Stretches:
+class _SeenNgrams:
     """The stretches of `size` characters in a growing text. The text that it starts with may repeat itself."""
 
     def __init__(self, size: int, text: str) -> None:
