@@ -1,12 +1,15 @@
 """`charlm sample`."""
 
+import re
 import sys
+from typing import Annotated
 
 import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
 from charlm.cli.models import note_unknown, open_model
+from charlm.errors import OptionError
 from charlm.kinds.language.options import SampleOptions
 from charlm.kinds.language.results import Sample
 from charlm.kinds.language.sampling import Sampler
@@ -15,21 +18,35 @@ from charlm.text.cleaning import clean_prompt
 from charlm.text.tokenizers import Tokenizer
 
 FEWER_THAN_ASKED = 3
+_LAST_WORD = re.compile(r"\s+\S{0,30}\Z")  # a longer one is no word: the script may have no spaces
+_RULE = "─" * 20
 
 
 @with_flags
-def command(*, model: ModelPath = None, options: SampleOptions, as_json: AsJson = False) -> None:
+def command(
+    *,
+    stray: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    model: ModelPath = None,
+    options: SampleOptions,
+    as_json: AsJson = False,
+) -> None:
     """Write new text.
 
     Example: charlm sample -n 20 --temperature 0.8 --novel --suffix ia
     """
+    if stray:
+        prompt = console.shell_quoted(" ".join(stray))
+        raise OptionError(f"`charlm sample` takes no text by itself. To continue it, write --prompt {prompt}")
     language_model = open_model(model)
     sampler = language_model.sampler(options)
     tokenizer = language_model.parts.tokenizer
     if unknown := first_unknowns(sampler.prompt.unknown):
         note_unknown(unknown, f"It stays in the prompt, and is read as {'bytes' if tokenizer.has_bytes else '<UNK>'}.")
     is_marked = console.on_terminal() and not as_json
-    printer = _Printer("\n" if language_model.parts.corpus.unit == "paragraph" or options.length else "")
+    gap = "\n" if language_model.parts.corpus.unit == "paragraph" or options.length else ""
+    if is_marked and (gap or "\n" in sampler.prompt.text):
+        gap = _RULE + "\n"  # an empty line could be part of a sample
+    printer = _Printer(gap, is_marked)
     written = cut = copies = 0
     for item in sampler.samples():
         if isinstance(item, str):
@@ -61,41 +78,54 @@ def command(*, model: ModelPath = None, options: SampleOptions, as_json: AsJson 
 
 
 class _Printer:
-    """Prints samples, one of which may have begun in fragments. `gap` goes between two."""
+    """Prints samples, one of which may have begun in fragments. `gap` goes between two.
 
-    def __init__(self, gap: str) -> None:
-        self._gap, self._before, self._shown = gap, "", 0
+    With `whole_words`, a fragment's last word is held back, and a sample that was cut loses its last word.
+    """
+
+    def __init__(self, gap: str, whole_words: bool) -> None:
+        self._gap, self._whole_words = gap, whole_words
+        self._before, self._held, self._shown = "", "", 0
 
     def begin(self, fragment: str) -> None:
-        console.write(self._before + fragment)
-        self._before, self._shown = "", self._shown + len(fragment)
+        text = self._held + fragment
+        shown = _LAST_WORD.sub("", text) if self._whole_words else text
+        console.write(self._before + shown)
+        self._before, self._held, self._shown = "", text[len(shown) :], self._shown + len(shown)
 
     def finish(self, samples: list[Sample], mark: str = "") -> None:
-        text = self._before + f"\n{self._gap}".join([sample.text for sample in samples])[self._shown :]
+        text = self._before + f"\n{self._gap}".join(map(self._text, samples))[self._shown :]
         if mark:
             console.write(text)
             sys.stdout.write(typer.style(console.visible(mark), dim=True))
             text = ""
         console.write(text + "\n")
-        self._before, self._shown = self._gap, 0
+        self._before, self._held, self._shown = self._gap, "", 0
+
+    def _text(self, sample: Sample) -> str:
+        if not self._whole_words or sample.finish != "length" or not sample.text[-1:].isalnum():
+            return sample.text
+        kept = _LAST_WORD.sub("", sample.continuation) or sample.continuation
+        return sample.text.removesuffix(sample.continuation) + kept
 
 
 def _mark(sample: Sample, show_label: bool) -> str:
     """What a terminal shows after a sample."""
     label = f"  ({sample.label})" if show_label and sample.label is not None else ""
-    return (" *" if sample.novel is False else "") + label
+    return (" …" if sample.finish == "length" else "") + (" *" if sample.novel is False else "") + label
 
 
 def _advice(tokenizer: Tokenizer, options: SampleOptions, sampler: Sampler, written: int) -> str:
     rules = {"--exclude": options.exclude, "--unlike": options.unlike, "--no-repeat": options.no_repeat}
-    sifting = " or ".join(flag for flag, given in rules.items() if given)
+    rules["--max-copy"] = options.max_copy
+    limiting = " or ".join(flag for flag, given in rules.items() if given)
     if not options.steered:
-        return f"A higher --temperature{f', or a looser {sifting},' if sifting else ''} may give more."
+        return f"A higher --temperature{f', or a looser {limiting},' if limiting else ''} may give more."
     if written:
         return "Looser constraints may give more."
     if unknown := tokenizer.encode([clean_prompt(options.suffix), clean_prompt(options.contains)]).unknown:
         return f"The model does not know {console.quoted(first_unknowns(unknown))}."
     return (
-        f"Check that they agree with each other and with {sifting or 'the prompt'}, "
+        f"Check that they agree with each other and with {limiting or 'the prompt'}, "
         f"and that the model's tokens can meet them in {sampler.max_length:,} characters (--max-length)."
     )

@@ -71,11 +71,15 @@ def step(
     mixer_gains_index_embedding_text: tuple[Any, ...] = ...,
     end: int = ...,
     reach: int = ...,
+    damped: Floats = ...,
+    damping: float = ...,
+    sure: float = ...,
     /,
 ) -> None:
     """Take `inputs[index]` through the stack and the head. The state is updated in place.
 
     With counts, what they say of the context that ends at `end` in the text joins the input and the logits.
+    `damped` then gets the outputs less `damping` times the cache's boost, or as they are if one is above `sure`.
     """
 
 def draw(path: str, logits: Floats, temperature: float, uniform: float, /) -> int: ...

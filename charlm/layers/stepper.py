@@ -51,3 +51,15 @@ class Stepper:
         log_probs, stack, head = np.empty(self._tokens, np.float32), self._packed_stack, self._packed_head
         compiled.extension.step(stack, head, vectors, row, self._state, log_probs, True, counts, end, reach)
         return log_probs
+
+    def damped_step(self, counted: tuple[Any, ...], damping: float, sure: float) -> tuple[Floats, Floats]:
+        """`counted_step(*counted)`, and the same less `damping` times the cache's boost unless one is above `sure`."""
+        log_probs, damped = np.empty(self._tokens, np.float32), np.empty(self._tokens, np.float32)
+        (vectors, row, counts, end, reach), stack, head = counted, self._packed_stack, self._packed_head
+        try:
+            compiled.extension.step(
+                stack, head, vectors, row, self._state, log_probs, True, counts, end, reach, damped, damping, sure
+            )
+        except TypeError:  # a stale build of the extension
+            log_probs = damped = self.counted_step(*counted)
+        return log_probs, damped

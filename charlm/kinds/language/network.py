@@ -1,5 +1,6 @@
 """The forward pass on NumPy arrays. The state goes in and comes out, so a network never changes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,7 +10,12 @@ import numpy as np
 from charlm.arrays import Floats, Ids, Tensors
 from charlm.kinds.language.architecture import Architecture
 from charlm.layers import Linear, Stack, Stepper, log_softmax
+from charlm.layers.counts.index import boost
+from charlm.layers.counts.reference import FEATURES, RECENT_LONGEST, TALLIES
 from charlm.layers.inputs import Hints, History, InputLayer, InputStream
+
+_SURE = math.log(0.9)
+_IS_FROM_CACHE = (np.arange(FEATURES) % TALLIES >= RECENT_LONGEST).astype(np.float32)
 
 
 class State(NamedTuple):
@@ -88,6 +94,15 @@ class Network:
         self.inputs.boost(logits, hidden, outputs.hints, threads)
         return log_softmax(logits, threads)
 
+    def damped(self, log_probs: Floats, outputs: Outputs, damping: float) -> Floats:
+        """Logits [N, V] that lack this share of the cache's boost, except in rows where the model is sure."""
+        if not (damping and outputs.hints.followers):
+            return log_probs
+        gains = self.inputs.gains(np.ascontiguousarray(outputs.hidden)) * _IS_FROM_CACHE * np.float32(-damping)
+        gains[log_probs.max(axis=1) > _SURE] = 0
+        boost(logits := log_probs.copy(), gains, outputs.hints.followers)
+        return logits
+
 
 class Stream:
     """One row, advanced a token at a time with as little overhead as can be. It starts from a copy of `state`."""
@@ -96,7 +111,7 @@ class Stream:
         self._stepper = Stepper(network.stack, network.head, state.recurrent)
         self._layer, self._history = network.inputs, state.history
         self._inputs = InputStream(network.inputs, state.history) if network.inputs.can_stream else None
-        self._hidden = network.architecture.hidden
+        self._network, self._hidden = network, network.architecture.hidden
 
     @property
     def state(self) -> State:
@@ -108,7 +123,18 @@ class Stream:
             return self._stepper.counted_step(*self._inputs.read(token))
         if self._layer.is_plain:
             return self._stepper.step(token)
+        return self._step_in_parts(token)[0].ravel()
+
+    def damped_step(self, token: int, damping: float) -> tuple[Floats, Floats]:
+        """What `step` gives, and what `Network.damped` makes of it. The model must have a cache."""
+        if self._inputs:
+            return self._stepper.damped_step(self._inputs.read(token), damping, _SURE)
+        log_probs, outputs = self._step_in_parts(token)
+        return log_probs.ravel(), self._network.damped(log_probs, outputs, damping).ravel()
+
+    def _step_in_parts(self, token: int) -> tuple[Floats, Outputs]:
         vectors, hints, self._history = self._layer.read(np.array([[token]]), self._history)
         logits = self._stepper.step(vectors[0, 0], softmax=False)[None]
-        self._layer.boost(logits, self._stepper.state[-1, :, : self._hidden], hints.flat())
-        return log_softmax(logits).ravel()
+        outputs = Outputs(self._stepper.state[-1, :, : self._hidden], hints.flat())
+        self._layer.boost(logits, outputs.hidden, outputs.hints)
+        return log_softmax(logits), outputs

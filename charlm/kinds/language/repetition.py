@@ -69,6 +69,8 @@ class RepetitionPenalty:
         self._old_tables, self._suffixes = inputs.old_tables, None
         if inputs.index and len(inputs.index.order):
             self._suffixes = SuffixArray(inputs.index.text, inputs.index.order)
+        # With this share of the cache's boost taken out, dividing by the temperature leaves the boost as it was.
+        self.damping = 1 - options.temperature if self._is_cold and inputs.shape.recent else 0.0
         self._prompt, self._earlier = prompt[-_WINDOW:], ""
 
     def after(self, tail: Tail, token: int) -> Tail:
@@ -165,7 +167,7 @@ def _match_length(before: str, piece: str, text: str, free: int) -> int:
 
 
 def _is_runaway(text: str) -> bool:
-    """Whether the text ends in three turns of one loop. Rows of digits or dashes are natural, so they may run longer."""
+    """Whether the text ends in three turns of one loop. Rows of digits or dashes may run longer than words."""
     probe = text[-_RUNAWAY_WORDS // 2 :]
     period = len(text) - len(probe) - text.rfind(probe, 0, -1)
     least = _RUNAWAY_WORDS if any(map(str.isalpha, probe)) else _RUNAWAY_OTHER

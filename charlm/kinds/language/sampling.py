@@ -105,12 +105,10 @@ class Sampler:
         written = drawn = characters = fruitless_draws = fruitless_characters = dead_ends = 0
         running: Stream | None = None
         while written < self.count:
-            size = 0 if is_masked else self._batch_size(drawn, characters)
+            size, mask = (0, TokenMask(rules)) if is_masked else (self._batch_size(drawn, characters), None)
             if size >= _SMALLEST_BATCH:
                 drafts = sampler.many(prefill, size, size if may_reject else min(size, self.count - written))
-            elif result := (
-                yield from sampler.one(prefill, TokenMask(rules) if is_masked else None, may_reject, running)
-            ):
+            elif result := (yield from sampler.one(prefill, mask, may_reject, running)):
                 drafts, stream = result
             elif (dead_ends := dead_ends + 1) < _DEAD_ENDS and options.temperature:
                 continue
@@ -223,14 +221,17 @@ class AncestralSampler:
         step, spell, temperature = stream.step, self._speller(after_word), options.temperature
         is_careful, least = bool(mask or options.top_k or options.top_p), options.length or 0
         penalty, tail, bans = self._penalty, Tail(text, (), after_word), self._bans
-        redraw = partial(self._choose, accepts=None)
+        damping, redraw = penalty.damping if penalty else 0, partial(self._choose, accepts=None)
         must_go_on = self._must_add and not text.strip()
 
         fragments: list[str] = []
         room, finish = self._max_length, "length"
         pause = min(room, _FRAGMENT_CHARACTERS)
         for _ in range(self._most_tokens):
-            log_probs = step(token)
+            if damping:
+                log_probs, logits = stream.damped_step(token, damping)
+            else:
+                log_probs = logits = step(token)
             if len(text) >= pause:
                 if len(text) >= room:
                     break
@@ -240,9 +241,10 @@ class AncestralSampler:
                 room, text = room - len(text), ""
                 pause = min(room, _FRAGMENT_CHARACTERS)
             # Drawing again after a banned token gives the same distribution as masking each time, and is quicker.
-            logits, may_end = log_probs, not (must_go_on or (least and token == EOS))  # no sequence is empty
-            if is_careful or not may_end or (token := draw(log_probs, temperature, uniform())) in banned:
-                logits = log_probs + bans
+            may_end = not (must_go_on or (least and token == EOS))  # no sequence is empty
+            token = _NO_TOKEN if is_careful else draw(logits, temperature, uniform())
+            if is_careful or token in banned or (token == EOS and not may_end):
+                logits = logits + bans
                 if not may_end:
                     logits[EOS] = -np.inf
                 token = redraw(logits)
@@ -295,9 +297,7 @@ class AncestralSampler:
             return Drafts(texts, finishes, np.add.reduceat(log_probs, starts).tolist(), names)
 
         drafts = Drafts([], [], [], names)
-        for label, healing, start, end in zip(
-            labels.tolist(), healings.tolist(), starts.tolist(), ends.tolist(), strict=True
-        ):
+        for label, healing, start, end in np.column_stack([labels, healings, starts, ends]).tolist():
             text, finish, used = self._decoded(prefill.healings[healing], tokens[start:end].tolist())
             drafts.texts.append(self._prompt + text)
             drafts.finishes.append(finish)

@@ -13,6 +13,7 @@ enum {
     MOST_FOLLOWERS = MOST_NEIGHBOURS + MOST_RECENT,
     BUCKETS = 1 << 16,
     TALLIES = 5,
+    INDEX_TALLIES = 3, /* the first ones. The rest come from the cache */
     FEATURES = 2 * TALLIES,
     MIXTURES = 3,
     LENGTH_CLASSES = 14,

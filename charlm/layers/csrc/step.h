@@ -16,6 +16,7 @@ typedef struct {
     int64_t end, reach;
     float *outputs;
     int softmax;
+    float *damped, damping, sure; /* `damped` may be NULL */
 } StepJob;
 
 static bool apply_to_row(const Handle *layer, const float *inputs, float *outputs) {
@@ -23,9 +24,20 @@ static bool apply_to_row(const Handle *layer, const float *inputs, float *output
     return layer->path->linear_forward(shape, layer->packed, layer->normalize, inputs, outputs, 1);
 }
 
+/* The outputs, less a share of the cache's boost unless one of them is above `sure`. `Network.damped` is its twin. */
+static void damp(const StepJob *job, Boost boost) {
+    memcpy(job->damped, job->outputs, boost.columns * sizeof(float));
+    int is_sure = 0;
+    for (Size at = 0; at < boost.columns; at++) is_sure |= job->outputs[at] > job->sure;
+    if (is_sure) return;
+    for (int kind = 0; kind < FEATURES; kind++) boost.gains[kind] *= kind % TALLIES < INDEX_TALLIES ? 0 : -job->damping;
+    boost.logits = job->damped;
+    boost_rows(&boost, 0, 0);
+}
+
 /* Each layer's state is updated in place, and is its output. */
 static bool take_step(const StepJob *job) {
-    int64_t span[2];
+    int64_t span[2] = {0};
     int32_t tokens[MOST_FOLLOWERS];
     float features[MOST_FOLLOWERS * FEATURES], gains[FEATURES];
     float *scratch = acquire(2 * job->widest), *state = job->scan.last_state;
@@ -57,10 +69,11 @@ static bool take_step(const StepJob *job) {
         done = apply_to_row(job->chain[at], scan.inputs, outputs);
         scan.inputs = outputs;
     }
-    if (done && job->gains)
-        boost_rows(&(Boost){.rows = 1, .columns = last->linear.outputs, .entries = span[1], .spans = span,
-                            .tokens = tokens, .features = features, .logits = job->outputs, .gains = gains}, 0, 0);
+    Boost boost = {.rows = 1, .columns = last->linear.outputs, .entries = span[1], .spans = span,
+                   .tokens = tokens, .features = features, .logits = job->outputs, .gains = gains};
+    if (done && job->gains) boost_rows(&boost, 0, 0);
     if (done && job->softmax) last->path->log_softmax(job->outputs, 1, last->linear.outputs, 1);
+    if (done && job->gains && job->damped) damp(job, boost);
     release(scratch);
     return done;
 }
@@ -102,11 +115,12 @@ static void check_counts(Arrays *arrays, StepJob *job, PyObject *counts) {
 }
 
 static PyObject *step(PyObject *module, PyObject *arguments) {
-    PyObject *stack, *head, *inputs, *state, *outputs, *counts = NULL;
+    PyObject *stack, *head, *inputs, *state, *outputs, *counts = NULL, *damped = NULL;
     StepJob job = {.scan = {.steps = 1, .rows = 1}};
     Size index, end = 0, reach = 0;
-    if (!PyArg_ParseTuple(arguments, "O!O!OnOOp|Onn", &PyTuple_Type, &stack, &PyTuple_Type, &head, &inputs, &index,
-                          &state, &outputs, &job.softmax, &counts, &end, &reach))
+    if (!PyArg_ParseTuple(arguments, "O!O!OnOOp|OnnOff", &PyTuple_Type, &stack, &PyTuple_Type, &head, &inputs, &index,
+                          &state, &outputs, &job.softmax, &counts, &end, &reach, &damped, &job.damping,
+                          &job.sure))
         return NULL;
     job.end = end, job.reach = reach;
     job.layers = PyTuple_Size(stack), job.length = job.layers + PyTuple_Size(head);
@@ -127,6 +141,7 @@ static PyObject *step(PyObject *module, PyObject *arguments) {
         job.scan.ids = first.inputs ? NULL : &(int64_t){0};
         job.scan.last_state = ARRAY(&arrays, state, "state", FLOATS_OUT, &job.layers, &one, &state_width);
         job.outputs = ARRAY(&arrays, outputs, "outputs", FLOATS_OUT, &width);
+        if (damped) job.damped = ARRAY(&arrays, damped, "damped", FLOATS_OUT, &width);
         if (!arrays.failed) {
             job.scan.inputs = table + index * columns;
             WITHOUT_GIL(done = take_step(&job));

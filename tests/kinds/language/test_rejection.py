@@ -27,7 +27,7 @@ def test_what_is_not_excluded_keeps_its_odds():
     expected = normalized(
         {text: p for text, p in exact_distribution().items() if "ab" not in text and "cc" not in text}
     )
-    drawn = texts(tiny_model().sample(3000, exclude=["AB", "cc"], seed=1))
+    drawn = texts(tiny_model().sample(3000, exclude=["AB", "cc"], exact=True, seed=1))
     assert not [text for text in drawn if "ab" in text or "cc" in text]
     assert distance(drawn, expected) < 1.5 * noise(expected, 3000)
 
@@ -53,7 +53,9 @@ def test_a_prompt_that_is_excluded_is_refused(names):
 
 
 def test_no_stretch_comes_twice_where_greedy_text_would_loop(names):
-    looping, free = (names.sample(temperature=0, length=300, **more)[0].text for more in ({}, {"no_repeat": 6}))
+    looping, free = (
+        names.sample(temperature=0, length=300, exact=True, **more)[0].text for more in ({}, {"no_repeat": 6})
+    )
     for text, repeats in ((looping, True), (free, False)):
         stretches = [text[start : start + 6] for start in range(len(text) - 5)]
         assert len(text) >= 300 and (len(set(stretches)) < len(stretches)) == repeats

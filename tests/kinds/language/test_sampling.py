@@ -38,7 +38,7 @@ def texts(model, n, **options):
 )
 def test_frequencies_match_score(options):
     expected = exact_distribution(**options)
-    drawn = texts(tiny_model(), 4000, **options)
+    drawn = texts(tiny_model(), 4000, exact=True, **options)
     short = [text for text in drawn if len(text) <= LONGEST]
     assert len(short) / len(drawn) == pytest.approx(sum(expected.values()), abs=0.02)
     assert set(short) <= set(expected)
@@ -56,9 +56,10 @@ def test_log_prob_is_the_score_given_the_prompt():
 @pytest.mark.parametrize("prompt", ["go", "go ", "go g"])
 def test_a_prompt_is_continued_as_the_model_continues_that_text(tokenizer, prompt):
     model, shown = tiny_model(tokenizer), len(prompt) + 3
-    own = [text[:shown] for text in texts(model, 8000, max_length=shown) if text.startswith(prompt)]
-    prompted = texts(model, 2000, prompt=prompt, max_length=3)
-    assert distance(prompted, normalized(Counter(own))) < 0.06
+    own = Counter(text[:shown] for text in texts(model, 8000, max_length=shown) if text.startswith(prompt))
+    assert distance(texts(model, 2000, prompt=prompt, max_length=3, exact=True), normalized(own)) < 0.06
+    del own[prompt]
+    assert distance(texts(model, 2000, prompt=prompt, max_length=3), normalized(own)) < 0.06
 
 
 @pytest.mark.parametrize("prompt", ["the ", "the\t", "the  ca", "<unk> "])

@@ -107,7 +107,9 @@ def test_temperature_zero_gives_the_likeliest_text():
 
 @pytest.mark.parametrize("regex", ["(?s).{2,60}?", "^a[^c]{0,40}$|^c$", "a|ab", "(?i)A{2}\\w?", ""])
 def test_patterns_match_as_in_python(regex):
-    texts = {sample.text for sample in steered(tiny_model(), 300, regex=regex, max_length=2, temperature=100)}
+    texts = {
+        sample.text for sample in steered(tiny_model(), 300, regex=regex, max_length=2, temperature=100, exact=True)
+    }
     assert texts == {text for text in exact_distribution() if meets(text, regex=regex, max_length=2)}
 
 
@@ -165,7 +167,9 @@ def test_refusals(options, message):
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("regex", ["[a~~b]", "[a-c&&b]", "[+--]|a", "a{,2}", "[]a]"])
 def test_characters_that_other_engines_take_for_operators_have_pythons_meaning(regex):
-    texts = {sample.text for sample in steered(tiny_model(), 200, regex=regex, max_length=2, temperature=100)}
+    texts = {
+        sample.text for sample in steered(tiny_model(), 200, regex=regex, max_length=2, temperature=100, exact=True)
+    }
     assert texts == {text for text in exact_distribution() if meets(text, regex=regex, max_length=2)}
 
 

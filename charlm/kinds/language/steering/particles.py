@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from charlm.arrays import Doubles, Floats, Ids
-from charlm.kinds.language.likelihood import predict_after
 from charlm.kinds.language.network import Network
 from charlm.kinds.language.prompts import Prefill
 from charlm.kinds.language.repetition import RepetitionPenalty, Tail
@@ -89,15 +88,17 @@ class Particles:
         tails = [Tail(healing.text, (), healing.after_word) for healing in chosen]
 
         for step in range(steps):
-            state, predicted = predict_after(self.network, tokens, state, self.threads)
-            targets, rows = self.target(predicted), np.arange(len(tokens))
+            outputs, state = self.network.read(tokens[None], state, self.threads)
+            predicted = self.network.log_probs(outputs.flat(), self.threads)
+            damped = self.network.damped(predicted, outputs.flat(), penalty.damping) if penalty else predicted
+            targets, rows = self.target(damped), np.arange(len(tokens))
             if counts:
                 counts.add(places, log_weights, targets)
             chances = self._chances(places, lengths)
             tokens, proposed = self._draw(targets + chances, None if sharpness is None else sharpness[roots])
             log_weights = log_weights + targets[rows, tokens] - proposed
             if penalty:
-                revised = self._revised(penalty, tails, tokens, predicted, chances)
+                revised = self._revised(penalty, tails, tokens, damped, chances)
                 # A weight corrects for the look-ahead of the token that is taken. The penalty is part of the target.
                 log_weights += chances[rows, tokens] - chances[rows, revised]
                 tokens = revised
