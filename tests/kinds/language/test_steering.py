@@ -92,7 +92,7 @@ def test_decomposed_constraints_are_composed(trained):
 
 
 def test_paragraphs_can_hold_line_breaks():
-    corpus = ["A:\nyes, yes.", "B:\nno.\nno!"] * 20
+    corpus = ["A:\nyes, yes.", "B:\nno.\nno!", "A:\nno, yes!", "B:\nyes."] * 10
     model = charlm.train(texts=corpus, unit="paragraph", tokenizer="word", hidden=8, steps=5, seed=1, threads=1)
     samples = steered(model, 5, regex=r"A:\n.*", suffix="no!")
     assert [meets(sample.text, regex=r"A:\n.*", suffix="no!") for sample in samples] == [True] * 5
