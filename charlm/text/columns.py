@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import filterfalse, islice, pairwise
+from itertools import dropwhile, filterfalse, islice, pairwise
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
@@ -48,7 +48,7 @@ def text_column(batches: Iterable[list[str]], source: str, among: Iterable[str],
         first, suffix = lines.next_filled(), plain_suffix(source)
         if first and (suffix in _JSON_SUFFIXES or (suffix in SUFFIXES and not set(first).isdisjoint(DELIMITERS))):
             raise MissingFlagsError(
-                f"{source} is named as a table, but its rows are uneven or broken. Name its text with --column to "
+                f"{source} is named as a table, but its rows are missing, uneven or broken. Name its text with --column to "
                 "see where, or add --raw to read its lines as they are.",
                 ["--raw"],
             )
@@ -122,6 +122,8 @@ def _delimited_columns(lines: LineBuffer, source: str) -> Columns:
             rows = _rows(lines, delimiter)
         except csv.Error:
             continue
+        if is_named:
+            rows = list(dropwhile(_is_title, rows))
         width, count = next(iter(Counter(map(len, rows)).most_common(1)), (0, 0))
         if width < 2 or count < (0.6 if is_named else 0.95) * (len(rows) - 1) or count < 2:
             continue
@@ -146,6 +148,10 @@ def _rows(lines: LineBuffer, delimiter: str) -> list[list[str]]:
     sample = filterfalse(FENCE.fullmatch, islice(lines, _SAMPLED_LINES))
     rows = map(str.split, sample) if delimiter == " " else csv_rows(sample, delimiter)
     return [[cell.strip() for cell in row] for row in islice(filter(any, rows), _SAMPLED_ROWS)]
+
+
+def _is_title(row: list[str]) -> bool:
+    return len(set(filter(None, row))) < 2
 
 
 def _is_header(first: list[str], below: list[list[str]], has_numbers: bool, is_named: bool) -> bool:

@@ -161,8 +161,10 @@ class _Delimited:
         except BadRecordError as error:
             raise CharlmError(f"{source}, in the header: {error}") from None
         lines.release()
-        # A table typed by hand has a space after each separator, in its header too.
-        spaced = self.heading.count(header.delimiter + " ") >= self._width - 1 > 0 and header.delimiter != " "
+        # A table typed by hand has a space after each separator, in its first row too.
+        top = self.heading or next(lines, "")
+        lines.take_back()
+        spaced = top.count(header.delimiter + " ") >= self._width - 1 > 0 and header.delimiter != " "
         self._reader = csv_rows(lines, header.delimiter, skipinitialspace=spaced, strict=True)
 
     def rows(self) -> list[Row]:

@@ -67,6 +67,7 @@ FILES = {
         ["a b", "c"],
     ),
     "files.csv": (csv_of(["content", "id"], *[["x = 1\n" * 400, 1]] * 2), [("x = 1\n" * 400).strip()] * 2),
+    "titled.csv": ("sep=,\nOur words,\n,\n" + csv_of(["id", "text"], *enumerate(SAID)), SAID),
     "list.json": (json.dumps(SAID), SAID),
     "names.csv": (csv_of(["name"], *([text] for text in SAID)), SAID),
     "ends.txt": ("\n<|endoftext|>\n".join(LONG), LONG),

@@ -84,6 +84,7 @@ def test_a_number_counts_columns_and_the_first_row_is_kept_unless_it_is_a_header
         ("2,x\nemma,ava\n", ["2"], [["emma"]]),
         (",0,1\n0,emma,ava\n", ["1"], [["ava"]]),
         ("2,emma\n1,ava\n", ["2"], [["emma"], ["ava"]]),
+        ("a, emma\nb, ava\n", ["2"], [["emma"], ["ava"]]),
         ("id,2024\n1,7\n", ["2024"], [["7"]]),
         ("who,what\nemma,ava\n", ["what", "1"], [["ava", "emma"]]),
         ("  12 emma\n   3 ava\n", ["2", "1"], [["emma", "12"], ["ava", "3"]]),
