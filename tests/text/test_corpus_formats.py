@@ -199,7 +199,7 @@ def test_a_run_of_release_2_reads_as_it_began():
 def test_scoring_and_validation_read_as_training_did(cli):
     chat, plain = written("chat.txt", FILES["chat4.txt"][0]), written("plain.txt", "\n".join(SAID))
     flags = ["--hidden=8", "--seed=1", "--threads=1"]
-    other = written("other.txt", FILES["chat4.txt"][0].replace("mill", "hill"))
+    other = written("other.txt", "".join(f"[14:00] {text[::-1]}\n" for text in LONG))
     shown = cli("train", chat, "-o", "m", "--strip", r"^\[\S+\] ", "--valid", other, "--steps", 2, *flags).stderr
     assert repr(SAID[0]) in shown.split("Example")[1].splitlines()[0]
     model = charlm.load("m")
