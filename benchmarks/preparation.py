@@ -1,6 +1,6 @@
-"""Time and memory to read and count a large corpus, for each tokenizer. Linux only: it reads /proc.
+"""Time and memory to prepare a large corpus, for each tokenizer and for a classifier. Linux only: it reads /proc.
 
-python -m benchmarks.preparation DATA [--sizes 50 500]
+python -m benchmarks.preparation DATA [--sizes 50 500] [--labelled-sizes 33 330] [--only classifier]
 """
 
 import argparse
@@ -20,13 +20,22 @@ from benchmarks.harness import print_table
 
 SOURCES = ("shakespeare/train.txt", "nbest/train.txt", "korean/train.positive.txt", "korean/train.negative.txt")
 TOKENIZERS = ("char", "word", "sentencepiece")
+CLASSIFIER = "classifier"
 FIXED_RUN = "--steps 1 --device cpu --seed 1"
 POLL_SECONDS = 0.01
 
 
-def endless_lines(data: Path) -> Iterator[str]:
-    """The sources' lines, shuffled again and again. Each gains a made-up word, so new words never stop coming."""
-    lines = [line for source in SOURCES for line in (data / source).read_text("utf-8").split("\n") if line]
+def endless_lines(data: Path, labelled: bool) -> Iterator[str]:
+    """The sources' lines, shuffled again and again. Each gains a made-up word, so new words never stop coming.
+
+    A line's label is the number of its source, in fastText's form.
+    """
+    lines = [
+        f"__label__{number} " * labelled + line
+        for number, source in enumerate(SOURCES)
+        for line in (data / source).read_text("utf-8").split("\n")
+        if line
+    ]
     generator = random.Random(0)
     while True:
         generator.shuffle(lines)
@@ -34,8 +43,8 @@ def endless_lines(data: Path) -> Iterator[str]:
             yield f"{line} {''.join(generator.choices(string.ascii_lowercase, k=generator.randint(2, 7)))}\n"
 
 
-def write_corpus(data: Path, path: Path, megabytes: float) -> None:
-    lines = endless_lines(data)
+def write_corpus(data: Path, path: Path, megabytes: float, labelled: bool = False) -> None:
+    lines = endless_lines(data, labelled)
     with path.open("wb") as file:
         while file.tell() < megabytes * 1e6:
             file.write("".join(itertools.islice(lines, 1000)).encode())
@@ -49,9 +58,9 @@ def private_mib(process: int) -> float:
     return 0.0
 
 
-def measure(corpus: Path, tokenizer: str) -> tuple[float, float]:
+def measure(corpus: Path, flag: str) -> tuple[float, float]:
     """Seconds and peak private MiB of a whole command that trains for one step."""
-    command = [sys.executable, "-m", "charlm", "train", str(corpus), "--tokenizer", tokenizer, *FIXED_RUN.split()]
+    command = [sys.executable, "-m", "charlm", "train", str(corpus), flag, *FIXED_RUN.split()]
     began, peak = time.monotonic(), 0.0
     with tempfile.TemporaryFile("w+", encoding="utf-8") as log:
         process = subprocess.Popen([*command, "-o", f"{corpus}.safetensors", "--overwrite"], stdout=log, stderr=log)
@@ -64,27 +73,33 @@ def measure(corpus: Path, tokenizer: str) -> tuple[float, float]:
     return time.monotonic() - began, peak
 
 
-def rows(data: Path, sizes: list[float], tokenizers: list[str]) -> Iterator[list[str]]:
+def rows(data: Path, sizes: list[float], names: list[str], labelled: bool) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as folder:
         corpora = [Path(folder) / f"{megabytes:g}.txt" for megabytes in sizes]
         for corpus, megabytes in zip(corpora, sizes, strict=True):
-            write_corpus(data, corpus, megabytes)
-        for tokenizer in tokenizers:
-            (short, low), (long, high) = (measure(corpus, tokenizer) for corpus in corpora)
-            yield [f"`{tokenizer}`", f"{short:.0f}", f"{long:.0f}", f"{low:.0f}", f"{high:.0f}"]
+            write_corpus(data, corpus, megabytes, labelled)
+        for name in names:
+            flag = f"--task={name}" if labelled else f"--tokenizer={name}"
+            (short, low), (long, high) = (measure(corpus, flag) for corpus in corpora)
+            yield [f"`{name}`", f"{short:.0f}", f"{long:.0f}", f"{low:.0f}", f"{high:.0f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help=f"the folder that holds {', '.join(SOURCES)}")
     parser.add_argument("--sizes", type=float, nargs=2, default=[50, 500], metavar="MB", help="default: 50 500")
-    parser.add_argument("--tokenizers", nargs="+", choices=TOKENIZERS, default=list(TOKENIZERS))
+    parser.add_argument(
+        "--labelled-sizes", type=float, nargs=2, default=[33, 330], metavar="MB", help="default: 33 330"
+    )
+    everything = [*TOKENIZERS, CLASSIFIER]
+    parser.add_argument("--only", "--tokenizers", nargs="+", choices=everything, default=everything)
     arguments = parser.parse_args()
     if missing := [source for source in SOURCES if not (arguments.data / source).is_file()]:
         parser.error(f"{arguments.data} lacks {', '.join(missing)}")
-    seconds, memory = ([f"{unit}, {size:g} MB" for size in arguments.sizes] for unit in ("Seconds", "MiB"))
-    header = ["Tokenizer", *seconds, *memory]
-    print_table(header, rows(arguments.data, arguments.sizes, arguments.tokenizers))
+    for heading, sizes, labelled in (("Tokenizer", arguments.sizes, False), ("Task", arguments.labelled_sizes, True)):
+        if names := [name for name in arguments.only if (name == CLASSIFIER) == labelled]:
+            seconds, memory = ([f"{unit}, {size:g} MB" for size in sizes] for unit in ("Seconds", "MiB"))
+            print_table([heading, *seconds, *memory], rows(arguments.data, sizes, names, labelled))
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
 import string
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise, product
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,16 @@ import xxhash
 from charlm.arrays import Flags, Ids
 from charlm.layers.features import FeatureIndex
 from charlm.text.copies import Stretches, find_copies
-from charlm.text.features import ABSENT, Keys, Substrings
+from charlm.text.features import Keys, Substrings
 
-_NO_PUNCTUATION = str.maketrans(dict.fromkeys(string.punctuation, " "))
+_NO_PUNCTUATION = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punctuation))
 _COMPARED_CHARACTERS = 2000  # of a long text
 _MOST_ADDED_WORDS = 4  # at each end of a text
 _SHORTEST_EXTENDED = 12  # characters. Shorter phrases recur in texts that have nothing to do with each other.
-_TEMPLATE_TEXTS, _TEMPLATE_SHARE = 20, 0.02  # more similar texts than both of these follow a template
-_RUN_TEXTS = 4096
+_TEMPLATE_TEXTS, _TEMPLATE_SHARE = 20, 0.02
+_SHORTEST_SIMILAR, _LEAST_SIMILARITY = 16, 0.82  # bytes, and the share of them that two texts have in common
+_SORTED_BYTES = 48
+_RUN_TEXTS = 1024
 
 
 class Copies(NamedTuple):
@@ -32,28 +34,21 @@ class Copies(NamedTuple):
     @classmethod
     def among(cls, text_at: Callable[[int], str], strata: Ids, exact_only: bool = False) -> "Copies":
         """Similar texts of different strata are contrasts, and not copies."""
-        count = len(strata)
-        keys = np.fromiter((_hash(text_at(place)) for place in range(count)), np.uint64, count)
+        keys = np.fromiter((_hash(text_at(place)) for place in range(len(strata))), np.uint64)
         if exact_only:
             return cls(keys, keys, keys)
         distinct, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
 
-        def words_of(places: Ids) -> Iterator[list[str]]:
-            for start in range(0, len(places), _RUN_TEXTS):
-                texts = (text_at(at)[:_COMPARED_CHARACTERS] for at in firsts[places[start:][:_RUN_TEXTS]].tolist())
-                yield [" ".join(text.translate(_NO_PUNCTUATION).split()) or text for text in texts]
+        blocks = [_bare_lines(map(text_at, places.tolist())) for places in _in_runs(firsts)]
 
-        def checked(originals: Ids) -> Ids:
-            originals = np.where(strata[firsts[originals]] == strata[firsts], originals, everyone)
-            is_template = np.bincount(originals)[originals] > max(_TEMPLATE_TEXTS, _TEMPLATE_SHARE * len(distinct))
-            return np.where(is_template, everyone, originals)
-
-        everyone = np.arange(len(distinct))
-        extended = checked(_extended(lambda: words_of(everyone)))
-        roots = np.flatnonzero(extended == everyone)
-        similar = everyone.copy()
-        similar[roots] = roots[find_copies(list(map(_as_stretches, words_of(roots))))[1]] if len(roots) else roots
-        return cls(keys, distinct[extended][inverse], distinct[checked(similar[extended])][inverse])
+        strata = strata[firsts]
+        extended = _unless_templates(_connected(_extensions(blocks, strata), strata), np.arange(len(distinct)))
+        text = np.frombuffer(b"".join(blocks), np.uint8)
+        del blocks
+        lines = Stretches(text, np.append(0, np.flatnonzero(text == ord("\n")) + 1))
+        links = [extended, find_copies([lines])[1], *(_sorted_neighbours(lines, strata, step) for step in (1, -1))]
+        near = _unless_templates(_connected(np.stack(links), strata), extended)
+        return cls(keys, distinct[extended][inverse], distinct[near][inverse])
 
 
 def held_out(groups: Keys, strata: Ids, names: Sequence[str], counted: Flags, wanted: int, rescue: bool) -> Flags:
@@ -70,7 +65,7 @@ def held_out(groups: Keys, strata: Ids, names: Sequence[str], counted: Flags, wa
     is_held = np.zeros(len(keys), bool)
     for group in np.flatnonzero(sizes <= largest)[: 50 * wanted].tolist():
         needed = Counter(strata[order[starts[group] :][: sizes[group]]].tolist())
-        if all(quotas[stratum] >= count for stratum, count in needed.items()):
+        if all(quotas[stratum] >= size for stratum, size in needed.items()):
             quotas.subtract(needed)
             is_held[group] = True
     own_strata = strata[order[starts]]
@@ -90,23 +85,78 @@ def ranks_among_equals(keys: Keys) -> Ids:
     return ranks
 
 
-def _extended(batches: Callable[[], Iterator[list[str]]]) -> Ids:
-    """For each text, the shortest that it grew from by gaining words at its ends, or else itself."""
-    wholes, firsts = np.unique(np.concatenate([Substrings(texts).whole() for texts in batches()]), return_index=True)
-    index, found = FeatureIndex(wholes), []
-    for texts in batches():
+def _bare_lines(texts: Iterable[str]) -> bytes:
+    """The texts as lines of UTF-8 with no punctuation, which take far less memory than a string for each."""
+    lines = (text[:_COMPARED_CHARACTERS].encode() for text in texts)
+    return b"".join((b" ".join(line.translate(_NO_PUNCTUATION).split()) or line) + b"\n" for line in lines)
+
+
+def _extensions(blocks: Sequence[bytes], strata: Ids) -> Ids:
+    """[2, texts]: the first with the same words as each, and the longest that it grew from by words at its ends."""
+    marks = strata.astype(np.uint64)
+    keys = np.concatenate([Substrings(block.decode().split("\n")[:-1]).whole() for block in blocks]) + marks
+    wholes, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    index, originals = FeatureIndex(wholes), firsts[inverse]
+    for block, offset in zip(blocks, count(0, _RUN_TEXTS)):
+        texts, own = block.decode().split("\n")[:-1], slice(offset, offset + _RUN_TEXTS)
         substrings = Substrings(texts)
-        best, shortest = np.zeros(len(texts), np.int64), substrings.lengths + 1
-        for start, end in product(*_word_edges(texts, substrings.lengths)):
-            fits = (end - start < shortest) & (end - start >= np.maximum(_SHORTEST_EXTENDED, substrings.lengths / 2))
-            fits |= best == 0  # the whole text comes first
-            ids = index.ids(np.where(fits, substrings.part(start, end), ABSENT))
-            best, shortest = np.where(ids > 0, ids, best), np.where(ids > 0, end - start, shortest)
-        found.append(firsts[best - 1])
-    originals = np.concatenate(found)
-    while (originals[originals] != originals).any():
-        originals = originals[originals]
-    return originals
+        lengths = substrings.lengths
+        to_beat = np.maximum(_SHORTEST_EXTENDED, lengths // 3) - 1
+        for start, end in product(*_word_edges(texts, lengths)):
+            ids = index.ids(substrings.part(start, end) + marks[own])
+            is_better = (ids > 0) & (to_beat < end - start) & (end - start < lengths)
+            originals[own][is_better], to_beat[is_better] = firsts[ids[is_better] - 1], (end - start)[is_better]
+    return np.stack([firsts[inverse], originals])
+
+
+def _sorted_neighbours(lines: Stretches, strata: Ids, step: int) -> Ids:
+    """For each line, the one before it in sorted order if that is much like it. A step of -1 sorts by their ends.
+
+    MinHash misses many copies of short texts, but a copy nearly always keeps the start or the end.
+    """
+    from rapidfuzz.distance import Indel
+    from rapidfuzz.process import cpdist
+
+    text, starts, ends = lines.tokens.data, lines.edges[:-1], lines.edges[1:] - 1
+    keys = np.empty(len(starts), f"S{_SORTED_BYTES}")
+
+    def spelt(places: Ids) -> list[bytes]:
+        return [
+            bytes(text[start:end]) for start, end in zip(starts[places].tolist(), ends[places].tolist(), strict=True)
+        ]
+
+    links = np.arange(len(keys))
+    for places in _in_runs(links):
+        keys[places] = [line[::step] for line in spelt(places)]
+    order = np.lexsort((keys, strata))
+    heads = keys.astype(f"S{_SHORTEST_SIMILAR // 2}")[order]
+    for at in _in_runs(np.flatnonzero((heads[1:] == heads[:-1]) & (ends - starts >= _SHORTEST_SIMILAR)[order[1:]])):
+        similarity = cpdist(spelt(order[at]), spelt(order[at + 1]), scorer=Indel.normalized_similarity)
+        alike = at[similarity >= _LEAST_SIMILARITY]
+        links[order[alike + 1]] = order[alike]
+    return links
+
+
+def _connected(links: Ids, strata: Ids) -> Ids:
+    """The first text of each one's group. Text n is linked to each of `links[:, n]` that is in its stratum."""
+    groups = np.arange(len(strata))
+    rows, ones = np.nonzero((links != groups) & (strata[links] == strata))
+    others = links[rows, ones]
+    while (groups[ones] != groups[others]).any():
+        np.minimum.at(groups, np.maximum(groups[ones], groups[others]), np.minimum(groups[ones], groups[others]))
+        while (groups[groups] != groups).any():
+            groups = groups[groups]
+    return groups
+
+
+def _unless_templates(groups: Ids, otherwise: Ids) -> Ids:
+    """Very many similar texts follow a template, and so would new ones."""
+    is_template = np.bincount(groups)[groups] > max(_TEMPLATE_TEXTS, _TEMPLATE_SHARE * len(groups))
+    return np.where(is_template, otherwise, groups)
+
+
+def _in_runs(places: Ids) -> list[Ids]:
+    return [places[start : start + _RUN_TEXTS] for start in range(0, len(places), _RUN_TEXTS)]
 
 
 def _word_edges(texts: Sequence[str], lengths: Ids) -> tuple[list[Ids], list[Ids]]:
@@ -119,11 +169,6 @@ def _word_edges(texts: Sequence[str], lengths: Ids) -> tuple[list[Ids], list[Ids
         [0 * lengths, *((spaces.take(first + step, mode="clip") + 1 - starts).clip(0, lengths) for step in steps)],
         [lengths, *((spaces.take(last - 1 - step, mode="clip") - starts).clip(0, lengths) for step in steps)],
     )
-
-
-def _as_stretches(texts: list[str]) -> Stretches:
-    encoded = [f"{text}\n".encode() for text in texts]
-    return Stretches(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)]))
 
 
 def _quotas(sizes: Ids, names: Sequence[str], wanted: int) -> Counter[int]:
