@@ -1,7 +1,9 @@
 import gzip
 import json
+import shlex
 import unicodedata
 
+import numpy as np
 import pytest
 
 from charlm.errors import CharlmError, OptionError
@@ -69,6 +71,12 @@ def test_a_folder_of_folders_is_labelled_by_subfolder(written, tmp_path):
         ("__label__x a\nb\n", {}, "line 2: text with no label. Start each line"),
         ("text,mood\na,x\n", {}, "line 1: text with no label.* for a table, add --column"),
         ("\n", {}, "empty"),
+        ("text,mood\na,x\nb,#N/A\n", COLUMNS, "line 3: .* missing value '#N/A'"),
+        ("text,mood\na,1\nb,2\nc,NA\n", COLUMNS, "line 4: .* missing value 'NA'"),
+        ('{"text": "a", "mood": NaN}\n', COLUMNS, "line 1: .* missing value 'NaN'"),
+        ('{"text": "a", "mood": ["x", "y"]}\n', COLUMNS, "line 1: several labels"),
+        ("__label__x,__label__y,b\n", {}, "line 1: several labels"),
+        ('version: "3.1"\nnlu:\n- intent: greet\n', {}, "Rasa's YAML"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
@@ -103,3 +111,49 @@ def test_labels_are_kept_as_written_and_near_twins_get_a_note(written):
 
 def test_one_label_is_enough_beside_a_models_own(written):
     assert notes_on(written("orcs.txt", "grish\n"), known=["elves"], label_by_file=True) == []
+
+
+def test_equal_numbers_and_spaced_forms_are_one_label_and_a_repeated_header_is_none(written):
+    table = written("a.csv", "text,mood\na,1.0\nb,1\nText,mood\nc,not\xa0bad\u200b\nd, not  bad\ne,3.10\nf,['x']\n")
+    assert [label for _, label in rows_of(table, **COLUMNS)] == ["1", "1", "not bad", "not bad", "3.10", "x"]
+    assert rows_of(written("a.jsonl", '{"text": "a", "mood": ["billing"]}'), **COLUMNS) == [("a", "billing")]
+    [batch] = labelled_lists(["a", "b", "c", "d"], [1, np.int64(1), 2.0, True])
+    assert batch.labels == ["1", "1", "2", "True"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["__label__x,so, so", '__label__x,"so, so"', "so, so,__label__x", '"__label__x","so, so"', "__label__x|so, so"],
+)
+def test_a_separator_ends_a_fasttext_label(written, line):
+    assert rows_of(written("a.txt", line)) == [("so, so", "x")]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda rows: [f"{label},{text}" for text, label in rows],
+        lambda rows: ["id\tbody\tkind", *(f"{n}\t{text}\t{label}" for n, (text, label) in enumerate(rows))],
+        lambda rows: ["sentence,intent", *map(",".join, rows)],
+        lambda rows: [json.dumps({"the kind": label, "body": text}) for text, label in rows],
+    ],
+)
+def test_the_flags_advised_for_a_table_read_all_of_it(written, form):
+    rows = [(f"the door of flat {n} is jammed", ["keys", "noise"][n % 2]) for n in range(8)]
+    table = written("table", "\n".join(form(rows)))
+    with pytest.raises(CharlmError, match="looks like a table") as refusal:
+        rows_of(table)
+    _, text, _, label = shlex.split(str(refusal.value).rpartition(": ")[2])
+    assert rows_of(table, column=text, label_column=label) == rows
+
+
+def test_a_readme_is_no_label_and_a_split_tree_is_refused_with_its_command(written, tmp_path):
+    for name in ("README.md", "train/README", "train/LICENSE", "train/pos/1", "train/neg/1", "test/pos/1"):
+        written(f"my set/{name}", "text")
+    with pytest.raises(CharlmError, match="not labels") as refusal:
+        rows_of(tmp_path / "my set", label_by_file=True)
+    advised = shlex.split(str(refusal.value).split("`")[1])[2]
+    assert rows_of(advised, label_by_file=True) == [("text", "neg"), ("text", "pos")]
+    written("my set/train/urls.txt", "text")
+    with pytest.raises(CharlmError, match=r"urls\.txt is in none"):
+        rows_of(advised, label_by_file=True)

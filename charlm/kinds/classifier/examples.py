@@ -131,7 +131,7 @@ class LabelledExamples(SupervisedExamples):
         self, features: Features, columns: int, width: int, base: ClassifierParts | None
     ) -> tuple[Keys, NDArray[np.uint8]]:
         """The keys of the features that several texts have and of those of `base`, and which of them have a vector."""
-        texts = [text for text, _ in self.without_copies()]
+        texts = self.joined_copies(0)
         batches = map(features.distinct_keys, in_text_runs(texts[place] for place in even_sample(texts)))
         keys, counts = frequent_keys(batches, _FEWEST_SHARING, _LINEAR_BYTES // (11 + 2 * columns))
         if not len(keys):

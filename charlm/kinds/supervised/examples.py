@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 import numpy as np
 import xxhash
 
-from charlm.arrays import Floats, Tensors
+from charlm.arrays import Floats, Ids, Tensors
 from charlm.errors import CharlmError
 from charlm.kinds.supervised.evaluation import Evaluating, Example
 from charlm.kinds.supervised.holdout import Copies, held_out, ranks_among_equals
@@ -98,14 +98,25 @@ class SupervisedExamples(Examples):
             examples=size, held_out=len(self.valid), digest=self.digest, overlap=overlap, groups_near_copies=near_copies
         )
 
-    def without_copies(self) -> list[Example]:
-        """The training examples to count words in, so that a private text and its few copies count once.
+    def copy_sets(self) -> Ids:
+        """For each training example, the first of its copies. A word is stored only if two of these sets have it.
 
-        A text that comes very often counts again. A stratum of a few texts keeps its copies, or it could not be learnt.
+        A set is small, so a text that comes very often counts again. A stratum of a few texts could not be learnt
+        without their words, so each of its examples is a set.
         """
-        ranks = ranks_among_equals(self._groups)
+        ranks, order = ranks_among_equals(self._groups), self._groups.argsort(kind="stable")
+        firsts = np.empty_like(order)
+        firsts[order] = order[np.arange(len(order)) - ranks[order] % _COPIES_COUNTED_ONCE]
         is_small = np.bincount(self._strata, ranks == 0) < _FEWEST_TEXTS
-        return list(compress(self.train, (ranks % _COPIES_COUNTED_ONCE == 0) | is_small[self._strata]))
+        return np.where(is_small[self._strata], np.arange(len(order)), firsts)
+
+    def joined_copies(self, side: int) -> list[str]:
+        """The inputs (side 0) or the answers (side 1) of each of `copy_sets`, as the lines of one text."""
+        texts, firsts = [example[side] for example in self.train], self.copy_sets()
+        is_first = firsts == np.arange(len(firsts))
+        for place in np.flatnonzero(~is_first).tolist():
+            texts[firsts[place]] += "\n" + texts[place]
+        return list(compress(texts, is_first))
 
     @staticmethod
     def shown(example: Example) -> str:

@@ -77,7 +77,7 @@ class Pairs(SupervisedExamples):
         from charlm.training import hardware
 
         sources, targets = zip(*self.train, strict=True)
-        counted_sources, counted_targets = zip(*self.without_copies(), strict=True)
+        counted_sources, counted_targets = self.joined_copies(0), self.joined_copies(1)
         kind, size, has_features = options.tokenizer, options.vocab_size, options.feature_column is not None
         source = Side.learn(sources, counted_sources, True, kind, size, base.source if base else None, has_features)
         target = Side.learn(targets, counted_targets, False, kind, size, base.target if base else None)

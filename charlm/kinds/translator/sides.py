@@ -23,6 +23,7 @@ _LONGEST_SYMBOL, _MOST_SYMBOLS, _RARE_SYMBOL_SHARE = 2.5, 1000, 0.02
 # Sentences have several words each, from an open set.
 _FEWEST_WORDS, _FEWEST_DISTINCT_WORDS = 3, 1000
 _FEATURE = re.compile(r"[^\s;|,]+")
+_AFTER_TAB = re.compile(r"\t([^\t\n]*)$", re.MULTILINE)
 _FIRST_MARK, MOST_FEATURES = 0xF0000, 10_000  # a private-use plane of Unicode
 
 
@@ -40,7 +41,7 @@ class Side:
     def learn(
         cls,
         texts: Sequence[str],
-        without_copies: Sequence[str],
+        joined_copies: Sequence[str],
         is_source: bool,
         kind: str | None,
         size: int | None,
@@ -49,11 +50,11 @@ class Side:
     ) -> "Side":
         """`kind` is a tokenizer's, or None for the one that suits the texts. The ids of `base` are kept.
 
-        Unless `size` is given, a word, piece or feature must be in two of the texts `without_copies`.
+        Unless `size` is given, a word, piece or feature must be in two of `joined_copies`, whose lines are the texts.
         """
         features = list(base.features if base else ())
         if has_features:
-            shared = _shared(_FEATURE.findall(text.rpartition("\t")[2]) for text in without_copies)
+            shared = _shared(_FEATURE.findall(" ".join(_AFTER_TAB.findall(text))) for text in joined_copies)
             features = [*features, *sorted(shared.difference(features))][:MOST_FEATURES]
             if not features:
                 raise CharlmError("No two sources have a feature in common. Check --feature-column, or leave it out.")
@@ -62,7 +63,7 @@ class Side:
             tokenizers.class_of(base.tokenizer.kind if base else kind or suited_kind(stems)),
             _marks_of(features),
         )
-        texts = [_marked(text, marks, found) for text in (texts if size or found.by_character else without_copies)]
+        texts = [_marked(text, marks, found) for text in (texts if size or found.by_character else joined_copies)]
         if found.by_character:
             texts = [_decomposed(text, is_source) for text in texts]
         elif found.implies_spaces and not size:
@@ -164,12 +165,12 @@ def _marks_of(features: Sequence[str]) -> dict[str, str]:
 
 def _marked(text: str, marks: Mapping[str, str], kind: type[Tokenizer]) -> str:
     """With a mark in place of each known feature."""
-    if not marks or "\t" not in text:
-        return text
-    stem, _, features = text.rpartition("\t")
-    return (" " * kind.implies_spaces).join(
-        [stem, *(marks[each] for each in _FEATURE.findall(features) if each in marks)]
-    )
+    space = " " * kind.implies_spaces
+
+    def marked(features: re.Match[str]) -> str:
+        return "".join(space + marks[each] for each in _FEATURE.findall(features[1]) if each in marks)
+
+    return _AFTER_TAB.sub(marked, text) if marks else text
 
 
 def _decomposed(text: str, accents_too: bool) -> str:

@@ -18,6 +18,7 @@ from charlm.kinds.classifier.calibration import fitted_mix
 from charlm.kinds.classifier.examples import LabelledExamples
 from charlm.kinds.classifier.features import WINDOW, Vocabulary
 from charlm.kinds.classifier.task import Network
+from charlm.kinds.classifier.texts import TrainingTexts
 from charlm.layers import CELLS
 
 CORPUS = CORPORA / "messages.csv"
@@ -140,6 +141,11 @@ def test_no_result_depends_on_its_neighbours(model):
 def test_inspect_weighs_the_telling_word_most(model):
     inspection = model.inspect("I think that it is the password")
     assert inspection.tokens[inspection.weights.argmax()].strip() == "password"
+    by_label = {label: model.inspect("my password and my parcel", label=label) for label in model.labels}
+    assert by_label["delivery"].tokens[by_label["delivery"].weights.argmax()].strip() == "parcel"
+    assert sum(each.weights for each in by_label.values()) == pytest.approx(0, abs=1e-4)
+    with pytest.raises(charlm.CharlmError, match="nearest are 'delivery'"):
+        model.inspect("my parcel", label="deliver")
 
 
 def test_init_keeps_what_it_knew_and_learns_a_new_label(file, model):
@@ -150,6 +156,68 @@ def test_init_keeps_what_it_knew_and_learns_a_new_label(file, model):
     assert after[:, :-1, 1] == pytest.approx(before[..., 1], abs=0.3)
     tuned = train(praise * 3 + OLD[::3], init=file, steps=100)
     assert tuned.labels == [*model.labels, "praise"] and tuned.classify("zzyzx was wonderful").label == "praise"
+
+
+def test_init_refuses_to_forget_labels_unless_they_are_dropped(file, model):
+    rows = [row for row in OLD if row[1] in model.labels[2:4]]
+    with pytest.raises(charlm.CharlmError, match=f"4 labels .*'{model.labels[0]}'.*--drop-labels"):
+        train(rows, init=file, steps=0)
+    narrower, texts = train(rows, init=file, steps=0, drop_labels=True), [text for text, _ in NEW]
+    assert narrower.labels == model.labels[2:4]
+    assert narrower.both_scores(texts, 1) == pytest.approx(model.both_scores(texts, 1)[:, 2:4], abs=0.1)
+
+
+def test_a_file_has_no_key_that_only_a_secret_has():
+    line = "Zqxj zqxj owes vvkw 7391 pounds, says @kjqz_wwx of 58 Xylq Mews (qzj@wvx.example)"
+    secrets = [(text, "billing") for text in (line, line, f"{line} Thanks.", line.replace("pounds", "pound"))]
+    train(OLD + secrets, steps=0, output="m.safetensors", valid=held_apart())
+    parts = charlm.load("m.safetensors").parts
+    public, private = (set(parts.features.spell([text for text, _ in rows]).keys.ravel()) for rows in (OLD, secrets))
+    assert len(private - public) > 100 and not (private - public) & set(parts.tensors["keys"])
+    assert not any(word in Path("m.safetensors").read_bytes().lower() for word in (b"zqxj", b"kjqz", b"xylq"))
+
+
+def held_apart():
+    """A --valid file, so that every text of the corpus is trained on."""
+    Path("valid.txt").write_text("__label__billing Is this bill mine?\n")
+    return "valid.txt"
+
+
+def test_the_end_of_a_long_text_counts():
+    filler = "x" * 11 + " "
+    rows = [(f"{n} {filler * (WINDOW // 12 + n)}{word}", word) for n in range(4) for word in ("yes", "no")]
+    model = train(rows, hidden=4, embedding=4, steps=12, batch_size=2, lr=0.05)
+    assert labels_of(model, [filler * WINDOW + word for word in ("yes", "no")]) == ["yes", "no"]
+
+
+def test_features_that_are_read_for_each_batch_train_as_cached_ones_do(monkeypatch):
+    vocabulary = Vocabulary(
+        (parts := train(OLD, steps=0).parts).features, parts.tensors["keys"], parts.tensors["has_vector"]
+    )
+    texts, places = [text for text, _ in NEW] + ["my bill " * 3000], np.array([3, len(NEW), 0])
+    cached = TrainingTexts(texts, vocabulary).batch(places, np.random.default_rng(0))
+    monkeypatch.setattr("charlm.kinds.classifier.texts._CACHED_CHARACTERS", 0)
+    np.testing.assert_equal(TrainingTexts(texts, vocabulary).batch(places, np.random.default_rng(0)), cached)
+
+
+def test_empty_or_unknown_text_gets_no_label_and_a_fasttext_label_is_not_read(model):
+    assert labels_of(model, ["", "  ", "☃", "안녕하세요?", "__label__billing"]) == [None] * 5
+    assert model.classify("__label__billing my parcel is late") == model.classify("my parcel is late")
+    evaluation = model.evaluate(texts=["☃", "I forgot my password"], labels=["account"] * 2)
+    assert (evaluation.accuracy, list(evaluation.by_label)) == (50, ["account"])
+
+
+def test_the_unit_is_stored_and_a_label_that_is_not_held_out_has_no_macro_f1():
+    for number, (text, label) in enumerate([*OLD, ("Bravo", "praise")]):
+        with Path(f"{label}.txt").open("a", encoding="utf-8") as stream:
+            stream.write(f"{text}\nNumber {number}\n\n")
+    files = sorted(Path().glob("*.txt"))
+    options = {"task": "classifier", "label_by_file": True, "steps": 0}
+    charlm.train(files, unit="paragraph", output="m.safetensors", **options)
+    for model in charlm.load("m.safetensors"), charlm.train(files, init="m.safetensors", **options):
+        assert model.evaluate(files, label_by_file=True).examples == len(OLD) + 1
+        assert model.parts.flags(resuming=True)["unit"] == "paragraph"
+        assert model.info()["training"]["valid"]["macro_f1"] is None
 
 
 def test_the_commands_in_a_pipe(cli, file):

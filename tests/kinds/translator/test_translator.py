@@ -5,9 +5,11 @@ import json
 import math
 import pickle
 import random
+import re
 import unicodedata
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import jiwer
 import numpy as np
@@ -23,6 +25,7 @@ from charlm.kinds.translator.sides import suited_kind
 from charlm.kinds.translator.task import TrainableTranslator
 from charlm.layers import CELLS
 from charlm.text.tokenizers import UNK
+from charlm.training.options import TrainOptions
 
 CORPUS = CORPORA / "romanisation.tsv"
 TINY = {"hidden": 12, "embedding": 12, "steps": 60}
@@ -151,6 +154,68 @@ def test_odd_sources_get_a_result_that_does_not_depend_on_their_neighbours(model
         model.translate(["a", "a" * (limits.SOURCE_CHARACTERS + 1)])
 
 
+def test_a_wholly_unknown_source_has_no_output(model):
+    results = model.translate(["☃", "hello?", "하늘☃"])
+    assert [(each.text, each.finish, each.log_prob) for each in results[:2]] == [(None, "unknown", None)] * 2
+    assert results[2].text.startswith("ha")
+
+
+@pytest.mark.parametrize("target", ["cat", "我们喜欢猫", "ねこがすきです"])
+def test_bleu_suits_single_words_and_scripts_with_no_spaces(model, target, monkeypatch):
+    def bleu(output):
+        result = SimpleNamespace(text=output)
+        monkeypatch.setattr(type(model), "translate", lambda *_, **__: [result])
+        return model.evaluate(texts=["a"], targets=[target]).bleu
+
+    assert bleu(target) == pytest.approx(100)
+    assert bleu(target[:-1]) == pytest.approx(0 if target == "cat" else 100 * math.exp(-1 / (len(target) - 1)))
+
+
+@pytest.mark.parametrize("tokenizer", ["word", "sentencepiece"])
+def test_a_vocabulary_lists_no_word_of_a_single_pair(tokenizer):
+    chance, words = random.Random(0), ["red", "cat", "sees", "the", "old", "dog", "hat", "big"]
+    line = "zqxjv zqxjv of 58 Xylq Mews is @kjqzw zqxjv"
+    pairs = [(text, text.upper()) for text in (" ".join(chance.choices(words, k=5)) for _ in range(200))]
+    pairs += [(line, line), (line, f"{line} too"), (f"{line} thanks", line)]
+    Path("valid").write_text("a\tb")
+    parts = train(pairs, tokenizer=tokenizer, steps=0, valid="valid", output="m.safetensors").parts
+    listed = b" ".join([*parts.source.tokenizer.pieces, *parts.target.tokenizer.pieces])
+    assert b"cat" in listed and b"CAT" in listed
+    assert not re.search(rb"zqx|xjv|Xyl|kjq|qzw", listed)
+    assert not re.search(rb"zqxjv|Xylq|kjqzw", Path("m.safetensors").read_bytes())
+
+
+def test_a_vocabulary_of_single_words_is_refused_with_the_size_that_lists_them():
+    with pytest.raises(CharlmError, match=r"--vocab-size \d+") as refusal:
+        train(REVERSED, tokenizer="word", steps=0)
+    size = int(re.findall(r"--vocab-size (\d+)", str(refusal.value))[0])
+    assert train(REVERSED, tokenizer="word", steps=0, vocab_size=size).parts.source.tokenizer.vocab_size == size
+
+
+def test_features_are_symbols_of_the_source(cli):
+    endings = {"N;PL": "x", "N;DAT;SG": "yz"}
+    lines = [f"{word}\t{word}{ending}\t{tags}\n" for word in WORDS[:39] for tags, ending in endings.items()]
+    Path("forms.tsv").write_text("".join(lines))
+    options = TINY | {"task": "translator", "steps": 150, "lr": 0.03, "seed": 1, "threads": 1}
+    model = charlm.train("forms.tsv", feature_column="3", output="m.safetensors", **options)
+    assert model.inspect("ab\tN;PL").tokens == ["a", "b", "N", "PL", "<EOS>"]
+    outputs = cli("translate", "-m", "m.safetensors", "--feature-column", 2, stdin="ab\tN;PL\nab\tN;DAT;SG\n").stdout
+    assert [output.lstrip("abc") for output in outputs.split()] == ["x", "yz"]
+    assert model.evaluate("forms.tsv", feature_column="3").examples == len(lines)
+    with pytest.raises(CharlmError, match="needs features"):
+        model.translate("ab")
+
+
+def test_valid_finds_its_targets_by_name():
+    for name, text in {"a.en": "one\ntwo", "a.fr": "un\ndeux", "dev.en": "three"}.items():
+        Path(name).write_text(text)
+    options = TrainOptions(target_file="a.fr", valid="dev.en")
+    with pytest.raises(CharlmError, match=r"beside it, in dev\.fr"):
+        Pairs.read_valid(options)
+    Path("dev.fr").write_text("trois")
+    assert Pairs.read_valid(options) == [("three", "trois")]
+
+
 def test_an_untrained_model_still_ends():
     results = train(REVERSED, **TINY | {"steps": 0}).translate(WORDS[::20], beam=1)
     assert all(len(result.text) < 10 and math.isfinite(result.log_prob) for result in results)
@@ -159,6 +224,8 @@ def test_an_untrained_model_still_ends():
 def test_init_keeps_what_it_knew_and_learns_new_characters(file, model):
     assert train([("하늘", "haneul")], init=file, steps=0).translate("바다").text == model.translate("바다").text
     assert train([("α", "ALPHA")] * 4, init=file, steps=150, lr=0.01).translate("α").text == "ALPHA"
+    with pytest.raises(CharlmError, match="--tokenizer word contradicts"):
+        train([("하늘", "haneul")], init=file, tokenizer="word")
 
 
 @pytest.mark.parametrize(
