@@ -85,7 +85,9 @@ class _Command(TyperCommand):
             except MissingFlagsError as error:
                 given = ctx.meta["arguments"]
                 end = given.index("--") if "--" in given else len(given)
-                command = map(console.shell_quoted, ["charlm", str(self.name), *given[:end], *error.flags, *given[end:]])
+                command = map(
+                    console.shell_quoted, ["charlm", str(self.name), *given[:end], *error.flags, *given[end:]]
+                )
                 raise CharlmError(f"{error} For example:\n  {' '.join(command)}") from None
             finally:
                 for note in notes.values():

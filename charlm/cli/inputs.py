@@ -17,17 +17,13 @@ from charlm.text.files import Reading, Records
 Sentences = Annotated[list[str] | None, typer.Argument(metavar="SENTENCE", help="Default: stdin's lines.")]
 
 
-def sentence_batches(
-    sentences: Sequence[str], file: str | None, reading: Reading, unit: str = "line"
-) -> Iterator[list[str]]:
-    """Clean texts, as they arrive: one for each argument, line or record, empty ones included, or each paragraph."""
-    return (batch.texts for batch in record_batches(sentences, file, reading, unit))
-
-
 def record_batches(
     sentences: Sequence[str], file: str | None, reading: Reading, unit: str = "line", whole: bool = False
 ) -> Iterator[Records]:
-    """The texts of `sentence_batches`, with the rows that they came from. With `whole`, records keep their lines."""
+    """Clean texts as they arrive: one for each argument, line, paragraph or record, with any rows that they came from.
+
+    With `whole`, a record keeps its line breaks.
+    """
     if sentences and file is not None:
         raise OptionError("Give sentences or -f FILE, not both.")
     if sentences and list(sentences) != [files.STDIN]:
