@@ -6,6 +6,8 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from multiprocessing import reduction
+from operator import methodcaller
 from pathlib import Path
 
 from runs import RESUME, saved_step
@@ -19,7 +21,7 @@ PATIENCE = 300
 class Process:
     def __init__(self, folder, function, arguments, env):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["charlm.cli.main", "charlm.training.loop", "pytest"])
+        context.set_forkserver_preload(["charlm.cli.main", "charlm.training.loop", "charlm.cli.score", "pytest"])
         self._logs = folder / "stdout", folder / "stderr"
         self._process = context.Process(target=_enter, args=(self._logs, env, function, arguments))
         self._process.start()
@@ -62,6 +64,25 @@ def started(function, *arguments, env=None):
 
 def train_command(*arguments):
     sys.argv = ["charlm", "train", *map(str, arguments)]
+    main()
+
+
+class Descriptor:
+    """An open file to hand to a process as it starts."""
+
+    def __init__(self, number):
+        self.number = number
+
+    def __reduce__(self):
+        return methodcaller("detach"), (reduction.DupFd(self.number),)
+
+
+def command_on_terminal(arguments, terminal):
+    os.environ.pop("NO_COLOR", None)
+    for descriptor in range(3):
+        os.dup2(terminal, descriptor)
+    sys.stdin, sys.stdout, sys.stderr = (os.fdopen(number, mode, closefd=False) for number, mode in enumerate("rww"))
+    sys.argv = ["charlm", *map(str, arguments)]
     main()
 
 

@@ -117,7 +117,7 @@ def test_perplexity_streams(trained):
 
 def test_a_long_line_takes_little_more_memory_to_classify_or_to_list_than_to_score(trained):
     paths = {"names": trained("names"), "korean": trained("korean")}
-    Path("line.txt").write_text("marisol ☃ " * 20_000, "utf-8")
+    Path("line.txt").write_text("marisol ☃ " * 6000, "utf-8")
 
     def peak(*arguments):
         with Path(os.devnull).open("w", encoding="utf-8") as nowhere, contextlib.redirect_stdout(nowhere):
@@ -125,8 +125,8 @@ def test_a_long_line_takes_little_more_memory_to_classify_or_to_list_than_to_sco
 
     score = ["score", "-m", paths["names"]]
     least = peak(*score)
-    assert peak(*score, "--tokens", "--json") < least + 10
-    assert peak("classify", "-m", paths["names"], "-m", paths["korean"]) < least + 20
+    assert peak(*score, "--tokens", "--json") < least + 3
+    assert peak("classify", "-m", paths["names"], "-m", paths["korean"]) < least + 6
 
 
 def test_memory_that_runs_out_inside_torch_is_a_refusal(monkeypatch):

@@ -8,25 +8,23 @@ import sys
 from pathlib import Path
 
 from conftest import CORPORA
-from typer.testing import CliRunner
-
-from charlm.cli.app import build_app
 
 RECIPES = (CORPORA.parent / "docs" / "recipes.md").read_text("utf-8")
 SMALL = ["--steps=100", "--hidden=32", "--seed=1", "--threads=1"]
 
 
-def test_the_recipes_run_and_only_training_imports_torch(monkeypatch):
+def test_the_recipes_run_and_their_pipelines_import_no_torch(cli, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     shutil.copytree(CORPORA, "corpora")
     prelude = f'set -o pipefail; charlm() {{ {shlex.quote(sys.executable)} -m charlm "$@"; }}; '
     commands = "".join(re.findall(r"```sh\n(.*?)```", RECIPES, re.DOTALL)).splitlines()
     printed = ""
     for command in commands:
-        if command.startswith("charlm train"):
-            # In this process, so that torch is imported only once.
-            done = CliRunner().invoke(build_app(["train"]), [*shlex.split(command)[1:], *SMALL])
-            assert done.exit_code == 0, (command, done.output, done.exception)
+        if command.startswith("charlm") and not re.search("[|<>]", command):
+            # Only pipelines and redirections need a shell and real processes.
+            arguments = shlex.split(command)[1:]
+            printed += (done := cli(*arguments, *SMALL * (arguments[0] == "train"))).stdout
+            assert done.stdout, command
             continue
         done = subprocess.run(["bash", "-c", prelude + command], capture_output=True, encoding="utf-8", timeout=120)
         assert done.returncode == 0, (command, done.stderr[-2000:])

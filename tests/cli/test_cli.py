@@ -145,13 +145,11 @@ def test_score_paragraphs(cli, trained):
     assert [result["text"] for result in objects(done)] == ["a\nb", "c"]
 
 
-def test_score_notes_unknown_text_once_and_a_file_taken_as_text(cli, trained):
+def test_score_notes_unknown_text_once_and_refuses_a_file_as_text(cli, trained):
     done = cli("score", "-m", trained("names"), stdin="Emma\n" * 60_000)
     assert done.stderr.count("\n") == done.stderr.count("'E'") == 1
     Path("notes").write_text("emma\nava\n")
-    done = cli("score", "-m", trained("names"), "notes")
-    assert done.stdout.endswith("\tnotes\n")
-    assert "-f notes" in done.stderr
+    assert "-f notes" in cli("score", "-m", trained("names"), "notes", status=1).stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads memory use from /proc")

@@ -3,12 +3,11 @@
 import contextlib
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from conftest import CORPORA
+from processes import Descriptor, command_on_terminal, started
 from rich.cells import cell_len
 
 import charlm
@@ -20,17 +19,15 @@ STYLE = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
 def on_terminal(*arguments, typed=""):
     """All that the command wrote, styles included."""
     ours, theirs = pty.openpty()
-    env = {name: value for name, value in os.environ.items() if name != "NO_COLOR"} | {"TERM": "xterm", "COLUMNS": "80"}
-    command = [sys.executable, "-m", "charlm", *map(str, arguments)]
-    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=env) as process:
+    with started(command_on_terminal, arguments, Descriptor(theirs), env={"TERM": "xterm", "COLUMNS": "80"}) as process:
         os.close(theirs)
         os.write(ours, typed.encode())
         shown = b""
         with contextlib.suppress(OSError):  # how Linux says that the other end has closed
             while data := os.read(ours, 2**16):
                 shown += data
+        process.finish()
     os.close(ours)
-    assert process.returncode == 0, shown
     return shown.decode().replace("\r\n", "\n")
 
 
@@ -46,7 +43,7 @@ def test_train_shows_a_plan_a_bar_samples_and_the_next_command():
     assert re.search(r"━.* \d+% \d+:\d\d left  [\d,]+ tokens/s  train [\d.]+  valid [\d.]+", rest)
     assert re.search(r"step +\d+  ", rest)
     assert re.search(
-        r"bits/char.*\n.*holds your corpus.*\n\n(  .*\n){5}\nNext: charlm sample -m checkpoints/korean\.safetensors",
+        r"bits/char.*\n\n(  .*\n){5}\nShare .* Keep .*\.corpus private.*\nNext: charlm sample -m checkpoints/korean\.",
         rest,
     )
     assert widest(shown.partition("Trained")[0]) <= 80
