@@ -87,7 +87,7 @@ def command_on_terminal(arguments, terminal):
 
 
 def flags(**options):
-    return [f"{flag_of(name)}={value}" for name, value in options.items()]
+    return [flag_of(f"no_{name}") if value is False else f"{flag_of(name)}={value}" for name, value in options.items()]
 
 
 def _enter(logs, env, function, arguments):

@@ -50,7 +50,7 @@ class Origin:
     def __post_init__(self) -> None:
         try:
             DataReading(**self.reading)
-            TrainOptions(**(self.flags or {}) | {"threads": self.threads})
+            TrainOptions.from_keywords({**(self.flags or {}), "threads": self.threads})
         except OptionError as error:
             raise ValueError(str(error).rstrip(".")) from None
         if not isinstance(self.valid, list | dict | None):

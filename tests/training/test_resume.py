@@ -190,6 +190,13 @@ def test_the_first_command_can_be_repeated_with_resume(left_alone):
     assert list(Run(resume=True, **options | {"threads": 2, "checkpoint_every": 5}).losses) == [3, 4, 5]
 
 
+def test_resume_remembers_a_second_file_of_the_corpus():
+    Path("sources").write_text("a\nb\n")
+    Path("targets").write_text("x\ny\n")
+    Run("sources", stop_at=1, task="translator", target_file="targets", hidden=8, steps=2, output=MODEL)
+    assert list(Run("sources", resume=True, output=MODEL).losses) == [2]
+
+
 def test_only_a_finished_run_replaces_a_model(cli):
     """The two runs have the same flags, so the old model looks like one that the new run wrote."""
     options = FIXED | {"steps": 9, "output": MODEL}
