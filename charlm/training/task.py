@@ -139,7 +139,7 @@ class Task(ABC):
     network: "nn.Module"
     blind_loss: float  # of a guess that has learnt nothing: far above it, a run has diverged
     final_cost: float = 1.0  # the time of `finish`, in validations
-    rate_shares: ClassVar[Mapping[str, float]] = {}  # of the weights that learn more slowly, by their names in the file
+    rate_shares: Mapping[str, float] = {}  # of the weights that learn more slowly, by their names in the file
 
     @abstractmethod
     def loss(self, random: np.random.Generator, progress: float) -> Loss:

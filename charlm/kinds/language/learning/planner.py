@@ -37,7 +37,7 @@ _SORTING_COST = 4_500  # of one token of the index
 # The index
 _FEWEST_COUNTED = 10_000  # in a smaller corpus it would only make samples copy
 _MOST_COUNTED, _MOST_COUNTED_BY_NUMPY = 200_000_000, 2**24  # about 1 GB of file, and 1 GB of memory
-_INDEX_DROPOUT = 0.625
+_INDEX_DROPOUT = 0.66  # a larger share costs the model with its index, and a smaller one the model alone
 _SORTING_SHARE = 0.25  # a guess: the most of the budget that it may take
 
 # The network. The widest bounds the memory of sampling and scoring.

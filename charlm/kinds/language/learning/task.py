@@ -1,9 +1,8 @@
 """The language model as the loop sees it."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,13 +34,14 @@ _BEYOND_THE_INDEX = 2**31
 
 class LanguageTask(Task):
     network: TrainableNetwork
-    # Much of what the counts say is the same at every token. At the full rate it grows until it drowns the token.
-    rate_shares: ClassVar[Mapping[str, float]] = {"count_weight": 0.15, "gain_weight": 0.2}
 
     def __init__(
         self, corpus: Corpus, plan: LanguagePlan, parts: ModelParts, cursor: Cursor, ranks: Ranks, threads: int
     ) -> None:
         self._corpus, self._plan, self._ranks = corpus, plan, ranks
+        # Much of what the counts say is the same at every token. At the full rate it grows until it drowns the token.
+        boost = 2 if plan.index_dropout else 1  # for fewer rows teach those weights
+        self.rate_shares = {"count_weight": 0.15 * boost, "gain_weight": 0.2 * boost}
         self._shape = shape = parts.architecture
         self._rows = ranks.own_rows(plan.batch_size)
         self.network = network = TrainableNetwork(shape, parts.tensors)
