@@ -48,8 +48,8 @@ def text_column(batches: Iterable[list[str]], source: str, among: Iterable[str],
         first, suffix = lines.next_filled(), plain_suffix(source)
         if first and (suffix in _JSON_SUFFIXES or (suffix in SUFFIXES and not set(first).isdisjoint(DELIMITERS))):
             raise MissingFlagsError(
-                f"{source} is named as a table, but its rows are missing, uneven or broken. Name its text with --column to "
-                "see where, or add --raw to read its lines as they are.",
+                f"{source} is named as a table, but its rows are missing, uneven or broken. "
+                "Name its text with --column to see where, or add --raw to read its lines as they are.",
                 ["--raw"],
             )
         return None
