@@ -163,7 +163,8 @@ def _is_lexicon(lines: Sequence[str]) -> bool:
         return False
     # Marks of length, tone and position, as in aː and AH0_B, do not make a phone long.
     letters = sum(len(re.sub(r"_[BIES]$|[\W\d\u02b0-\u02ff]", "", phone)) for phone in phones)
-    has_headwords = len({entry[1] for entry in entries}) > len(entries) / 4 and not any(map(_NUMBER.fullmatch, phones))
+    words = {entry[1] for entry in entries if not re.search("[,;|]", entry[1])}  # those would be the cells of a CSV
+    has_headwords = len(words) > len(entries) / 4 and not any(map(_NUMBER.fullmatch, phones))
     return has_headwords and letters <= _LONGEST_MEAN_PHONE * len(phones) and len(set(phones)) <= _MOST_PHONES
 
 

@@ -35,6 +35,8 @@ def test_a_pronouncing_dictionary_needs_no_flag_but_prose_is_not_one():
     assert pairs_in(entries) == [("ba", "B AA1"), ("ba", "B AA0"), ("#SIGN", "S AY1 N"), ("lo", "L OW1")]
     with pytest.raises(CharlmError, match=r"line 1: no tab.*--target-file"):
         pairs_in("my aunt wants a hat\nthe cat hides a cup\n")
+    with pytest.raises(CharlmError, match=r"line 1: no tab.*--target-column"):
+        pairs_in("bal,B AA1 L\nlom,L OW1 M\n")
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import xxhash
 from charlm.arrays import Floats, Ids, Tensors
 from charlm.errors import CharlmError
 from charlm.kinds.supervised.evaluation import Evaluating, Example
-from charlm.kinds.supervised.holdout import Copies, held_out, ranks_among_equals
+from charlm.kinds.supervised.holdout import Copies, coarse_filter, held_out, matches_any, ranks_among_equals
 from charlm.kinds.supervised.parts import Architecture, CorpusFacts
 from charlm.layers.cells import CELLS
 from charlm.text.features import distinct
@@ -35,6 +35,7 @@ _FEWEST_TO_HOLD_OUT = 5
 _MOST_VALID = 5000
 _COPIES_COUNTED_ONCE, _FEWEST_TEXTS = 5, 5
 _SHOWN_CHARACTERS = 100
+_MOST_FILTERS = 3  # of earlier runs. Each bars a third of new text from being held out.
 _FINE_TUNING_RATE_SHARE = 0.4
 _RATE_SHARES = {"rnn": 0.3}  # with no gate to damp it, its state blows up at the others' rate
 
@@ -65,10 +66,18 @@ class SupervisedExamples(Examples):
     plan_class: ClassVar[type[Plan]] = SupervisedPlan
 
     def __init__(
-        self, examples: list[Example], valid: list[Example], documents: Sequence[range] = (), near_copies: bool = True
+        self,
+        examples: list[Example],
+        valid: list[Example],
+        documents: Sequence[range] = (),
+        earlier: Earlier | None = None,
     ) -> None:
         """`valid` is that of --valid. If it has nothing new, a part of the examples is held out."""
         self.digest, size = _digest(examples), len(examples)
+        before = earlier.parts.corpus if earlier else None
+        near_copies = not (earlier and earlier.resuming and not earlier.parts.corpus.groups_near_copies)
+        # The corpus of before is split as it was. Of another, only what no earlier run trained on is held out.
+        filters = before.fingerprints[: -1 if before.digest == self.digest else None][-_MOST_FILTERS:] if before else []
         names, strata = distinct(map(self.stratum, chain(examples, valid)))
         both = examples + valid if valid else examples
         copies = Copies.among(lambda place: self.group(both[place]), strata, exact_only=not near_copies)
@@ -82,10 +91,11 @@ class SupervisedExamples(Examples):
         if not self.valid:
             is_first = (ranks_among_equals(copies.exact + strata.astype(np.uint64)) == 0) | (not near_copies)
             groups = copies.near.copy()
-            for document in documents:
+            for document in documents if near_copies else ():
                 groups[document] = np.bitwise_xor.reduce(np.unique(copies.exact[document]))
             if (wanted := self.held_out_size(int(is_first.sum()))) >= _FEWEST_TO_HOLD_OUT:
-                is_held = held_out(groups, strata, names, is_first, wanted, rescue=near_copies)
+                barred = matches_any(copies.exact, filters)
+                is_held = held_out(groups, strata, names, is_first, barred, wanted, rescue=near_copies)
             # Two documents can share a line.
             is_measured = is_held & ~np.isin(copies.near, copies.near[~is_held])
             overlap += int((is_held & ~is_measured).sum())
@@ -95,7 +105,12 @@ class SupervisedExamples(Examples):
         self.train = list(compress(examples, ~is_held))
         self._groups, self._strata = copies.near[~is_held], strata[~is_held]
         self.facts = CorpusFacts(
-            examples=size, held_out=len(self.valid), digest=self.digest, overlap=overlap, groups_near_copies=near_copies
+            examples=size,
+            held_out=len(self.valid),
+            digest=self.digest,
+            overlap=overlap,
+            groups_near_copies=near_copies,
+            fingerprints=[*filters, coarse_filter(np.unique(copies.exact[~is_held]))],
         )
 
     def copy_sets(self) -> Ids:
@@ -171,9 +186,8 @@ class SupervisedExamples(Examples):
         report(Preparing("finding copies", characters, None))
         whole = [places for places in documents.values() if len(places) > 1]
         if earlier and earlier.resuming:
-            valid, near_copies = earlier.valid or (), earlier.parts.corpus.groups_near_copies
-            return cls(examples, [(text, answer) for text, answer in valid], whole if near_copies else (), near_copies)
-        self = cls(examples, cls.read_valid(options), whole)
+            return cls(examples, [(text, answer) for text, answer in earlier.valid or ()], whole, earlier)
+        self = cls(examples, cls.read_valid(options), whole, earlier)
         if earlier and not options.drop_labels and (forgotten := self.forgotten_labels(earlier.parts)):
             raise CharlmError(
                 f"The corpus has no example of {counted(len(forgotten), 'label')} that the model of --init knows "
@@ -197,13 +211,13 @@ class SupervisedExamples(Examples):
         if overlap := self.facts.overlap:
             yield f"Left out of validation, because the text overlaps the training text: {counted(overlap, 'example')}."
         if not self.valid:
-            yield "There will be no held-out figure: the examples are too few, or all alike."
+            yield "There will be no held-out figure: the examples are too few, all alike, or learnt before."
         elif options.valid and not self.kept_valid:
             yield f"{options.valid} has no new text, so a part of the corpus is held out instead."
         elif len(self.valid) == _MOST_VALID:
             yield f"Validation uses {_MOST_VALID:,} examples, to bound its time."
-        if self.valid and earlier and not self.kept_valid and earlier.parts.corpus.digest != self.digest:
-            yield "Any held-out example that the model of --init trained on flatters it. --valid avoids that."
+        if self.valid and earlier and not self.kept_valid and not earlier.parts.corpus.fingerprints:
+            yield "The model of --init is from release 2, and may have trained on held-out text. --valid avoids that."
 
     def sized(
         self,

@@ -1,5 +1,6 @@
 """Choosing the examples that are held out. The choice depends on the corpus alone, not on its order or the seed."""
 
+import base64
 import string
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +13,8 @@ import xxhash
 from charlm.arrays import Flags, Ids
 from charlm.layers.features import FeatureIndex
 from charlm.text.copies import Stretches, find_copies
-from charlm.text.features import Keys, Substrings
+from charlm.text.features import Keys, Substrings, joined
+from charlm.text.fingerprints import Fingerprints, Hashes
 
 _NO_PUNCTUATION = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punctuation))
 _COMPARED_CHARACTERS = 2000  # of a long text
@@ -51,8 +53,10 @@ class Copies(NamedTuple):
         return cls(keys, distinct[extended][inverse], distinct[near][inverse])
 
 
-def held_out(groups: Keys, strata: Ids, names: Sequence[str], counted: Flags, wanted: int, rescue: bool) -> Flags:
-    """Which examples to hold out: about `wanted` of the `counted` ones, with the rest of their groups.
+def held_out(
+    groups: Keys, strata: Ids, names: Sequence[str], counted: Flags, barred: Flags, wanted: int, rescue: bool
+) -> Flags:
+    """Which examples to hold out: about `wanted` of the `counted` ones, in whole groups with none `barred`.
 
     Each stratum keeps its share. With `rescue`, one whose groups are all too large gives up its smallest.
     """
@@ -62,8 +66,8 @@ def held_out(groups: Keys, strata: Ids, names: Sequence[str], counted: Flags, wa
     quotas = _quotas(totals, names, wanted)
     # A group far larger than the others would be much of what there is to learn, and would dominate the figure.
     largest = max(2 * np.median(sizes) if rescue else 2, wanted // 10)
-    is_held = np.zeros(len(keys), bool)
-    for group in np.flatnonzero(sizes <= largest)[: 50 * wanted].tolist():
+    is_held, is_free = np.zeros(len(keys), bool), ~np.isin(keys, groups[barred])
+    for group in np.flatnonzero(is_free & (sizes <= largest))[: 50 * wanted].tolist():
         needed = Counter(strata[order[starts[group] :][: sizes[group]]].tolist())
         if all(quotas[stratum] >= size for stratum, size in needed.items()):
             quotas.subtract(needed)
@@ -72,9 +76,24 @@ def held_out(groups: Keys, strata: Ids, names: Sequence[str], counted: Flags, wa
     is_due = np.bincount(strata) * wanted >= len(strata)
     is_due[strata[order[is_held.repeat(sizes)]]] = False
     for stratum in np.flatnonzero(is_due).tolist() if rescue else ():
-        fitting = np.flatnonzero((own_strata == stratum) & (2 * sizes <= totals[stratum]))
+        fitting = np.flatnonzero(is_free & (own_strata == stratum) & (2 * sizes <= totals[stratum]))
         is_held[fitting[sizes[fitting].argsort(kind="stable")[:1]]] = True
     return np.isin(groups, keys[is_held])
+
+
+def coarse_filter(keys: Keys) -> str:
+    """In base64. These keys match it, and so does a third of all others, so it confirms no guess of a text."""
+    fingerprints = Fingerprints.sized_for(len(keys))
+    fingerprints.add(_probes(keys))
+    return base64.b64encode(fingerprints.coarse().bits.tobytes()).decode()
+
+
+def matches_any(keys: Keys, filters: Sequence[str]) -> Flags:
+    matches = np.zeros(len(keys), bool)
+    for each in filters:
+        bits, probes = np.frombuffer(base64.b64decode(each), np.uint8), _probes(keys)
+        matches |= (bits[(probes >> 3) % len(bits)] >> (probes & 7) & 1).all(axis=1)
+    return matches
 
 
 def ranks_among_equals(keys: Keys) -> Ids:
@@ -83,6 +102,10 @@ def ranks_among_equals(keys: Keys) -> Ids:
     ranks = np.empty(len(keys), np.int64)
     ranks[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
     return ranks
+
+
+def _probes(keys: Keys) -> Hashes:
+    return np.stack([keys, joined(keys, keys)], axis=1).astype("<u8").view("<u4")
 
 
 def _bare_lines(texts: Iterable[str]) -> bytes:

@@ -1,7 +1,8 @@
 """What the files of the three kinds have in common."""
 
+import base64
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -49,11 +50,16 @@ class CorpusFacts:
     digest: str
     overlap: int = 0  # validation examples that were left out because training has their text
     groups_near_copies: bool = False  # release 2's split did not, and a resumed run must keep its split
+    # Coarse filters, in base64, of the texts that earlier runs and then this one trained on. --init holds out others.
+    fingerprints: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         counts_fit = all(map(is_count, (self.examples, self.held_out, self.overlap)))
         if not (counts_fit and isinstance(self.digest, str) and isinstance(self.groups_near_copies, bool)):
             raise ValueError("the record of its corpus is invalid")
+        object.__setattr__(self, "fingerprints", list(self.fingerprints))
+        if not all(base64.b64decode(each, validate=True) for each in self.fingerprints):
+            raise ValueError("its fingerprints are empty")
 
 
 @dataclass(frozen=True, kw_only=True)

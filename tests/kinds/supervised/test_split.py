@@ -5,6 +5,7 @@ import random
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from conftest import CORPORA
@@ -12,13 +13,14 @@ from conftest import CORPORA
 from charlm.errors import OptionError
 from charlm.kinds.classifier.examples import LabelledExamples
 from charlm.kinds.supervised.examples import Size
+from charlm.kinds.supervised.holdout import matches_any
 from charlm.kinds.tagger.examples import TaggerExamples
 from charlm.kinds.translator.examples import Pairs
 from charlm.training import hardware
 from charlm.training.events import Note
 from charlm.training.options import TrainOptions
 from charlm.training.processes import Ranks
-from charlm.training.task import Sources
+from charlm.training.task import Earlier, Sources
 
 ROWS = [tuple(row) for row in csv.reader((CORPORA / "messages.csv").read_text("utf-8").splitlines()[1:])]
 FORMS = {
@@ -76,6 +78,19 @@ def test_the_overlap_of_valid_is_left_out_and_counted():
     assert split.valid == ROWS[300:] and "20 examples" in notes
     split, notes = read("train", valid="train")
     assert split.valid == read("train")[0].valid and "held out instead" in notes
+
+
+def test_init_holds_out_nothing_that_the_model_trained_on():
+    def after(split, rows, resuming=False):
+        return Pairs(rows, [], earlier=Earlier(parts=SimpleNamespace(corpus=split.facts), resuming=resuming))
+
+    first = Pairs(ROWS[::2], [])
+    second = after(first, ROWS[:250])
+    assert len(second.valid) > 15 and not set(second.valid) & set(first.train)
+    assert after(second, ROWS[:250], resuming=True).valid == after(second, ROWS[:250]).valid == second.valid
+    assert not set(after(second, ROWS).valid) & {*first.train, *second.train}
+    guesses = np.random.default_rng(0).integers(2**64, size=5000, dtype=np.uint64)
+    assert matches_any(guesses, first.facts.fingerprints).mean() == pytest.approx(1 / 3, abs=0.04)
 
 
 def test_two_processes_refuse_a_batch_of_one():
