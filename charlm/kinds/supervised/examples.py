@@ -77,7 +77,8 @@ class SupervisedExamples(Examples):
         before = earlier.parts.corpus if earlier else None
         near_copies = not (earlier and earlier.resuming and not earlier.parts.corpus.groups_near_copies)
         # The corpus of before is split as it was. Of another, only what no earlier run trained on is held out.
-        filters = before.fingerprints[: -1 if before.digest == self.digest else None][-_MOST_FILTERS:] if before else []
+        is_same = earlier and before and before.digest == self.digest and (earlier.resuming or not before.given_valid)
+        filters = before.fingerprints[: -1 if is_same else None][-_MOST_FILTERS:] if before else []
         names, strata = distinct(map(self.stratum, chain(examples, valid)))
         both = examples + valid if valid else examples
         copies = Copies.among(lambda place: self.group(both[place]), strata, exact_only=not near_copies)
@@ -108,6 +109,7 @@ class SupervisedExamples(Examples):
             examples=size,
             held_out=len(self.valid),
             digest=self.digest,
+            given_valid=bool(self.kept_valid),
             overlap=overlap,
             groups_near_copies=near_copies,
             fingerprints=[*filters, coarse_filter(np.unique(copies.exact[~is_held]))],

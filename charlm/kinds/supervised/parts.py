@@ -48,6 +48,7 @@ class CorpusFacts:
     examples: int
     held_out: int
     digest: str
+    given_valid: bool = False  # by --valid, so that all of the corpus was trained on
     overlap: int = 0  # validation examples that were left out because training has their text
     groups_near_copies: bool = False  # release 2's split did not, and a resumed run must keep its split
     # Coarse filters, in base64, of the texts that earlier runs and then this one trained on. --init holds out others.

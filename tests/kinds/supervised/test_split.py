@@ -89,6 +89,7 @@ def test_init_holds_out_nothing_that_the_model_trained_on():
     assert len(second.valid) > 15 and not set(second.valid) & set(first.train)
     assert after(second, ROWS[:250], resuming=True).valid == after(second, ROWS[:250]).valid == second.valid
     assert not set(after(second, ROWS).valid) & {*first.train, *second.train}
+    assert not after(Pairs(ROWS, [("a", "b")]), ROWS).valid
     guesses = np.random.default_rng(0).integers(2**64, size=5000, dtype=np.uint64)
     assert matches_any(guesses, first.facts.fingerprints).mean() == pytest.approx(1 / 3, abs=0.04)
 
