@@ -36,7 +36,7 @@ _NO_TOKEN = -1
 
 
 class Drafts(NamedTuple):
-    """Samples before they are judged, as a list for each field."""
+    """Samples before rejection sampling, as a list for each field."""
 
     texts: list[str]
     finishes: list[str]
@@ -193,6 +193,7 @@ class AncestralSampler:
         self._reader, self._network, self._tokenizer = reader, reader.network, reader.tokenizer
         self._options, self._prompt, self._max_length = options, prompt, max_length
         self._penalty, self._must_add = penalty, not options.exact
+        self._first: tuple[Prefill, tuple[Floats, Floats]] | None = None
         self._most_tokens = 4 * max_length + 16  # bytes that make no character take no room
         self._bans = banned_tokens(reader.parts, options.allow_unk)
         self._banned = frozenset(np.flatnonzero(self._bans).tolist())
@@ -203,17 +204,17 @@ class AncestralSampler:
     def one(
         self, prefill: Prefill, mask: TokenMask | None, is_held: bool, stream: Stream | None
     ) -> Generator[str, None, tuple[Drafts, Stream] | None]:
-        """Yield a long text's first fragments, unless it `is_held`. Return it, or None if the mask stopped it.
+        """Yield a long text's first fragments, unless it `is_held`. Return it, or None if the mask left no token.
 
         A given `stream` must be where the only one of the prefill would start.
         """
         options, uniform, banned = self._options, self._random.random, self._banned
         label = index = 0
         if stream is None:
-            by_label, by_healing = prefill.first_logits(self._network, self._must_add)
+            by_label, by_healing = self._first_logits(prefill)
             label = draw(by_label, self._label_temperature, uniform())
             opens = (lambda index: mask.opens(prefill.healings[index])) if mask else None
-            if (index := self._choose(by_healing[label], opens)) == _NO_TOKEN:
+            if (index := self._choose(by_healing[label].copy(), opens, options.temperature)) == _NO_TOKEN:
                 return None
             stream = Stream(self._network, prefill.inputs(np.array([label]), np.array([index]))[1])
         _, token, text, after_word = prefill.healings[index]
@@ -221,7 +222,10 @@ class AncestralSampler:
         step, spell, temperature = stream.step, self._speller(after_word), options.temperature
         is_careful, least = bool(mask or options.top_k or options.top_p), options.length or 0
         penalty, tail, bans = self._penalty, Tail(text, (), after_word), self._bans
-        damping, redraw = penalty.damping if penalty else 0, partial(self._choose, accepts=None)
+        damping, redraw = (
+            penalty.damping if penalty else 0,
+            partial(self._choose, accepts=None, temperature=temperature),
+        )
         must_go_on = self._must_add and not text.strip()
 
         fragments: list[str] = []
@@ -241,22 +245,26 @@ class AncestralSampler:
                 room, text = room - len(text), ""
                 pause = min(room, _FRAGMENT_CHARACTERS)
             # Drawing again after a banned token gives the same distribution as masking each time, and is quicker.
+            if penalty:
+                is_spelling = penalty.is_spelling(tail, logits)
+                temperature = penalty.spelling_temperature if is_spelling else options.temperature
             may_end = not (must_go_on or (least and token == EOS))  # no sequence is empty
             token = _NO_TOKEN if is_careful else draw(logits, temperature, uniform())
             if is_careful or token in banned or (token == EOS and not may_end):
                 logits = logits + bans
                 if not may_end:
                     logits[EOS] = -np.inf
-                token = redraw(logits)
-            if penalty:
-                token = penalty.revise(tail, token, logits, bans, redraw, uniform)
+                token = self._choose(logits, None, temperature)
+            nats = 0.0
+            if penalty and not is_spelling:
+                token, nats = penalty.revise(tail, token, logits, bans, redraw, uniform)
             if mask and not mask.takes(token):
                 logits[token] = -np.inf
-                if (token := self._choose(logits, mask.takes)) == _NO_TOKEN:
+                if (token := self._choose(logits, mask.takes, temperature)) == _NO_TOKEN:
                     return None
+            log_prob += (token_log_prob := log_probs.item(token))
             if penalty:
-                tail = penalty.after(tail, token)
-            log_prob += log_probs.item(token)
+                tail = penalty.after(tail, token, token_log_prob, nats)
             text += spell(token)
             must_go_on = must_go_on and self._is_blank[token]
             if token == EOS:
@@ -274,7 +282,7 @@ class AncestralSampler:
         def uniforms() -> Doubles:
             return generator.random(size)[:wanted]
 
-        by_label, by_healing = prefill.first_logits(self._network, self._must_add)
+        by_label, by_healing = self._first_logits(prefill)
         labels = draw_rows(by_label[None], np.zeros(wanted, np.int64), self._label_temperature, uniforms())
         healings = draw_rows(filtered(by_healing, options), labels, options.temperature, uniforms())
         steps = list(self._steps(prefill, labels, healings, uniforms))
@@ -316,9 +324,12 @@ class AncestralSampler:
         must_go_on = is_blank[pairs % len(prefill.healings)]
         for _ in range(self._most_tokens):
             state, log_probs = predict_after(self._network, inputs, state, options.thread_count)
-            logits = log_probs + self._bans
-            logits[must_go_on, EOS] = -np.inf
-            tokens = draw_rows(filtered(logits, options), rows, options.temperature, uniforms()[streams])
+            logits, numbers = log_probs + self._bans, uniforms()[streams]
+            tokens = draw_rows(filtered(logits, options), rows, options.temperature, numbers)
+            if must_go_on.any() and (is_early := must_go_on[rows] & (tokens == EOS)).any():
+                # A random number's later digits serve as a fresh one, so the other streams draw as they would have.
+                logits[:, EOS], numbers = -np.inf, numbers[is_early] * 2**24 % 1
+                tokens[is_early] = draw_rows(filtered(logits, options), rows[is_early], options.temperature, numbers)
             yield _Rows(streams, tokens, log_probs[rows, tokens])
             lengths += self._least_lengths[tokens]
             if not len(going := np.flatnonzero((tokens != EOS) & (lengths < self._max_length))):
@@ -327,6 +338,11 @@ class AncestralSampler:
             pairs, rows = np.unique(rows[going] * vocabulary + tokens[going], return_inverse=True)
             parents, inputs = np.divmod(pairs, vocabulary)
             state, must_go_on = state.select(parents), must_go_on[parents] & self._is_blank[inputs]
+
+    def _first_logits(self, prefill: Prefill) -> tuple[Floats, Floats]:
+        if self._first is None or self._first[0] is not prefill:
+            self._first = prefill, prefill.first_logits(self._network, self._must_add)
+        return self._first[1]
 
     def _decoded(self, healing: Healing, tokens: list[int]) -> tuple[str, str, int]:
         """A stream's text, how it finished, and how many of its tokens came before the limit."""
@@ -337,11 +353,11 @@ class AncestralSampler:
             text += spell(token)
         return text[: self._max_length], "eos" if tokens[-1] == EOS else "length", len(tokens)
 
-    def _choose(self, logits: Floats, accepts: Callable[[int], bool] | None) -> int:
+    def _choose(self, logits: Floats, accepts: Callable[[int], bool] | None, temperature: float) -> int:
         """Draw until an index is accepted. Those that are not get -inf in `logits`."""
         options = self._options
         while accepts is None or logits.max() > -np.inf:
-            index = draw(filtered(logits, options), options.temperature, self._random.random())
+            index = draw(filtered(logits, options), temperature, self._random.random())
             if accepts is None or accepts(index):
                 return index
             logits[index] = -np.inf

@@ -98,7 +98,7 @@ class Particles:
             tokens, proposed = self._draw(targets + chances, None if sharpness is None else sharpness[roots])
             log_weights = log_weights + targets[rows, tokens] - proposed
             if penalty:
-                revised = self._revised(penalty, tails, tokens, damped, chances)
+                revised, nats = self._revised(penalty, tails, tokens, damped, chances)
                 # A weight corrects for the look-ahead of the token that is taken. The penalty is part of the target.
                 log_weights += chances[rows, tokens] - chances[rows, revised]
                 tokens = revised
@@ -121,19 +121,20 @@ class Particles:
             places, lengths, log_probs = places[rows], lengths[rows], log_probs[rows]
             sweep.trail.append((rows, tokens))
             if penalty:
-                tails = list(map(penalty.after, [tails[row] for row in rows.tolist()], tokens.tolist()))
+                parents = [tails[row] for row in rows.tolist()]
+                tails = list(map(penalty.after, parents, tokens.tolist(), predicted[rows, tokens].tolist(), nats[rows]))
         return sweep
 
     def _revised(
         self, penalty: RepetitionPenalty, tails: list[Tail], tokens: Ids, log_probs: Floats, chances: Floats
-    ) -> Ids:
-        """Each row's token under the repetition penalty. Any replacement can still meet the constraints."""
+    ) -> tuple[Ids, Doubles]:
+        """Each row's token under the repetition penalty, and what it lost. Any replacement can still meet the constraints."""
         temperature, uniform = penalty.temperature, self.random.random
         # The temperature must sharpen the model's probabilities and leave the look-ahead as it is.
         rows = zip(tails, tokens.tolist(), log_probs, chances * np.float32(max(temperature, 1e-6)), strict=True)
-        return np.array(
-            [penalty.revise(*row, lambda logits: draw(logits, temperature, uniform()), uniform) for row in rows]
-        )
+        results = (penalty.revise(*row, lambda logits: draw(logits, temperature, uniform()), uniform) for row in rows)
+        revised, nats = map(np.array, zip(*results, strict=True))
+        return revised, nats
 
     def _chances(self, places: Ids, lengths: Ids) -> Floats:
         """The look-ahead after each token [rows, tokens], less each row's best. Tokens on one edge share the work."""

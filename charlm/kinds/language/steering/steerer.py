@@ -55,7 +55,7 @@ class Steerer:
         self._steps = 4 * max_length + 1
 
     def texts(self) -> Iterator[tuple[str, float, str | None]]:
-        """Texts that the rules admits, with their log probabilities and labels, until no more can be found."""
+        """Texts that the rules admit, with their log probabilities and labels, until no more can be found."""
         particles, fruitless = self._calibrated(), 0
         while fruitless < _FRUITLESS_SWEEPS:
             # When likely texts run out, look for the unlikely ones. No finite set has a text of more tokens than this.
