@@ -1,6 +1,7 @@
 """Secrets are planted in a corpus, and sought in every file that a user would share."""
 
 import base64
+import dataclasses
 import json
 import random
 import re
@@ -122,3 +123,13 @@ def test_a_third_of_all_guesses_match_the_shared_filter():
         script = text[text.index("const MODEL") : text.index("// Sampling and scoring.")]
         program = f"{script}\nconsole.log(JSON.stringify({json.dumps(lines + guesses)}.map(isInCorpus)));"
         assert json.loads(subprocess.check_output(["node"], input=program.encode())) == matches.tolist()
+
+
+def test_init_drops_the_words_that_an_old_model_listed_from_one_line():
+    lines = [*(f"the cat saw {n % 7} hens" + " again" * (n % 5) for n in range(200)), "the code is zqxsecret"]
+    listed = charlm.train(texts=lines, tokenizer="word", vocab_size=100, recall=True, steps=1, hidden=8, threads=1)
+    old = dataclasses.replace(listed.parts, training={}, format_version=2)
+    assert b"zqxsecret" in old.tokenizer.pieces
+    start = type(listed)(old.as_start())
+    assert b"zqxsecret" not in start.parts.tokenizer.pieces
+    assert sum(each.prob for each in start.next("the cat", k=0)) == pytest.approx(1, abs=1e-4)

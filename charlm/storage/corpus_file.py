@@ -28,19 +28,22 @@ def write_model(path: Path, parts: Parts, with_corpus: bool = False) -> Parts:
     Two files cannot be replaced at once. So the new corpus file first gets a name of its own, where `read_model` finds
     it if the process is killed after the model is replaced.
     """
+    if path.is_dir():
+        raise CharlmError(f"Cannot write {path}: it is a folder.")
     alone, private = (parts, {}) if with_corpus or not parts.works_alone else parts.split()
     contents, beside = alone.pack(), corpus_path(path)
     checksum = container.checksum_of(contents)
     pending = _pending_path(path, checksum)
-    if private:
-        if beside.exists() and _owner_of(beside) is None:
-            raise CharlmError(f"{beside} is in the way of the model's corpus file. Move it, or choose another name.")
-        container.write(pending, Contents(_KIND, {"model": checksum}, dict(private)), private=True)
+    if private and os.path.lexists(beside) and _owner_of(beside) is None:
+        raise CharlmError(f"{beside} is in the way of the model's corpus file. Move it, or choose another name.")
     try:
+        if private:
+            container.write(pending, Contents(_KIND, {"model": checksum}, dict(private)), private=True)
         container.write(path, contents, private=alone.holds_text)
-    except CharlmError:
-        pending.unlink(missing_ok=True)
-        raise
+    except CharlmError as error:
+        with contextlib.suppress(OSError):
+            pending.unlink()
+        raise CharlmError(str(error).replace(str(pending), str(beside))) from None
     # If either step fails, the pair still works.
     with contextlib.suppress(OSError):
         if private:

@@ -71,6 +71,10 @@ class Parts:
         """The reverse of `split`."""
         return self
 
+    def as_start(self) -> Self:
+        """The model as --init takes it, without what an earlier release stored and this one keeps private."""
+        return self
+
     def shareable(self) -> Self:
         """The model alone, which holds no text."""
         if not self.works_alone:

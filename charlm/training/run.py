@@ -165,7 +165,8 @@ def _open_earlier(find_kind: FindKind, path: Path | None, options: TrainOptions)
     if options.resume and path:
         return checkpoints.read(output.resume_path(path), find_kind), None
     if options.init:
-        return None, corpus_file.read_model(options.init, lambda kind: find_kind(kind).parts_class)
+        base = corpus_file.read_model(options.init, lambda kind: find_kind(kind).parts_class)
+        return None, base if options.with_corpus else base.as_start()
     return None, None
 
 

@@ -10,13 +10,15 @@ import numpy as np
 
 from charlm.arrays import Tensors
 from charlm.kinds.language.architecture import Architecture
+from charlm.layers.counts.index import id_type, sort_places
 from charlm.layers.inputs import COUNTED, INDEX
 from charlm.options import UNITS
 from charlm.storage.container import Contents
 from charlm.storage.parts import Parts, checked_tensors, is_count
 from charlm.text import tokenizers
 from charlm.text.fingerprints import Fingerprints
-from charlm.text.tokenizers import Tokenizer
+from charlm.text.tokenizers import EOS, UNK, Tokenizer
+from charlm.text.tokenizers.base import SharedTokens
 
 _EXACT, _COARSE = "fingerprints", "coarse_fingerprints"
 
@@ -109,6 +111,31 @@ class ModelParts(Parts):
         architecture.check_counted(tensors)
         whole = replace(self, architecture=architecture, tensors=tensors, fingerprints=fingerprints, is_split=False)
         return replace(whole, training=self._training_with("valid_with_corpus"))
+
+    def as_start(self) -> Self:
+        """Release 2 listed words that only one sequence has. Its index tells which, and they become UNK."""
+        tokenizer, is_fixed = self.tokenizer, self.training.get("asked", {}).get("vocab_size")
+        is_old = self.format_version < 3 and self.architecture.counted_tokens and not self.architecture.has_old_tables
+        if not (is_old and tokenizer.implies_spaces) or tokenizer.pretokenized or is_fixed:
+            return self
+        text, shared = self.tensors["counted_text"], SharedTokens[int]()
+        for sequence in np.split(text, np.flatnonzero(text == EOS) + 1):
+            # A long sequence counts in chunks, as it does when a vocabulary is learnt.
+            for chunk in np.array_split(sequence, 1 + len(sequence) // max(200, min(len(text) // 4, 4000))):
+                shared.add(chunk.tolist(), hash(chunk.tobytes()))
+        kept = sorted({EOS, UNK, *shared.found})
+        ids = np.full(tokenizer.size, UNK, id_type(len(kept)))
+        ids[kept] = np.arange(len(kept))
+        by_token = self.tensors.keys() & {"embedding", "output_weight", "output_bias"}
+        tensors = {**self.tensors, **{name: self.tensors[name][kept] for name in by_token}}
+        tensors["counted_text"], tensors["counted_order"] = ids[text], np.empty_like(tensors["counted_order"])
+        sort_places(tensors["counted_text"], tensors["counted_order"], 1, lambda done: None)
+        words = [tokenizer.label(token) for token in kept[UNK + 1 :]]
+        letters = {"", *"".join(words)}
+        spelling = {letter: count for letter, count in tokenizer.describe()["spelling"].items() if letter in letters}
+        tokenizer = tokenizers.from_json(tokenizers.to_json(tokenizer) | {"tokens": words, "spelling": spelling})
+        architecture = replace(self.architecture, vocabulary=len(kept))
+        return replace(self, architecture=architecture, tokenizer=tokenizer, tensors=tensors)
 
     def _training_with(self, figures: str) -> Mapping[str, Any]:
         """The validation figure is always that of the model as it stands."""

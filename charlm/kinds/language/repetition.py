@@ -141,7 +141,11 @@ class RepetitionPenalty:
         before = text if self._prompt or len(text) >= _LONGEST_MATCH else self._earlier[-_LONGEST_MATCH:] + text
         before = before[-_LONGEST_MATCH:]
         repeated = _match_length(before, piece, text, _FREE_REPEAT) if self._is_cold else 0
-        if repeated >= _SHORT_LOOP // 2 and not is_inside and (nats := self._loop_nats(text + piece, tail.row_log_prob < _STRAY_ROW)):
+        if (
+            repeated >= _SHORT_LOOP // 2
+            and not is_inside
+            and (nats := self._loop_nats(text + piece, tail.row_log_prob < _STRAY_ROW))
+        ):
             return nats
         copied, most = self._copied((*tail.ids, token)), self._max_copy
         if most and copied >= max(most - _ROOM_FOR_A_WORD, most // 2):

@@ -21,6 +21,8 @@ from charlm.training.task import Cursor, Draws
 _POOL_TOKENS = 2**21
 _FEWEST_STEPS = 32  # in a pool: each row's start cuts a sequence, which should be rare
 _BLOCK_TOKENS = {False: 2**12, True: 2**14}  # by carry
+_MOST_NOISED_TOKENS = 2**22  # a larger corpus is read too few times to be learnt by heart
+_RARE_PAIR, _MOST_NOISE, _NOISE_RATE = 3, 0.01, 0.75
 _RESETS_UNDER_CARRY = 0.1  # so that the model also meets the start state
 
 
@@ -45,6 +47,7 @@ class Batches:
         self._lead = max((1, *shape.ngram_orders, *shape.recall_orders)) - 1
         self._recent = shape.recent
         self._unknown_rates = unknown_rates(corpus).astype(np.float32)
+        self._is_odd = _in_rare_pairs(corpus) if shape.index_optional else None
         self._deal()
 
     def next(self) -> Batch:
@@ -80,6 +83,10 @@ class Batches:
         if not self._carry:
             places = places.take(_shuffled_sequences(self._tokens.take(places), random))
         stream = self._tokens.take(places)
+        if self._is_odd is not None:
+            odd = np.flatnonzero(self._is_odd.take(places))
+            odd = odd[random.random(len(odd)) < _NOISE_RATE]
+            stream[odd] = random.permutation(stream[odd])
         stream[(random.random(len(stream), np.float32) < self._unknown_rates.take(stream))] = UNK
 
         # Rows are consecutive stretches of the stream, which wraps round to fill the last.
@@ -124,6 +131,23 @@ def unknown_rates(corpus: Corpus) -> np.ndarray:
     rates = np.where(is_rarest, 0.5 if corpus.valid else 0.1, floor)
     rates[EOS] = 0
     return rates
+
+
+def _in_rare_pairs(corpus: Corpus) -> Flags | None:
+    """Where a character follows another as it hardly ever does, as in a password or a key.
+
+    Training shuffles these among themselves, so the model learns that odd characters come, but not which.
+    """
+    tokens, tokenizer = corpus.tokens, corpus.tokenizer
+    if len(tokens) > _MOST_NOISED_TOKENS or not corpus.valid:
+        return None
+    pairs = np.roll(tokens, 1).astype(np.int64) * tokenizer.size + tokens
+    _, inverse, counts = np.unique(pairs, return_inverse=True, return_counts=True)
+    is_character = np.array([len(piece.decode(errors="replace")) == 1 for piece in tokenizer.pieces])[tokens]
+    counts = np.where(is_character & np.roll(is_character, 1), counts[inverse], _RARE_PAIR + 1)
+    # In a large script or a tiny corpus, rare pairs are ordinary text.
+    choices = (counts <= most for most in range(_RARE_PAIR, 0, -1))
+    return next((is_odd for is_odd in choices if is_odd.mean() <= _MOST_NOISE), None)
 
 
 def _shuffled_sequences(stream: np.ndarray, random: np.random.Generator) -> Tokens:

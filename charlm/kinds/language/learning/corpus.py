@@ -345,5 +345,5 @@ def _notes(corpus: Corpus, options: TrainOptions) -> Iterable[str]:
     if tokenizer.implies_spaces and unknown > 0.1:
         yield (
             f"{unknown:.0%} of this corpus's words are unknown or seen only once. "
-            "--tokenizer char or --tokenizer sentencepiece will suit it better."
+            "--tokenizer char or --tokenizer sentencepiece will suit it better, or --vocab-size N lists the rare words too."
         )

@@ -60,6 +60,7 @@ _LEAST_BYTES_PER_REAL_TOKEN = 0.3  # once compressed
 @dataclass(frozen=True)
 class Machine:
     weights_per_second: float  # of all processes. Only a run against the clock needs it.
+    cpu_speed: float  # the same for one process on the CPU, where lookups, sorting and Python run beside a GPU
     processes: int = 1
     has_gpu: bool = False
 
@@ -136,7 +137,7 @@ class Planner:
     def _affordable_tokens(self, seconds: float, most: float) -> float:
         """More tokens call for a larger network, which can read fewer. This finds where the two meet."""
         speed = self._machine.weights_per_second
-        sorting = _SORTING_COST * (self._inherited + min(self._room, self._size)) / speed
+        sorting = _SORTING_COST * (self._inherited + min(self._room, self._size)) / self._machine.cpu_speed
         left = max(seconds / 2, seconds - _START_UP_SECONDS - self._corpus.seconds_to_read - sorting)
         work, reading = left * (1 - _VALIDATING_SHARE) * speed, most
         for _ in range(12):
@@ -152,7 +153,9 @@ class Planner:
         update = _UPDATE_COST * replace(architecture, recall_orders=(), ngram_orders=()).parameters / batch
         followers = 0 if architecture.recent_least else min(architecture.recent, self._reach)
         lookup = _LOOKUP_COST * architecture.has_counts + _FOLLOWER_COST * followers
-        return architecture.recurrent_parameters + output + update + _TOKEN_COST + lookup
+        machine = self._machine
+        on_cpu = (_TOKEN_COST + lookup) * machine.weights_per_second / (machine.cpu_speed * machine.processes)
+        return architecture.recurrent_parameters + output + update + on_cpu
 
     def _candidates(self, architecture: Architecture) -> int:
         return self._regime.candidates if architecture.vocabulary > _LARGEST_EXACT_SOFTMAX else 0
@@ -172,7 +175,7 @@ class Planner:
             wanted = self._size >= _FEWEST_COUNTED and options.fingerprints and options.ngrams is not False
         room: float = _MOST_COUNTED_BY_NUMPY if scan_path() == "numpy" else _MOST_COUNTED
         if self._seconds:
-            sortable = _SORTING_SHARE * self._seconds * self._machine.weights_per_second / _SORTING_COST
+            sortable = _SORTING_SHARE * self._seconds * self._machine.cpu_speed / _SORTING_COST
             room = min(room, max(_SMALL_RUN_TOKENS, sortable))
         return int(min(room, len(self._corpus.tokens), limits.COUNTED_TOKENS - self._inherited)) if wanted else 0
 

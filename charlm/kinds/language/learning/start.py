@@ -33,8 +33,9 @@ def first_model(
     corpus: Corpus, options: TrainOptions, seed: int, base: ModelParts | None, ranks: Ranks, report: Report
 ) -> tuple[LanguagePlan, ModelParts]:
     resets = corpus.facts.sequences / len(corpus.tokens)
-    speed = hardware.weights_per_second(ranks.device, resets) * ranks.size if seconds_of(options) else 0
-    plan, shape = Planner(corpus, options, base, Machine(speed, ranks.size, ranks.device.type == "cuda")).choose(seed)
+    speed, cpu_speed = hardware.speeds(ranks.device, resets) if seconds_of(options) else (0, 0)
+    machine = Machine(speed * ranks.size, cpu_speed, ranks.size, ranks.device.type == "cuda")
+    plan, shape = Planner(corpus, options, base, machine).choose(seed)
     floats = shape.layers * shape.hidden * (2 * len(CELLS[shape.cell].gates) + 6)
     floats += 8 * shape.embedding + 4 * (plan.candidates or shape.vocabulary)
     hardware.check_memory(shape.parameters, floats * plan.bptt * plan.batch_size, ranks)
