@@ -140,12 +140,11 @@ class RepetitionPenalty:
         # Without a prompt between them, the samples read as one text.
         before = text if self._prompt or len(text) >= _LONGEST_MATCH else self._earlier[-_LONGEST_MATCH:] + text
         before = before[-_LONGEST_MATCH:]
-        repeated = _match_length(before, piece, text, _FREE_REPEAT) if self._is_cold else 0
-        if (
-            repeated >= _SHORT_LOOP // 2
-            and not is_inside
-            and (nats := self._loop_nats(text + piece, tail.row_log_prob < _STRAY_ROW))
-        ):
+        # A long token is part of the repeat itself. One that opens a sequence often settles a whole heading or name.
+        opens = len(piece) > 1 and text.endswith(self._pieces[EOS])
+        free = 0 if opens else max(_FREE_REPEAT - len(piece) // 2, 1)
+        repeated = _match_length(before, piece, text, free) if self._is_cold else 0
+        if repeated >= _SHORT_LOOP // 2 and not is_inside and (nats := self._loop_nats(text + piece, tail.row_log_prob < _STRAY_ROW)):
             return nats
         copied, most = self._copied((*tail.ids, token)), self._max_copy
         if most and copied >= max(most - _ROOM_FOR_A_WORD, most // 2):
@@ -153,7 +152,7 @@ class RepetitionPenalty:
         if not self._is_cold:
             return 0.0
         return _SLOPE * max(
-            max(repeated, _match_length(before, piece, self._earlier, _FREE_REPEAT)) - _FREE_REPEAT,
+            max(repeated, _match_length(before, piece, self._earlier, free)) - free,
             _match_length(before, piece, self._prompt, _FREE_FROM_PROMPT) - _FREE_FROM_PROMPT,
             copied - len(piece) - _FREE_COPY,
             0,
