@@ -25,7 +25,8 @@ _RULE = "─" * 20
 @with_flags
 def command(
     *,
-    stray: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    # Taken only so that the error can name the flag.
+    stray: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="--prompt TEXT")] = None,
     model: ModelPath = None,
     options: SampleOptions,
     as_json: AsJson = False,
@@ -103,7 +104,8 @@ class _Printer:
         self._before, self._held, self._shown = self._gap, "", 0
 
     def _text(self, sample: Sample) -> str:
-        if not self._whole_words or sample.finish != "length" or not sample.text[-1:].isalnum():
+        last = sample.text[-1:]
+        if not self._whole_words or sample.finish != "length" or not (last.isalnum() or last.isspace()):
             return sample.text
         kept = _LAST_WORD.sub("", sample.continuation) or sample.continuation
         return sample.text.removesuffix(sample.continuation) + kept
