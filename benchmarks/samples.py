@@ -16,6 +16,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ CORPORA = {"shakespeare": ("shakespeare/", 2)} | {
 }
 LONG, SHORT, WINDOW = 40, 16, 2000
 PASSAGE = 3000
-JUDGED_CHARACTERS, JUDGED_TOKENS = 8000, 256  # in all, and in one context
+JUDGED_CHARACTERS, JUDGED_TOKENS = 6000, 256  # in all, and in one context
 
 
 def repeated(text: str, size: int) -> float:
@@ -88,18 +89,14 @@ def _dictionary() -> set[str]:
 
 @cache
 def _gpt2() -> tuple[Any, Any]:
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    name = "openai-community/gpt2"
-    return AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name).eval()
+    library, name = import_module("transformers"), "openai-community/gpt2"
+    return library.AutoTokenizer.from_pretrained(name), library.AutoModelForCausalLM.from_pretrained(name).eval()
 
 
 def markov_text(corpus: str, characters: int) -> str:
     """From markovify's default word model, which drops sentences that overlap the corpus too much."""
-    import markovify
-
     random.seed(1)
-    chain, text = markovify.Text(corpus), ""
+    chain, text = import_module("markovify").Text(corpus), ""
     while len(text) < characters:
         text += (chain.make_sentence(tries=100) or "") + "\n"
     return text

@@ -144,7 +144,11 @@ class RepetitionPenalty:
         opens = len(piece) > 1 and text.endswith(self._pieces[EOS])
         free = 0 if opens else max(_FREE_REPEAT - len(piece) // 2, 1)
         repeated = _match_length(before, piece, text, free) if self._is_cold else 0
-        if repeated >= _SHORT_LOOP // 2 and not is_inside and (nats := self._loop_nats(text + piece, tail.row_log_prob < _STRAY_ROW)):
+        if (
+            repeated >= _SHORT_LOOP // 2
+            and not is_inside
+            and (nats := self._loop_nats(text + piece, tail.row_log_prob < _STRAY_ROW))
+        ):
             return nats
         copied, most = self._copied((*tail.ids, token)), self._max_copy
         if most and copied >= max(most - _ROOM_FOR_A_WORD, most // 2):
