@@ -149,12 +149,17 @@ def test_counted_step_boundary() -> None:
         kernels.pack_linear("portable", zeros(*shape), None, False, 1) for shape in ((4, 3), (2, 6 + SUMMARY), (10, 3))
     )
 
-    def step(mixer: Any = mixer, gains: Any = gains, recent: int = 8, end: int = 6, reach: int = 6) -> None:
+    def step(
+        *damped: Any, mixer: Any = mixer, gains: Any = gains, recent: int = 8, end: int = 6, reach: int = 6
+    ) -> None:
         index = np.zeros((MATCH_LIMIT, 1), np.uint8), np.zeros(0, np.int32), 4, recent, 1, 1.0, 2
         counts = mixer, gains, index, zeros(4, 2), np.zeros((6, 1), np.uint8)
-        kernels.step((layer,), (head,), zeros(4, 2), 0, zeros(1, 1, 3), zeros(4), True, counts, end, reach)
+        kernels.step((layer,), (head,), zeros(4, 2), 0, zeros(1, 1, 3), zeros(4), True, counts, end, reach, *damped)
 
     step()
+    step(zeros(4), 0.5, 0.0)
+    with pytest.raises(ValueError):
+        step(zeros(3), 0.5, 0.0)
     for bad in ({"mixer": gains}, {"gains": head}, {"recent": 2**20}, {"end": 7}, {"reach": 7}, {"reach": 0}):
         with pytest.raises(ValueError):
             step(**bad)

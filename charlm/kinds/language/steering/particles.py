@@ -128,7 +128,7 @@ class Particles:
     def _revised(
         self, penalty: RepetitionPenalty, tails: list[Tail], tokens: Ids, log_probs: Floats, chances: Floats
     ) -> tuple[Ids, Doubles]:
-        """Each row's token under the repetition penalty, and what it lost. Any replacement can still meet the constraints."""
+        """Each row's token under the repetition penalty, and what it lost. It can still meet the constraints."""
         temperature, uniform = penalty.temperature, self.random.random
         # The temperature must sharpen the model's probabilities and leave the look-ahead as it is.
         rows = zip(tails, tokens.tolist(), log_probs, chances * np.float32(max(temperature, 1e-6)), strict=True)
