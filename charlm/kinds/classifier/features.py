@@ -160,7 +160,7 @@ class Vocabulary:
         """Those that are a feature, or that start like a known Hangul syllable."""
         listed = list(characters)
         keys = character_keys([_folded(each)[0] for each in listed], 1)
-        return set(compress(listed, self._index.ids(keys).any(axis=1)))
+        return set(compress(listed, self._index.ids(keys).max(axis=1).tolist()))
 
     def read(self, texts: Sequence[str]) -> Seen:
         """Texts of at most `WINDOW` characters, which bounds the memory that their keys take."""

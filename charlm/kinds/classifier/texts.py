@@ -73,7 +73,8 @@ def in_text_runs(texts: Iterable[str]) -> Iterator[list[str]]:
 
 
 def _in_one_window(tokens: Any, characters: Ids) -> Ids:
-    return np.ceil(tokens * np.minimum(1, WINDOW / characters)).astype(np.int64)
+    lengths: Ids = np.ceil(tokens * np.minimum(1, WINDOW / characters)).astype(np.int64)
+    return lengths
 
 
 def _bounds(sizes: Ids) -> Ids:
