@@ -129,7 +129,7 @@ class _LineParser:
 
     def pair(self, line: _Line) -> Pair | None:
         fields = _fields(line.text)
-        if self._is_lexicon and len(fields) == 1 and _COMMENT.match(line.text):
+        if len(fields) == 1 and (line.text.startswith("```") or (self._is_lexicon and _COMMENT.match(line.text))):
             return None
         if self._is_lexicon and (entry := _ENTRY.fullmatch(line.text)):
             fields = [re.sub(r"(?<=.)\(\d\)$", "", fields[0]), *fields[1:]] if self._has_tabs else [*entry.groups()]

@@ -22,7 +22,7 @@ def pairs_in(saved, **flags):
         ('\ufeff 한국 \than guk\t\t\r\n\t\r\n"""hi"""\t"""안녕"""\r\na, b\tc\r\n', {}),
         ('"한국"\t"han guk"\n"""hi"""\t"""안녕"""\n"a, b"\t"c"\n', {}),
         ('한국\than guk\nno tab\n"hi"\t"안녕"\nx\t\na, b\tc', {"skip_bad": True}),
-        ('Korean\tEnglish\n한국\than guk\nsource\ttarget\n"hi"\t"안녕"\na, b\tc', {}),
+        ('```tsv\nKorean\tEnglish\n한국\than guk\nsource\ttarget\n"hi"\t"안녕"\na, b\tc', {}),
         ('to,id,from\nhan guk,1,한국\n"""안녕""",2,"""hi"""\nc,3,"a, b"\n', {"column": "from", "target_column": "to"}),
     ],
 )
