@@ -14,6 +14,8 @@ from charlm.text.labelled import LabelledReading
 from charlm.text.pairs import PairReading
 from charlm.text.tagged import TaggedReading
 
+BASES = ("english", "korean")
+_DEFAULT_SECONDS = 280.0  # so that a run with no flag ends within five minutes
 MODEL_FOLDER, MODEL_SUFFIX = Path("checkpoints"), ".safetensors"
 
 
@@ -29,6 +31,11 @@ class Budget(Options):
         super().__post_init__()
         if sum(budget is not None for budget in (self.time, self.epochs, self.steps)) > 1:
             raise OptionError("Give only one of --time, --epochs and --steps.")
+
+    @property
+    def seconds(self) -> float | None:
+        """The time that the run may take, unless it is counted in epochs or steps."""
+        return None if self.epochs or self.steps is not None else self.time or _DEFAULT_SECONDS
 
 
 def _pattern(text: str) -> str:
@@ -110,6 +117,9 @@ class TrainOptions(Computing, Recipe, CorpusOptions, DataReading, Budget):
         "60s", "Time between saves of <output>.resume.", metavar="DURATION", parse=duration, above=0
     )
     resume: bool = option(False, "Go on with an interrupted run.")
+    base: str = option(
+        "auto", "The pretrained model to start from. auto takes one where it helps.", choices=("auto", "none", *BASES)
+    )
     init: Path | None = option(None, "Train on from this model, which is left unchanged.", metavar="MODEL")
 
 
@@ -117,5 +127,5 @@ class TrainOptions(Computing, Recipe, CorpusOptions, DataReading, Budget):
 KIND_FLAGS = (
     *(declared.name for declared in fields(DataReading) if not hasattr(Reading, declared.name)),
     *("bidirectional", "attention", "tokenizer", "vocab_size", "pretokenized", "unit", "carry", "unwrap"),
-    *("strip", "weight_column", "ngrams", "recall", "bptt"),
+    *("strip", "weight_column", "base", "ngrams", "recall", "bptt"),
 )

@@ -252,6 +252,7 @@ def _refuse_foreign(kind: type[Examples], sources: Sources, options: TrainOption
     defaults = TrainOptions()
     given = [name for name in KIND_FLAGS if getattr(options, name) != getattr(defaults, name)]
     foreign = [_as_typed(name, getattr(options, name)) for name in given if name not in kind.own_flags]
+    foreign = [flag for flag in foreign if flag != "--base none"]
     foreign += [f"{name}=" for name in sources.beside if name != kind.beside]
     if foreign:
         raise OptionError(f"{foreign[0]} is not for --task {kind.parts_class.kind}. Leave it out, or change --task.")

@@ -133,7 +133,7 @@ def train_all(
 
 def _train_options(options: CompareOptions) -> TrainOptions:
     shared = {each.name for each in fields(TrainOptions)} & {each.name for each in fields(options)} - {"overwrite"}
-    settings = TrainOptions(**{name: getattr(options, name) for name in shared})
+    settings = TrainOptions(**{name: getattr(options, name) for name in shared}, base="none")
     if processes.world_size() > 1:
         raise OptionError("compare runs in one process. Start it without torchrun.")
     has_budget = options.time or options.epochs or options.steps is not None

@@ -143,6 +143,7 @@ class LanguageModel(Labelling, Model[ModelParts]):
             "architecture": {name: list(size) if isinstance(size, tuple) else size for name, size in sizes.items()},
             "tokenizer": {"kind": tokenizer.kind, "size": tokenizer.size, "pretokenized": tokenizer.pretokenized},
             "corpus": asdict(parts.corpus),
+            "base": parts.training.get("base"),
             "labels": dict(parts.labels),
             "fingerprints": parts.fingerprints is not None,
         }

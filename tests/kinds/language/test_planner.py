@@ -33,7 +33,7 @@ def corpus_of(name, tokenizer=None):
 
 
 def choose(name, speed=SPEED, **options):
-    return Planner(corpus_of(name), TrainOptions.from_keywords(options), None, Machine(speed)).choose(1)
+    return Planner(corpus_of(name), TrainOptions.from_keywords(options), None, Machine(speed, speed)).choose(1)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from charlm import limits
 from charlm.arrays import Flags
 from charlm.errors import CharlmError, OptionError
 from charlm.kinds.language.learning import holdout
+from charlm.kinds.language.learning.bases import choose_base
 from charlm.kinds.language.learning.plan import LanguagePlan
 from charlm.kinds.language.learning.repeats import Repeats
 from charlm.kinds.language.learning.spool import Spool, Survey, Texts, as_release_2, lines_of, scratch_file
@@ -47,7 +48,7 @@ class Corpus(Examples):
     parts_class, plan_class, beside = ModelParts, LanguagePlan, "labels"
     own_flags = (
         *("tokenizer", "vocab_size", "pretokenized", "unit", "carry", "unwrap", "ngrams", "recall", "bptt"),
-        *("label_column", "label_by_file", "strip", "weight_column"),
+        *("label_column", "label_by_file", "strip", "weight_column", "base"),
     )
 
     facts: CorpusFacts
@@ -63,6 +64,7 @@ class Corpus(Examples):
     kept_valid: Any
     fingerprints: Fingerprints | None
     recalled: bool  # a recall table of format version 1 has counted this text
+    pretrained: ModelParts | None = None  # the base that suits it
     seconds_to_read: float = 0.0
 
     @classmethod
@@ -101,7 +103,7 @@ class Corpus(Examples):
     ) -> tuple[LanguagePlan, ModelParts]:
         from charlm.kinds.language.learning.start import first_model
 
-        return first_model(self, options, seed, base, ranks, report)
+        return first_model(self, options, seed, base or self.pretrained, ranks, report)
 
     def task(self, plan: LanguagePlan, parts: ModelParts, cursor: Cursor, ranks: "Ranks", threads: int) -> Task:
         from charlm.kinds.language.learning.task import LanguageTask
@@ -138,7 +140,13 @@ def _prepared(spool: Spool, options: TrainOptions, earlier: Earlier | None, repo
     if fingerprints:
         deque(hashed, maxlen=0)
 
-    tokenizer = resumed.tokenizer if resumed else _learn_tokens(spool, facts, split, options, before)
+    def held_out() -> list[str]:
+        divide = split()
+        sides = [divide(texts) for texts, _ in given or spool.sequences(unit, "trying the bases")]
+        return [text for kept, held in sides for text in held] or [text for kept, held in sides for text in kept]
+
+    pretrained = None if resumed else choose_base(options, facts.characters, facts.sequences, held_out)
+    tokenizer = resumed.tokenizer if resumed else _learn_tokens(spool, facts, split, options, before or pretrained)
     tokens, counts, label_runs, held = _tokenize(spool.sequences(unit, "tokenizing"), split(), tokenizer)
     report(Preparing("finding copies", facts.characters, None))
     inherited = _inherited_text(before, bool(resumed)).astype(tokens.dtype, copy=False)
@@ -165,6 +173,7 @@ def _prepared(spool: Spool, options: TrainOptions, earlier: Earlier | None, repo
         valid=valid,
         kept_valid=[list(batch) for batch in given] or None,
         fingerprints=fingerprints,
+        pretrained=pretrained,
         recalled=release == holdout.FIRST_RELEASE or _is_recalled(spool, unit, before),
     )
 
@@ -345,5 +354,6 @@ def _notes(corpus: Corpus, options: TrainOptions) -> Iterable[str]:
     if tokenizer.implies_spaces and unknown > 0.1:
         yield (
             f"{unknown:.0%} of this corpus's words are unknown or seen only once. "
-            "--tokenizer char or --tokenizer sentencepiece will suit it better, or --vocab-size N lists the rare words too."
+            "--tokenizer char or --tokenizer sentencepiece will suit it better. "
+            "--vocab-size N lists the rare words too."
         )

@@ -21,7 +21,6 @@ from charlm.training.options import TrainOptions
 _Value = TypeVar("_Value")
 
 # The budget
-_DEFAULT_SECONDS = 280.0  # so that a run with no flag ends within five minutes
 _DEFAULT_PASSES, _MOST_PASSES = 16, 60  # with no flag, and with --time: more would only overfit
 _FEWEST_TOKENS, _SMALL_RUN_TOKENS = 50_000, 500_000  # a tiny corpus still needs some hundreds of steps
 _START_UP_SECONDS = 2.0  # importing torch, the last validation, and writing the model
@@ -48,6 +47,9 @@ _LARGEST_EXACT_SOFTMAX = 1200
 _FULL_RATE_WIDTH = 256  # a wider network takes a lower rate
 _RATE_SHARES = {"rnn": 0.3}  # with no gate to damp it, its state blows up at the others' rate
 _FINE_TUNING_RATE_SHARE = 0.4  # a guess
+_PRETRAINED_RATIO = 10
+_TUNING_PASSES, _FEWEST_TUNING_TOKENS = 3, 20_000
+_TUNING_RATE_SHARE, _TUNING_DECAY, _TUNING_DROPOUT = 0.3, 0.05, 0.08  # the last is for each doubling of the passes
 _USUAL_DECAY, _MOST_DECAY = 0.12, 0.7
 _MOST_RENEWALS = 8  # how often decay could replace the weights over the whole run
 _DECAYED_TOKENS = 4000  # a corpus this small gets a decay of 1
@@ -65,19 +67,19 @@ class Machine:
     has_gpu: bool = False
 
 
-def seconds_of(options: TrainOptions) -> float | None:
-    return None if options.epochs or options.steps is not None else options.time or _DEFAULT_SECONDS
-
-
 class Planner:
     """`base` is the model of --init."""
 
     def __init__(self, corpus: Corpus, options: TrainOptions, base: ModelParts | None, machine: Machine) -> None:
         self._corpus, self._options, self._base, self._machine = corpus, options, base, machine
-        self._regime, self._seconds = regime_of(corpus), seconds_of(options)
+        self._regime, self._seconds = regime_of(corpus), options.seconds
         # Copies add nothing to learn. But where nothing is held out, the corpus is there to be learnt by heart.
         self._size = corpus.repeats.distinct_tokens if corpus.valid else len(corpus.tokens)
         self._inherited = len(corpus.repeats.inherited.tokens)
+        # A start that has read far more than this corpus needs only a few gentle passes over it.
+        self._is_pretrained = bool(
+            base and (base.training.get("base") or base.corpus.characters > _PRETRAINED_RATIO * corpus.facts.characters)
+        )
         self._room = self._counted_room()
         self._reach = math.inf if corpus.facts.carry else len(corpus.tokens) / corpus.facts.sequences
 
@@ -100,6 +102,10 @@ class Planner:
         dropout = min(_MOST_DROPOUT, regime.dropout * max(0, doublings - regime.undropped_doublings))
         dropout = _either(options.dropout, dropout)
         input_dropout = _either(options.dropout, min(_MOST_INPUT_DROPOUT, regime.input_dropout * doublings))
+        decay, averaging = max(long_run_decay, small_corpus_decay), self._averaging(doublings)
+        if self._is_pretrained:
+            lr, decay, averaging = options.lr or _TUNING_RATE_SHARE * usual_lr, _TUNING_DECAY, 0.0
+            dropout = input_dropout = _either(options.dropout, min(_MOST_DROPOUT, _TUNING_DROPOUT * doublings))
         plan = LanguagePlan(
             seed=seed,
             steps=steps,
@@ -107,14 +113,14 @@ class Planner:
             batch_size=rows,
             bptt=bptt,
             lr=lr,
-            weight_decay=_either(options.weight_decay, max(long_run_decay, small_corpus_decay)),
+            weight_decay=_either(options.weight_decay, decay),
             clip=_either(options.clip, 1.0),
             dropout=dropout,
             input_dropout=input_dropout,
             weight_dropout=min(dropout, _WEIGHT_DROPOUT * max(0, doublings - _WEIGHT_DROPPED_DOUBLINGS)),
             candidates=self._candidates(architecture),
             validations=min(40, max(8, round(reading / 2e6))),
-            averaging=self._averaging(doublings),
+            averaging=averaging,
             inherited_tokens=self._inherited,
             counted_room=self._room,
             index_dropout=_INDEX_DROPOUT if architecture.counted_tokens else 0.0,
@@ -131,6 +137,8 @@ class Planner:
             return options.steps * 1024
         if options.epochs:
             return options.epochs * len(self._corpus.tokens)
+        if self._is_pretrained:
+            return max(_TUNING_PASSES * self._size, _FEWEST_TUNING_TOKENS)
         most = max(_MOST_PASSES * self._size, _FEWEST_TOKENS)
         return most if options.time else min(most, max(_DEFAULT_PASSES * self._size, _SMALL_RUN_TOKENS))
 
@@ -168,7 +176,7 @@ class Planner:
     def _counted_room(self) -> int:
         """The most tokens of this corpus that go into the index."""
         options, wanted = self._options, self._options.recall
-        if wanted is None and self._base:
+        if wanted is None and self._base and not self._corpus.pretrained:
             had_index = self._base.architecture.holds_phrases or bool(self._base.training.get("index_dropout"))
             wanted = had_index and options.fingerprints
         elif wanted is None:
@@ -187,6 +195,8 @@ class Planner:
         had_ngrams = bool(architecture.ngram_orders)
         if not self._options.with_corpus:
             architecture = architecture.without_old_tables()
+        if corpus.pretrained:
+            architecture = replace(architecture, carried=corpus.facts.carry)
         if self._base and architecture.has_counts:
             return replace(architecture, counted_tokens=counted)
         recent = self._recent() if not self._base or (had_ngrams and not architecture.ngram_orders) else 0
@@ -230,7 +240,9 @@ class Planner:
         """A short run needs many small steps, and a long one can afford quieter gradients."""
         facts, machine = self._corpus.facts, self._machine
         far_reaching = facts.carry or len(self._corpus.tokens) > 48 * facts.sequences
-        if reading <= _SMALL_RUN_TOKENS:
+        if self._is_pretrained:
+            rows, bptt = 16, 32 if reading <= _SMALL_RUN_TOKENS * 2 else 64
+        elif reading <= _SMALL_RUN_TOKENS:
             rows, bptt = 16, 16
         else:
             bptt = self._regime.bptt if far_reaching else 32

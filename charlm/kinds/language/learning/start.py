@@ -11,10 +11,10 @@ from charlm.kinds.language.architecture import Architecture
 from charlm.kinds.language.learning.batches import unknown_rates
 from charlm.kinds.language.learning.corpus import Corpus
 from charlm.kinds.language.learning.plan import LanguagePlan
-from charlm.kinds.language.learning.planner import Machine, Planner, seconds_of
+from charlm.kinds.language.learning.planner import Machine, Planner
 from charlm.kinds.language.learning.repeats import Selection
 from charlm.kinds.language.learning.spool import scratch_file
-from charlm.kinds.language.learning.trainable import grown_weights, initial_weights
+from charlm.kinds.language.learning.trainable import grown_weights, initial_weights, with_new_index
 from charlm.kinds.language.modelfile import ModelParts
 from charlm.layers import CELLS
 from charlm.layers.counts.index import sort_places
@@ -33,7 +33,7 @@ def first_model(
     corpus: Corpus, options: TrainOptions, seed: int, base: ModelParts | None, ranks: Ranks, report: Report
 ) -> tuple[LanguagePlan, ModelParts]:
     resets = corpus.facts.sequences / len(corpus.tokens)
-    speed, cpu_speed = hardware.speeds(ranks.device, resets) if seconds_of(options) else (0, 0)
+    speed, cpu_speed = hardware.speeds(ranks.device, resets) if options.seconds else (0, 0)
     machine = Machine(speed * ranks.size, cpu_speed, ranks.size, ranks.device.type == "cuda")
     plan, shape = Planner(corpus, options, base, machine).choose(seed)
     floats = shape.layers * shape.hidden * (2 * len(CELLS[shape.cell].gates) + 6)
@@ -47,6 +47,12 @@ def first_model(
     facts, fingerprints = corpus.facts, corpus.fingerprints
     if base:
         weights = grown_weights(base.tensors, shape, corpus.counts, seed)
+        if (
+            shape.counted_tokens
+            and base.architecture.has_counts
+            and not base.training.get("index_dropout", 0) + base.architecture.counted_tokens
+        ):
+            weights |= with_new_index(weights, shape)
         facts = replace(facts, longest=max(facts.longest, base.corpus.longest))
         if base.fingerprints and base.fingerprints.exact:
             fingerprints = fingerprints and fingerprints | base.fingerprints
@@ -61,7 +67,7 @@ def first_model(
         corpus=facts,
         fingerprints=fingerprints,
         labels=corpus.labels,
-        training={},
+        training={"base": base.training.get("base") if base else None},
     )
 
 
@@ -93,5 +99,5 @@ def _notes(corpus: Corpus, plan: LanguagePlan, selection: Selection, base: Model
         bound = "time and memory" if plan.seconds else "memory"
         share = selection.tokens / selection.countable_tokens
         yield f"The index counts {share:.0%} of the corpus, taken evenly from all over it, to bound its {bound}."
-    if base and corpus.fingerprints and not (base.fingerprints and base.fingerprints.exact):
+    if base and not corpus.pretrained and corpus.fingerprints and not (base.fingerprints and base.fingerprints.exact):
         yield "The model given to --init has no exact fingerprints, so --novel will know only this corpus."

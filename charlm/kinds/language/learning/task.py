@@ -42,6 +42,7 @@ class LanguageTask(Task):
         # Much of what the counts say is the same at every token. At the full rate it grows until it drowns the token.
         boost = 2 if plan.index_dropout else 1  # for fewer rows teach those weights
         self.rate_shares = {"count_weight": 0.15 * boost, "gain_weight": 0.2 * boost}
+        self._base = parts.training.get("base")
         self._shape = shape = parts.architecture
         self._rows = ranks.own_rows(plan.batch_size)
         self.network = network = TrainableNetwork(shape, parts.tensors)
@@ -152,6 +153,7 @@ class LanguageTask(Task):
             "Tokens": f"{corpus.tokenizer.kind}, vocabulary {shape.vocabulary:,}, {len(corpus.tokens):,} to train on",
             "Model": f"{shape.cell} {shape.layers} x {shape.hidden}, embedding {shape.embedding}, "
             f"{shape.parameters:,} parameters",
+            "Base": f"{self._base}, pretrained" * bool(self._base),
             "Counts": " and ".join(filter(None, (index, recent))),
             "Training": f"batch {plan.batch_size} x {plan.bptt}, rate {plan.lr:.2g}, dropout {plan.dropout:.2g}, "
             f"decay {plan.weight_decay:.2g}, seed {plan.seed}",

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from charlm.arrays import Tensors
 from charlm.kinds.language.architecture import Architecture
-from charlm.layers.counts.reference import Followers
+from charlm.layers.counts.reference import FEATURES, LENGTH_CLASSES, MIXED_TALLIES, RECENT_LONGEST, TALLIES, Followers
 from charlm.text.tokenizers import UNK
 from charlm.training.nn.compiled_scan import layer_norm, linear, look_up
 from charlm.training.nn.dropout import dropped
@@ -19,6 +19,7 @@ from charlm.training.nn.recurrent import RecurrentStack
 from charlm.training.nn.sampled_softmax import Candidates
 from charlm.training.task import Draws
 
+_FIRST_INDEX_GAIN = 0.05
 _NEW_TOKENS_SHARE = 0.01  # of the probability of UNK, for all new tokens together
 
 
@@ -65,6 +66,19 @@ def grown_weights(
     biases = base["output_bias"][UNK] + np.log(_NEW_TOKENS_SHARE * new_counts / new_counts.sum())
     weights["output_bias"] = np.concatenate([base["output_bias"], biases], dtype=np.float32)
     return weights
+
+
+def with_new_index(weights: Tensors, architecture: Architecture) -> dict[str, NDArray[Any]]:
+    """The count weights of a network that has had only its cache, set so that an index changes little at first."""
+    mixer, gains, biases = (weights[name].copy() for name in ("count_weight", "gain_weight", "gain_bias"))
+    width, of_index = architecture.mixed_width, np.arange(FEATURES) % TALLIES < RECENT_LONGEST
+    mixer[:, : 2 * width] = 0
+    # The longest and the shortest match always had length 0, so those two columns became a bias.
+    for first in len(MIXED_TALLIES) * width + LENGTH_CLASSES * np.arange(2):
+        mixer[:, first : first + LENGTH_CLASSES] = mixer[:, first, None]
+    mixer[:, [-7, -6, -4, -3, -1]] = 0  # the index's totals and peaks
+    gains[of_index], biases[of_index] = 0, _FIRST_INDEX_GAIN
+    return {"count_weight": mixer, "gain_weight": gains, "gain_bias": biases}
 
 
 class Masks(NamedTuple):
