@@ -22,9 +22,11 @@ OFFENSIVE = re.compile(
     r"fuck|shit|nigg(?!ard)|bitch|whore|asshole|wank|\b(?:cunt|fag|dyke|slut|piss|dick\b|cock(?:s|sucker)?\b|twat|tits"
     r"|bastard|bugger|retard(?:s|ed)?\b|negr[oe]|darke?y|darkies|coons?\b|coolie|chinks?\b|chinam[ae]n|japs?\b|kikes?\b"
     r"|spics?\b|wops?\b|dago|gooks?\b|ka[f]+irs?\b|squaws?\b|redskin|half-(?:breed|caste)|mulatt|jewess|g[iy]ps[yi]|porn)"
-    r"|[씨시쉬씌슈][ .~]*[발팔빨벌불바]|[ㅅㅆ][ .]*[ㅂ발]|[병븅빙등ㅂㅄ][ .]*[신ㅅ]|ㅄ|[좆좃좇졷씹썅]|[존졸][나내라]|ㅈ[ㄴㄹ같]"
+    r"|[씨시쉬씌슈][ .~]*[발팔빨벌불바]|[ㅅㅆ][ .]*[ㅂ발]|[병븅빙등ㅂㅄ][ .]*[신ㅅ]|ㅄ|[좆좃좇졷씹썅]"
+    r"|[존졸][나내라]|ㅈ[ㄴㄹ같]"
     r"|지랄|[새색쉐세섀][끼기키]|개[같새색쉐년놈소]|미친[년놈]|[년놈]들|니[미애]|느금|[애에][미비자]|엠창|창[녀년]|걸레|닥쳐|꺼져"
-    r"|쪽[바발빠]|짱[깨개꼴]|깜둥|왜놈|빨갱|[좌수][빨좀꼴]|홍어|김치[녀년]|된장[녀년]|일베|[보자]지[가를는]|섹스|꼴리|또라이|찐따|(?-i:OO)|\*\*",
+    r"|쪽[바발빠]|짱[깨개꼴]|깜둥|왜놈|빨갱|[좌수][빨좀꼴]"
+    r"|홍어|김치[녀년]|된장[녀년]|일베|[보자]지[가를는]|섹스|꼴리|또라이|찐따|(?-i:OO)|\*\*",
     re.IGNORECASE,
 )
 

@@ -107,9 +107,9 @@ class ModelParts(Parts):
         tensors = {**self.tensors, **private}
         fingerprints = _pop_fingerprints(tensors) or self.fingerprints
         architecture = replace(self.architecture, counted_tokens=len(tensors.get("counted_order", ())))
-        tensors = checked_tensors(tensors, architecture.shapes(), COUNTED)
-        architecture.check_counted(tensors)
-        whole = replace(self, architecture=architecture, tensors=tensors, fingerprints=fingerprints, is_split=False)
+        checked = checked_tensors(tensors, architecture.shapes(), COUNTED)
+        architecture.check_counted(checked)
+        whole = replace(self, architecture=architecture, tensors=checked, fingerprints=fingerprints, is_split=False)
         return replace(whole, training=self._training_with("valid_with_corpus"))
 
     def as_start(self) -> Self:
