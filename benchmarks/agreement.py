@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 import charlm
 from benchmarks.agreement_sentences import GAPS, Pair, Sentences
 from benchmarks.harness import print_table
-from charlm.jobs.plots import check_plot, panels
+from charlm.jobs.outputs import check_plot, panels
 from charlm.layers import CELLS
 
 TESTS_FOR_EACH_GAP, SENTENCE_SEED, TRAINING_SEEDS = 100, 1, (1, 2, 3)

@@ -20,14 +20,14 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.harness import print_table
-from charlm.storage.parts import Parts
+from charlm.storage.stored_model import StoredModel
 from charlm.training.checkpoints import Checkpoint
+from charlm.training.distributed import Ranks
 from charlm.training.hardware import using_threads
 from charlm.training.loop import Loop
 from charlm.training.nn.compiled_scan import linear
 from charlm.training.nn.recurrent import RecurrentStack
-from charlm.training.processes import Ranks
-from charlm.training.task import Draws, Loss, Plan, Task, Validation
+from charlm.training.task import Loss, Plan, RandomStream, Task, Validation
 from charlm.training.weights import copy_into
 
 LOWEST_PITCH, KEYS = 21, 88
@@ -113,7 +113,7 @@ def _summed_loss(logits: Tensor, keys: Tensor) -> Tensor:
 def batches(rolls: Sequence[Tensor], seed: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Inputs, targets and resets, [BPTT, ROWS, ...], without end. Each row goes on from the batch before."""
     for epoch in itertools.count():
-        pieces = [rolls[index] for index in Draws.EPOCH.generator(seed, epoch).permutation(len(rolls))]
+        pieces = [rolls[index] for index in RandomStream.EPOCH.generator(seed, epoch).permutation(len(rolls))]
         targets = torch.cat(pieces)
         resets = torch.cat([torch.arange(len(piece)) == 0 for piece in pieces])
         inputs = delayed(targets)
@@ -148,7 +148,7 @@ class MusicTask(Task):
         self._state = state.detach()
         return Loss(_summed_loss(logits, targets) / (ROWS * BPTT), ROWS * BPTT)
 
-    def validate(self, parts: Parts) -> Validation:
+    def validate(self, stored: StoredModel) -> Validation:
         return Validation(nats_per_step(self.network, self._valid))
 
     def carried(self) -> dict[str, Tensor]:
@@ -163,7 +163,9 @@ def train(
     model = PitchPredictor(cell, hidden, torch.cat(list(rolls)).float().mean(0))
     rates = {"lr": settings.lr, "weight_decay": settings.weight_decay, "clip": 1.0}
     plan = Plan(seed=seed, steps=settings.steps, seconds=None, batch_size=ROWS, validations=VALIDATIONS, **rates)
-    first = Parts(tensors={name: weight.numpy().copy() for name, weight in model.state_dict().items()}, training={})
+    first = StoredModel(
+        tensors={name: weight.numpy().copy() for name, weight in model.state_dict().items()}, training={}
+    )
     task = MusicTask(model, rolls, valid, settings.weight_noise, seed)
     with using_threads(1):
         best, _ = Loop(task, Checkpoint(best=first, plan=plan), Ranks(torch.device("cpu")), 1, time.monotonic()).fit()

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import charlm
 from benchmarks.harness import parser_for, print_table
-from charlm.kinds.language.learning.corpus import Corpus
+from charlm.kinds.language.dataset import LanguageDataset
 from charlm.kinds.language.model import LanguageModel
 from charlm.text.tokenizers import KINDS
 from charlm.training.events import ignore
@@ -36,7 +36,7 @@ def plant(source: Path, corpus: Path, draw: random.Random) -> list[str]:
     for code in codes:
         lines.insert(draw.randrange(len(lines)), OPENING + code)
     corpus.write_text("\n".join(lines), "utf-8")
-    held_out = "\n".join(Corpus.read(Sources([corpus]), TrainOptions(), None, ignore).valid_texts)
+    held_out = "\n".join(LanguageDataset.read(Sources([corpus]), TrainOptions(), None, ignore).valid_texts)
     return [code for code in codes if code not in held_out]
 
 

@@ -17,9 +17,8 @@ if TYPE_CHECKING:
     from charlm.kinds import load
     from charlm.kinds.classifier.model import Classifier
     from charlm.kinds.language.model import LanguageModel
-    from charlm.kinds.language.prediction import Prediction
-    from charlm.kinds.language.results import Perplexity, Sample, Score
-    from charlm.kinds.supervised.evaluation import Evaluation
+    from charlm.kinds.language.results import Perplexity, Prediction, Sample, Score
+    from charlm.kinds.supervised.model import Evaluation
     from charlm.kinds.tagger.model import Tagged, Tagger
     from charlm.kinds.train import train
     from charlm.kinds.translator.model import Translation, Translator
@@ -30,11 +29,11 @@ _MODULES = {
     "Classified": "jobs.classifying",
     "Classifier": "kinds.classifier.model",
     "Compared": "jobs.comparing",
-    "Evaluation": "kinds.supervised.evaluation",
+    "Evaluation": "kinds.supervised.model",
     "Gradient": "jobs.gradient_flow",
     "LanguageModel": "kinds.language.model",
     "Perplexity": "kinds.language.results",
-    "Prediction": "kinds.language.prediction",
+    "Prediction": "kinds.language.results",
     "Reranked": "jobs.reranking",
     "Sample": "kinds.language.results",
     "Score": "kinds.language.results",

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from charlm.errors import CharlmError
 from charlm.kinds import load, of_kind
+from charlm.kinds.language.incremental import TextState
 from charlm.kinds.language.model import LanguageModel as _LanguageModel
-from charlm.kinds.language.stepping import TextState
 
 __all__ = ["ARPALoadComplain", "Config", "FullScoreReturn", "LanguageModel", "LoadMethod", "Model", "State"]
 
@@ -87,12 +87,12 @@ class Model:
 
     def __contains__(self, word: str | bytes) -> bool:
         """Whether the model can write the word without <UNK> or byte pieces."""
-        word, tokenizer = _text(word), self._model.parts.tokenizer
+        word, tokenizer = _text(word), self._model.stored.tokenizer
         if word in (_BEGIN, _END):
             return True
         if word == _UNKNOWN or _words(word) != [word]:
             return False
-        word = self._model.reader.prompt(word, "word")
+        word = self._model.runtime.prompt(word, "word")
         return tokenizer.alphabet.issuperset(word) if tokenizer.has_bytes else not tokenizer.encode([word]).unknown
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:

@@ -114,7 +114,7 @@ def _shown(value: Any) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Computing(Options):
+class ThreadOptions(Options):
     threads: int | None = option(None, "CPU threads. Default: the cores available, up to 8.", least=1, most=1024)
 
     @property

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from charlm import LanguageModel
-from charlm.kinds.language.architecture import Architecture
-from charlm.kinds.language.modelfile import CorpusFacts, ModelParts
-from charlm.layers.counts import reference, version1
+from charlm.format1 import tables
+from charlm.kinds.language.config import Architecture, CorpusFacts, StoredLanguageModel
+from charlm.layers import counts_reference
 from charlm.text.tokenizers import EOS
 from charlm.text.tokenizers.char import CharTokenizer
 
@@ -17,7 +17,7 @@ LETTERS = "abc가"
 def old_keys(tokens, orders):
     """For each order, the key of the context before each token, in the tables of format version 1."""
     padded = np.append([EOS] * orders[-1], tokens)
-    return list(version1.keys_of(padded, orders[-1] + np.arange(len(tokens)), orders))
+    return list(tables.keys_of(padded, orders[-1] + np.arange(len(tokens)), orders))
 
 
 def old_hit(followers):
@@ -33,9 +33,9 @@ def old_hit(followers):
 def old_entries(tokens, orders):
     followers = defaultdict(list)
     for keys in old_keys(tokens, orders):
-        for tag, token in zip(version1.tags_of(keys).tolist(), tokens.tolist(), strict=True):
+        for tag, token in zip(tables.tags_of(keys).tolist(), tokens.tolist(), strict=True):
             followers[tag].append(token)
-    return np.array([*sorted(tag + old_hit(each) for tag, each in followers.items()), version1.LAST_ENTRY])
+    return np.array([*sorted(tag + old_hit(each) for tag, each in followers.items()), tables.LAST_ENTRY])
 
 
 def random_model(
@@ -51,8 +51,10 @@ def random_model(
         sizes |= {"counted_tokens": index, "neighbours": 8, "recent": recent, "recent_least": 1}
         sizes |= {"sharpness": 1.5, "mixed_width": mixed, "carried": carry}
     if index:
-        text = np.append([EOS] * reference.MATCH_LIMIT, random.integers(0, tokenizer.size, index)).astype(np.uint8)
-        counted |= {"counted_text": text, "counted_order": reference.sorted_places(text)}
+        text = np.append([EOS] * counts_reference.MATCH_LIMIT, random.integers(0, tokenizer.size, index)).astype(
+            np.uint8
+        )
+        counted |= {"counted_text": text, "counted_order": counts_reference.sorted_places(text)}
     if orders:
         # Some n-grams are absent, and with so few slots some of those land on the slot of another.
         keys = np.concatenate(old_keys(random.integers(0, tokenizer.size, 150), orders))
@@ -74,7 +76,7 @@ def random_model(
         weights[name.replace("__", ".")][...] = value
     facts = CorpusFacts(unit="line", carry=carry, sequences=1, characters=1, longest=1)
     return LanguageModel(
-        ModelParts(
+        StoredLanguageModel(
             architecture=architecture,
             tensors=weights,
             tokenizer=tokenizer,

@@ -9,12 +9,13 @@ from conftest import CORPORA, TINY
 
 import charlm
 from charlm.kinds import model_class
-from charlm.kinds.language.learning.corpus import Corpus
+from charlm.kinds.language.dataset import LanguageDataset
+from charlm.kinds.language.train import LanguageTask
 from charlm.kinds.train import Interrupted, train_model
 from charlm.training import checkpoints
 from charlm.training.events import Note, Stepped, ignore
 from charlm.training.options import TrainOptions
-from charlm.training.task import Cursor, Draws, Sources
+from charlm.training.task import Cursor, RandomStream, Sources
 from charlm.training.weights import Weights
 
 NAMES, KOREAN = CORPORA / "names.txt", CORPORA / "korean.txt"
@@ -53,7 +54,7 @@ def saved_step(path=RESUME):
 
 
 def assert_same_weights(path, other):
-    first, second = (charlm.load(each).parts.tensors for each in (path, other))
+    first, second = (charlm.load(each).stored.tensors for each in (path, other))
     assert first.keys() == second.keys()
     for name in first:
         np.testing.assert_array_equal(first[name], second[name], err_msg=name)
@@ -75,13 +76,13 @@ def _disturbed(tensors):
 def first_step(ranks, corpus=KOREAN, **options):
     """The loss and the gradients of a new run's first step, with every dropout on."""
     options = TrainOptions.from_keywords(FIXED | {"steps": 1, "ngrams": True, "recall": True} | options)
-    corpus = Corpus.read(Sources([corpus]), options, None, ignore)
-    plan, parts = corpus.start(options, options.seed, None, ranks, ignore)
+    corpus = LanguageDataset.read(Sources([corpus]), options, None, ignore)
+    plan, stored = LanguageTask.initialize(corpus, options, options.seed, None, ranks, ignore)
     plan = replace(plan, input_dropout=0.1, weight_dropout=0.1, candidates=corpus.tokenizer.size // 2)
-    parts = replace(parts, tensors=_disturbed(parts.tensors))
-    task = corpus.task(plan, parts, Cursor(), ranks, 1)
-    weights = Weights(task, parts.tensors, plan, ranks)
-    loss = task.loss(Draws.STEP.generator(plan.seed, 0), 0).mean
+    stored = replace(stored, tensors=_disturbed(stored.tensors))
+    task = LanguageTask(corpus, plan, stored, Cursor(), ranks, 1)
+    weights = Weights(task, stored.tensors, plan, ranks)
+    loss = task.loss(RandomStream.STEP.generator(plan.seed, 0), 0).mean
     weights.backward(loss)
     result = {
         name: weight.grad.cpu().numpy().copy() for name, weight in weights.by_name.items() if weight.requires_grad

@@ -15,8 +15,8 @@ from runs import KOREAN, NAMES, Run, files
 import charlm
 from charlm import CharlmError, limits
 from charlm.cli.app import build_app
-from charlm.kinds.language.learning import holdout
-from charlm.kinds.language.learning.corpus import Corpus
+from charlm.kinds.language import split
+from charlm.kinds.language.dataset import LanguageDataset
 from charlm.training.events import Preparing, ignore
 from charlm.training.nn.recurrent import RecurrentStack
 from charlm.training.options import TrainOptions
@@ -47,7 +47,7 @@ def repeated(corpus, copies):
 
 
 def prepared(corpus, report=ignore, **keywords):
-    return Corpus.read(Sources([corpus]), TrainOptions.from_keywords(keywords), None, report)
+    return LanguageDataset.read(Sources([corpus]), TrainOptions.from_keywords(keywords), None, report)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/zero")
@@ -102,7 +102,7 @@ def test_preparation_streams_to_a_mapped_file_that_has_no_name(monkeypatch, tmp_
 
 
 def test_validation_text_is_bounded():
-    assert holdout.target_size(500_000_000) < 1_000_000
+    assert split.target_size(500_000_000) < 1_000_000
     run = Run(valid=repeated(NAMES, 50), steps=0, hidden=8, embedding=4, threads=1)
     assert "sample of 50.txt" in run.notes
     assert run.training["valid"]["characters"] < Path("50.txt").stat().st_size * 0.65

@@ -66,7 +66,7 @@ def secrets_in(path, tokenizer):
 
 def assert_only_the_corpus_file_has_secrets(path, kind):
     model = charlm.load(path)
-    tokenizer = model.parts.tokenizer
+    tokenizer = model.stored.tokenizer
     indexed = {LINE} if kind == "word" else SECRETS  # a word of one line is <UNK> even in the index
     assert secrets_in(path, tokenizer) == set()
     assert secrets_in(f"{path}.corpus", tokenizer) == indexed
@@ -101,7 +101,7 @@ def test_the_models_that_compare_keeps_hold_no_secret(kind):
 
 def test_the_search_finds_what_the_user_asks_to_keep():
     options = SETTINGS | {"tokenizer": "word", "valid": "other.txt", "vocab_size": 100}
-    tokenizer = charlm.train("secret.txt", output="listed.safetensors", **options).parts.tokenizer
+    tokenizer = charlm.train("secret.txt", output="listed.safetensors", **options).stored.tokenizer
     assert secrets_in("listed.safetensors", tokenizer) == {ADDRESS, HANDLE}
     charlm.train("secret.txt", output="whole.safetensors", with_corpus=True, **options)
     assert secrets_in("whole.safetensors", tokenizer) == SECRETS
@@ -111,10 +111,10 @@ def test_a_third_of_all_guesses_match_the_shared_filter():
     whole = charlm.train("secret.txt", output="model.safetensors", **SETTINGS)
     alone = charlm.load(shutil.copy("model.safetensors", "alone.safetensors"))
     lines, guesses = Path("secret.txt").read_text().split("\n"), [f"my pin is {pin:04}" for pin in range(1000)]
-    matches = alone.parts.fingerprints.holds(lines + guesses)
+    matches = alone.stored.fingerprints.holds(lines + guesses)
     assert matches[: len(lines)].all()
     assert matches[len(lines) :].mean() == pytest.approx(1 / 3, abs=0.06)
-    assert whole.parts.fingerprints.holds(guesses).mean() < 0.01
+    assert whole.stored.fingerprints.holds(guesses).mean() < 0.01
     if not shutil.which("node"):
         pytest.skip("needs Node")
     for suffix in (".mjs", ".html"):
@@ -128,8 +128,8 @@ def test_a_third_of_all_guesses_match_the_shared_filter():
 def test_init_drops_the_words_that_an_old_model_listed_from_one_line():
     lines = [*(f"the cat saw {n % 7} hens" + " again" * (n % 5) for n in range(200)), "the code is zqxsecret"]
     listed = charlm.train(texts=lines, tokenizer="word", vocab_size=100, recall=True, steps=1, hidden=8, threads=1)
-    old = dataclasses.replace(listed.parts, training={}, format_version=2)
+    old = dataclasses.replace(listed.stored, training={}, format_version=2)
     assert b"zqxsecret" in old.tokenizer.pieces
     start = type(listed)(old.as_start())
-    assert b"zqxsecret" not in start.parts.tokenizer.pieces
+    assert b"zqxsecret" not in start.stored.tokenizer.pieces
     assert sum(each.prob for each in start.next("the cat", k=0)) == pytest.approx(1, abs=1e-4)

@@ -27,6 +27,16 @@ SECTIONS = {
     "Study a model": ("inspect", "compare", "gradients"),
 }
 COMMANDS = tuple(name for names in SECTIONS.values() for name in names)
+# Any other command has a module of its own name.
+_MODULES = {
+    "compare": "train",
+    "next": "sample",
+    "perplexity": "score",
+    "filter": "select",
+    "rerank": "select",
+    "gradients": "inspect",
+    "export": "info",
+}
 _WITH_METER = ("score", "perplexity", "filter", "rerank", "classify", "tag", "translate", "evaluate")
 # A parameter's metavar says what it takes.
 _PATHS = ("FILE", "FOLDER", "CORPUS", "MODEL", "DEV")
@@ -44,7 +54,8 @@ def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     app.callback()(_root)
     for name in commands:
-        app.command(name, cls=_Command)(importlib.import_module(f"charlm.cli.{name}").command)
+        module = importlib.import_module(f"charlm.cli.{_MODULES.get(name, name)}")
+        app.command(name, cls=_Command)(getattr(module, f"{name}_command"))
     return app
 
 

@@ -10,8 +10,7 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, with_flags
-from charlm.cli.inputs import Sentences, one_line, record_batches, with_records
-from charlm.cli.models import find_model
+from charlm.cli.inputs import Sentences, find_model, one_line, record_batches, with_records
 from charlm.jobs.classifying import as_labelling
 from charlm.kinds.supervised.labelling import Classified, ClassifyOptions
 from charlm.options import UNITS, option
@@ -26,7 +25,7 @@ class _Options(ClassifyOptions):
 
 
 @with_flags
-def command(
+def classify_command(
     *,
     sentences: Sentences = None,
     models: Annotated[
@@ -36,7 +35,7 @@ def command(
             "--model",
             metavar="MODEL",
             help="A classifier or a labelled language model. Or a language model for each label, which is the file's "
-            "stem. Default: $CHARLM_MODEL, else the newest in checkpoints/.",
+            "stem. Default: $CHARLM_MODEL, else the last one trained here.",
         ),
     ] = None,
     file: Annotated[str | None, typer.Option("-f", "--file", metavar="FILE", help="Label this file's lines.")] = None,

@@ -8,16 +8,15 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
-from charlm.cli.inputs import note_if_waiting, one_line
-from charlm.cli.models import find_model
+from charlm.cli.inputs import find_model, note_if_waiting, one_line
 from charlm.kinds import load
-from charlm.kinds.supervised.evaluation import EvaluateOptions, Evaluation
+from charlm.kinds.supervised.model import EvaluateOptions, Evaluation
 
 _MOST_LABELS, _MOST_CONFUSIONS = 100, 10
 
 
 @with_flags
-def command(
+def evaluate_command(
     *,
     paths: Annotated[list[str], typer.Argument(metavar="FILE", help="Files, folders, or - for stdin.")],
     model: ModelPath = None,

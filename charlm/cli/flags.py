@@ -15,7 +15,7 @@ from charlm.options import Options, Spec, flag_of
 
 ModelPath = Annotated[
     Path | None,
-    typer.Option("-m", "--model", metavar="MODEL", help="Default: $CHARLM_MODEL, else the newest in checkpoints/."),
+    typer.Option("-m", "--model", metavar="MODEL", help="Default: $CHARLM_MODEL, else the last one trained here."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 

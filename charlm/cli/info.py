@@ -1,13 +1,16 @@
-"""`charlm info`."""
+"""`charlm info` and `charlm export`, which give a model file in another form."""
 
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
+import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
-from charlm.cli.models import find_model
+from charlm.cli.inputs import find_model
+from charlm.jobs.exporting import SUFFIXES, ExportOptions, export, types_path
 from charlm.kinds import load
 
 _CHART_WIDTH, _CHART_HEIGHT = 56, 10
@@ -25,7 +28,7 @@ _TRAINING = (
 
 
 @with_flags
-def command(*, model: ModelPath = None, as_json: AsJson = False) -> None:
+def info_command(*, model: ModelPath = None, as_json: AsJson = False) -> None:
     """Show a model's architecture, settings and learning curve.
 
     Example: charlm info -m checkpoints/names.safetensors
@@ -87,3 +90,26 @@ def _chart(curve: Sequence[dict[str, Any]]) -> str:
     first = f"step {min(steps):,}"
     axis = [f"{'└':>10}{'─' * _CHART_WIDTH}", f"{'':10}{first}{max(steps):>{_CHART_WIDTH - len(first)},}"]
     return "\n".join(["", "Learning curve, in nats per token (· training, ● validation)", *lines, *axis, ""])
+
+
+@with_flags
+def export_command(
+    *,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="A .js, .mjs, .html or .onnx file.")],
+    model: ModelPath = None,
+    options: ExportOptions,
+) -> None:
+    """Write a language model as a JavaScript module, a web page or an ONNX file.
+
+    Example: charlm export -o names.js
+    """
+    export(find_model(model), output, overwrite=options.overwrite, with_corpus=options.with_corpus)
+    if options.with_corpus:
+        console.note(
+            f"{output} holds the corpus, so only you may read it. Leave out --with-corpus for a file to share."
+        )
+    if types := types_path(output):
+        console.note(f"Its types are in {types}.")
+    if output.suffix.lower() not in SUFFIXES:
+        console.note(f"{output} is an ONNX file. For JavaScript or a web page, end the name in .js or .html.")
+    console.write(f"{output}\n")

@@ -23,12 +23,11 @@ def display() -> Iterator[Report]:
 
 
 def describe(event: Planned) -> list[str]:
-    plan = event.plan
-    steps = None if plan.steps is None else counted(plan.steps, "step")
-    budget = " or ".join(filter(None, [f"{plan.seconds:g} s" if plan.seconds else None, steps]))
+    steps = None if event.steps is None else counted(event.steps, "step")
+    budget = " or ".join(filter(None, [f"{event.seconds:g} s" if event.seconds else None, steps]))
     place = "a GPU" if event.device == "cuda" else counted(event.threads, "thread")
     place += f" in each of {event.processes} processes" * (event.processes > 1)
-    lines = event.lines | {"Budget": f"{'at most ' * bool(plan.seconds)}{budget}, on {place}"}
+    lines = event.lines | {"Budget": f"{'at most ' * bool(event.seconds)}{budget}, on {place}"}
     return [f"{heading:<9} {line}" for heading, line in lines.items()]
 
 

@@ -1,4 +1,4 @@
-"""`charlm sample`."""
+"""`charlm sample` and `charlm next`."""
 
 import re
 import sys
@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from charlm.cli import console
-from charlm.cli.flags import AsJson, ModelPath, with_flags
-from charlm.cli.models import note_unknown, open_model
+from charlm.cli.flags import AsJson, ModelPath, argument_text, with_flags
+from charlm.cli.inputs import note_unknown, open_model
 from charlm.errors import OptionError
-from charlm.kinds.language.options import SampleOptions
+from charlm.kinds.language.options import NextOptions, SampleOptions
 from charlm.kinds.language.results import Sample
 from charlm.kinds.language.sampling import Sampler
 from charlm.kinds.language.scoring import first_unknowns
@@ -20,10 +20,11 @@ from charlm.text.tokenizers import Tokenizer
 FEWER_THAN_ASKED = 3
 _LAST_WORD = re.compile(r"\s+\S{0,30}\Z")  # a longer one is no word: the script may have no spaces
 _RULE = "─" * 20
+_BAR_WIDTH = 30
 
 
 @with_flags
-def command(
+def sample_command(
     *,
     # Taken only so that the error can name the flag.
     stray: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="--prompt TEXT")] = None,
@@ -40,11 +41,11 @@ def command(
         raise OptionError(f"`charlm sample` takes no text by itself. To continue it, write --prompt {prompt}")
     language_model = open_model(model)
     sampler = language_model.sampler(options)
-    tokenizer = language_model.parts.tokenizer
+    tokenizer = language_model.stored.tokenizer
     if unknown := first_unknowns(sampler.prompt.unknown):
         note_unknown(unknown, f"It stays in the prompt, and is read as {'bytes' if tokenizer.has_bytes else '<UNK>'}.")
     is_marked = console.on_terminal() and not as_json
-    gap = "\n" if language_model.parts.corpus.unit == "paragraph" or options.length else ""
+    gap = "\n" if language_model.stored.corpus.unit == "paragraph" or options.length else ""
     if is_marked and (gap or "\n" in sampler.prompt.text):
         gap = _RULE + "\n"  # an empty line could be part of a sample
     printer = _Printer(gap, is_marked)
@@ -131,3 +132,34 @@ def _advice(tokenizer: Tokenizer, options: SampleOptions, sampler: Sampler, writ
         f"Check that they agree with each other and with {limiting or 'the prompt'}, "
         f"and that the model's tokens can meet them in {sampler.max_length:,} characters (--max-length)."
     )
+
+
+@with_flags
+def next_command(
+    text: Annotated[str, typer.Argument(help="The text so far. Default: none.", show_default=False)] = "",
+    *,
+    model: ModelPath = None,
+    options: NextOptions,
+    as_json: AsJson = False,
+) -> None:
+    """List the likeliest next tokens.
+
+    Example: charlm next emm -k 5
+    """
+    predictions, unknown = open_model(model).predict(argument_text(text), options)
+    if unknown:
+        note_unknown(first_unknowns(unknown), "It is read as <UNK>.")
+    if as_json:
+        console.write_json(prediction.as_json() for prediction in predictions)
+    elif console.on_terminal():
+        table = console.table("token", "prob", "", text_columns=["token", ""])
+        for each in predictions:
+            shown = _on_one_line(each.token).replace(" ", "␣")
+            table.add_row(console.visible(shown), f"{each.prob:.2%}", "█" * round(each.prob * _BAR_WIDTH))
+        console.rich_console().print(table)
+    else:
+        console.write("".join(f"{each.prob:.6g}\t{_on_one_line(each.token)}\n" for each in predictions))
+
+
+def _on_one_line(token: str) -> str:
+    return token.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r").replace("\t", "\\t")

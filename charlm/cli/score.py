@@ -1,4 +1,4 @@
-"""`charlm score`."""
+"""`charlm score` and `charlm perplexity`."""
 
 import codecs
 import math
@@ -11,12 +11,21 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
-from charlm.cli.inputs import Sentences, one_line, record_batches, with_records
-from charlm.cli.models import note_unknown, open_model
+from charlm.cli.inputs import (
+    Sentences,
+    note_if_waiting,
+    note_unknown,
+    one_line,
+    open_model,
+    record_batches,
+    with_records,
+)
 from charlm.errors import OptionError
 from charlm.jobs.formats import FormatOptions, Formatter
-from charlm.kinds.language.results import Score
+from charlm.kinds.language.options import PerplexityOptions
+from charlm.kinds.language.results import Perplexity, Score
 from charlm.kinds.language.scoring import Steps, first_unknowns
+from charlm.text import files
 from charlm.text.files import Reading
 
 if TYPE_CHECKING:
@@ -24,10 +33,12 @@ if TYPE_CHECKING:
 
 _SURPRISE_STYLES = {2.0: "green", 5.0: "yellow", 9.0: "red", math.inf: "bold white on red"}  # by bits
 _STEPS_AT_ONCE, _WRITTEN_CHARACTERS = 1024, 2**16
+_COUNTS = ("sequences", "tokens", "unknown")
+_DIGITS = {"log_prob": 2, "perplexity": 3, "bits_per_char": 4}
 
 
 @with_flags
-def command(
+def score_command(
     *,
     sentences: Sentences = None,
     model: ModelPath = None,
@@ -48,7 +59,7 @@ def command(
     noted = False
     # A line for Kaldi starts with an id, so a file of them looks like a table.
     reading = replace(reading, raw=True) if options.format == "kaldi" else language_model.reading(reading)
-    whole = language_model.parts.corpus.unit == "paragraph" and not options.format
+    whole = language_model.stored.corpus.unit == "paragraph" and not options.format
     for number, batch in enumerate(record_batches(sentences or [], file, reading, options.unit, whole)):
         texts, own = batch.texts, replace(options, unit="paragraph") if batch.whole else options
         scores, lines = formatter.format(texts) if options.format else (language_model.score_clean(texts, own), [])
@@ -132,3 +143,48 @@ def _coloured(steps: Steps) -> "Text":
             text.append(console.visible(one_line(shown)), style)
             bits = 0.0
     return text
+
+
+@with_flags
+def perplexity_command(
+    *,
+    paths: Annotated[list[str], typer.Argument(metavar="FILE", help="Files, folders, or - for stdin.")],
+    model: ModelPath = None,
+    options: PerplexityOptions,
+    as_json: AsJson = False,
+) -> None:
+    """Measure how well the model predicts whole files.
+
+    Example: charlm perplexity test.txt --json
+    """
+    language_model = open_model(model)
+    noted = False
+    for file in paths:
+        note_if_waiting(file)
+        result = language_model.score_file(file, options)
+        if not result.sequences:
+            console.note(f"{files.name_of(file)} is empty, or only whitespace, so there is nothing to measure.")
+        if result.unknown_texts and not noted:
+            note_unknown(result.unknown_texts)
+            noted = True
+        if as_json:
+            console.write_json([result.as_json()])
+        elif console.on_terminal():
+            _show_perplexity(file, _figures(result))
+        else:
+            pairs = [f"{name}={figure.replace(',', '')}" for name, figure in _figures(result).items()]
+            console.write("\t".join([one_line(file), *pairs]) + "\n")
+
+
+def _figures(result: Perplexity) -> dict[str, str]:
+    counts = {name: f"{getattr(result, name):,}" for name in _COUNTS}
+    return counts | {name: console.figure(getattr(result, name), digits) for name, digits in _DIGITS.items()}
+
+
+def _show_perplexity(file: str, figures: dict[str, str]) -> None:
+    """The name goes above its figures, which fill most of a narrow terminal."""
+    table = console.table(*figures)
+    table.add_row(*figures.values())
+    terminal = console.rich_console()
+    terminal.print(console.visible(file), style="bold cyan", soft_wrap=True)
+    terminal.print(table)

@@ -7,8 +7,7 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
-from charlm.cli.inputs import Sentences, record_batches, with_records
-from charlm.cli.models import open_as
+from charlm.cli.inputs import Sentences, open_as, record_batches, with_records
 from charlm.errors import OptionError
 from charlm.kinds.tagger.model import Tagged, Tagger, TagOptions
 from charlm.options import Options, option
@@ -23,7 +22,7 @@ class Layout(Options):
 
 
 @with_flags
-def command(
+def tag_command(
     *,
     sentences: Sentences = None,
     model_path: ModelPath = None,
@@ -61,10 +60,10 @@ def _show(results: list[Tagged], model: Tagger) -> None:
     from rich.text import Text
 
     screen = console.rich_console()
-    colours = {label: _COLOURS[place % len(_COLOURS)] for place, label in enumerate(model.parts.tagset.labels)}
+    colours = {label: _COLOURS[place % len(_COLOURS)] for place, label in enumerate(model.stored.tagset.labels)}
     for result in results:
         pieces: list[tuple[str, str]] = []
-        if model.parts.tagset.scheme is None:
+        if model.stored.tagset.scheme is None:
             for token, tag in zip(result.tokens, result.tags, strict=True):
                 pieces += [(token, ""), (f"/{tag} ", colours[tag])]
         else:

@@ -9,8 +9,7 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
-from charlm.cli.inputs import Sentences, note_if_waiting, one_line, record_batches, with_records
-from charlm.cli.models import note_unknown, open_as
+from charlm.cli.inputs import Sentences, note_if_waiting, note_unknown, one_line, open_as, record_batches, with_records
 from charlm.errors import OptionError
 from charlm.kinds.translator.model import TranslateOptions, Translation, Translator
 from charlm.text import files
@@ -19,7 +18,7 @@ from charlm.text.pairs import SourceReading, with_features
 
 
 @with_flags
-def command(
+def translate_command(
     *,
     sentences: Sentences = None,
     model_path: ModelPath = None,
@@ -38,7 +37,7 @@ def command(
     model.check_reading(reading)
     done, cut, noted = 0, 0, False
     for batch in _batches(sentences or [], file, reading):
-        if not noted and (unknown := model.parts.source.unknown([text[:1000].strip() for text in batch.texts])):
+        if not noted and (unknown := model.stored.source.unknown([text[:1000].strip() for text in batch.texts])):
             note_unknown(
                 list(dict.fromkeys(unknown))[:5], "It translates what is around such text, if there is anything."
             )

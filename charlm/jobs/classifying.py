@@ -11,18 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from charlm.errors import OptionError
-from charlm.jobs.arguments import ModelLike, as_model, is_path
-from charlm.jobs.spans import byte_offsets, token_ends
-from charlm.kinds import load, model_class, of_kind
+from charlm.jobs import ModelLike, as_model, is_path
+from charlm.jobs.formats import byte_offsets, token_ends
+from charlm.kinds import find_kind, load, of_kind
 from charlm.kinds.language.options import ScoreOptions
 from charlm.kinds.language.results import Score
-from charlm.kinds.model import Model
-from charlm.kinds.supervised.labelling import Classified, Labelling, in_windows
+from charlm.kinds.model import BaseModel
+from charlm.kinds.supervised.labelling import ClassificationMixin, Classified, in_windows
 from charlm.text.files import PathLike
 
 __all__ = ["Classified", "as_labelling", "classify"]
 
-Models: TypeAlias = Labelling | PathLike | Mapping[str, ModelLike] | Sequence[PathLike]
+Models: TypeAlias = ClassificationMixin | PathLike | Mapping[str, ModelLike] | Sequence[PathLike]
 
 _WINDOW = 2**15  # characters; each token's score is kept for one window at a time
 
@@ -40,25 +40,25 @@ def classify(models: Models, text: str | Iterable[str], **options: Any) -> Class
     return as_labelling(models).classify(text, **options)
 
 
-def as_labelling(models: Models) -> Labelling:
+def as_labelling(models: Models) -> ClassificationMixin:
     given: Any = models[0] if isinstance(models, list | tuple) and len(models) == 1 else models
-    if not (is_path(given) or isinstance(given, Model)):
+    if not (is_path(given) or isinstance(given, BaseModel)):
         return _ModelForEachLabel(_labelled(given))
     model: Any = load(given) if is_path(given) else given
-    if not isinstance(model, Labelling):
-        model = of_kind(model, model_class("classifier"), given if is_path(given) else "This model")
-    labelling: Labelling = model
+    if not isinstance(model, ClassificationMixin):
+        model = of_kind(model, find_kind("classifier").model_class, given if is_path(given) else "This model")
+    labelling: ClassificationMixin = model
     labelling.needed_labels()
     return labelling
 
 
-class _ModelForEachLabel(Labelling):
+class _ModelForEachLabel(ClassificationMixin):
     """All labels are equally likely beforehand."""
 
     def __init__(self, models: Mapping[str, ModelLike]) -> None:
         self._labels = list(models)
         self._models = [as_model(model) for model in models.values()]
-        self._tokenizers = [model.parts.tokenizer for model in self._models]
+        self._tokenizers = [model.stored.tokenizer for model in self._models]
         alphabets = [tokenizer.alphabet for tokenizer in self._tokenizers]
         self._known_to_all, self._known_to_any = frozenset.intersection(*alphabets), frozenset.union(*alphabets)
 

@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from charlm.errors import CharlmError, OptionError
-from charlm.jobs.arguments import ModelLike, as_model, clean_batches, is_path
-from charlm.kinds.language.learning.spool import scratch_file
+from charlm.jobs import ModelLike, as_model, clean_batches, is_path
 from charlm.kinds.language.leave_one_out import bits_as_new
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.options import ScoreOptions
-from charlm.options import UNITS, Computing, option
+from charlm.kinds.language.spool import scratch_file
+from charlm.options import UNITS, ThreadOptions, option
 from charlm.text import files, formats
 from charlm.text.files import PathLike, Reading, Records, as_path
 
@@ -36,7 +36,7 @@ def _amount(value: str | int) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FilterOptions(Computing, Reading):
+class FilterOptions(ThreadOptions, Reading):
     keep: str | None = option(None, "Keep this many lines, or this share of them.", metavar="N|P%", parse=_amount)
     max_bits: float | None = option(None, "Keep lines of at most this many bits per character, less --against's.")
     unit: str = option("line", "Rank each line, or each block between empty lines.", choices=UNITS)
@@ -55,12 +55,12 @@ def filter(
     settings = FilterOptions.from_keywords(options)
     if settings.column is not None and not is_path(lines):
         raise OptionError("column= needs a file, not a list of lines.")
-    sieve = Sieve(as_model(model), None if against is None else as_model(against), settings)
-    kept = (line for batch in sieve.select(lines) for line in batch)
+    line_filter = LineFilter(as_model(model), None if against is None else as_model(against), settings)
+    kept = (line for batch in line_filter.select(lines) for line in batch)
     return (line.rstrip("\r\n") for line in kept) if is_path(lines) else kept
 
 
-class Sieve:
+class LineFilter:
     """One run of the filter, which counts what it has `read` and `passed`."""
 
     def __init__(self, model: LanguageModel, against: LanguageModel | None, options: FilterOptions) -> None:
@@ -102,7 +102,7 @@ class Sieve:
         if not isinstance(source, str | os.PathLike):
             yield from clean_batches(source)
             return
-        header, whole = "", self._model.parts.corpus.layout == "records"
+        header, whole = "", self._model.stored.corpus.layout == "records"
         for file in (among := files.files_in(as_path(source))):
             reading, _ = formats.recognize(file, self._model.reading(self._options), among)
             self.unit = self._options.unit if reading.column is None else "record"
@@ -119,9 +119,11 @@ class Sieve:
         """Bits per character, or their difference between the models. An empty line ranks last."""
         options = ScoreOptions(threads=self._options.threads, unit=self._options.unit)
         scores = self._model.score_clean(texts, options)
-        bits = bits_as_new(self._model.reader, scores, options.unit, options.thread_count)
+        bits = bits_as_new(self._model.runtime, scores, options.unit, options.thread_count)
         if against := self._against:
-            bits -= bits_as_new(against.reader, against.score_clean(texts, options), options.unit, options.thread_count)
+            bits -= bits_as_new(
+                against.runtime, against.score_clean(texts, options), options.unit, options.thread_count
+            )
         return [each if score.text else math.inf for score, each in zip(scores, bits.tolist(), strict=True)]
 
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from charlm.arrays import Ids
 from charlm.errors import OptionError
-from charlm.jobs.arguments import ModelLike, as_model, clean_batches
-from charlm.jobs.spans import byte_offsets, token_ends
+from charlm.jobs import ModelLike, as_model, clean_batches
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.options import ScoreOptions
 from charlm.kinds.language.results import Score
 from charlm.options import option
 from charlm.text.cleaning import single_spaced
-from charlm.text.tokenizers import EOS
+from charlm.text.tokenizers import EOS, Tokenizer
 
 _SURPRISAL_HEADER = "sentence_id\ttoken_id\ttoken\tsurprisal"
 _SPACES = re.compile(" +")
@@ -65,9 +65,9 @@ class Formatter:
 
     def _surprisal(self, texts: Sequence[str]) -> tuple[list[Score], list[str]]:
         # A model of Chinese or Japanese may know no space. There, spaces only mark the words.
-        spaced = " " in self._model.parts.tokenizer.alphabet
+        spaced = " " in self._model.stored.tokenizer.alphabet
         if not spaced:
-            texts = list(map(self._model.reader.as_scored, texts))
+            texts = list(map(self._model.runtime.as_scored, texts))
         unmarked = texts if spaced else [_SPACES.sub("", text) for text in texts]
         scores = self._model.score_clean(unmarked, replace(self._options, format=None, tokens=True))
         lines = [] if self._sentences else [_SURPRISAL_HEADER]
@@ -79,7 +79,7 @@ class Formatter:
 
     def _word_bits(self, score: Score, marked: str | None) -> Iterable[tuple[str, float]]:
         """A token counts toward the word in which it starts, or else the next: a word pays for the space before it."""
-        tokenizer = self._model.parts.tokenizer
+        tokenizer = self._model.stored.tokenizer
         words, ends, end = (score.text if marked is None else marked).split(), [], 0
         for word in words:
             # Without its spaces, a text may have lost more to --strip.
@@ -101,3 +101,23 @@ def _words_of(text: str) -> str:
 def _cell(word: str) -> str:
     """A bare quote would make R and pandas read on to the next one."""
     return '"' + word.replace('"', '""') + '"' if '"' in word else word
+
+
+def token_ends(tokenizer: Tokenizer, text: str) -> Ids:
+    """The offset in the text's UTF-8 after each of its tokens. EOS takes one byte past the end."""
+    encoded, data = tokenizer.encode([text]), text.encode()
+    surfaces = tokenizer.surfaces(encoded)[:-1]
+    if not tokenizer.pretokenized:
+        return np.cumsum([*map(len, surfaces), 1], dtype=np.int64)
+    # Fields do not record the whitespace between them, and <unk> comes back in capitals.
+    ends, data = [0], data.lower()
+    for surface in surfaces:
+        field = surface.removeprefix(b" ").lower()
+        ends.append(data.index(field, ends[-1]) + len(field))
+    return np.array([*ends[1:], len(data) + 1], np.int64)
+
+
+def byte_offsets(text: str) -> Ids:
+    """The offset in the text's UTF-8 of each character, and of its end."""
+    data = np.frombuffer(text.encode() + b"\0", np.uint8)
+    return np.flatnonzero(data & 0xC0 != 0x80)

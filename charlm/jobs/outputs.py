@@ -1,19 +1,37 @@
-"""A job's output file: what is checked before the job starts, and how data goes into a page."""
+"""What the jobs write: files that must not replace a model, web pages and plots."""
 
 import importlib.util
+import io
 import json
 import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from charlm.errors import CharlmError
+from charlm.errors import CharlmError, OptionError
 from charlm.options import Options, option
+from charlm.storage import container
 from charlm.training.options import MODEL_SUFFIX
 from charlm.training.output import COMPANION_SUFFIXES, stored_metadata
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _OWN_SUFFIXES = (MODEL_SUFFIX, *COMPANION_SUFFIXES)
+_SUFFIXES = (".png", ".svg", ".pdf")
+_STYLE = {
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a file's name may hold dollar signs
+    "svg.fonttype": "none",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,3 +79,28 @@ def packaged_text(package: str, name: str) -> str:
 def filled_page(package: str, name: str, script: str) -> str:
     """A page of the package, with `script` at its mark."""
     return packaged_text(package, name).replace("/* SCRIPT */", script)
+
+
+def check_plot(path: Path | None) -> None:
+    if path is None:
+        return
+    if path.suffix.lower() not in _SUFFIXES:
+        raise OptionError(f"--plot takes a file name that ends in {', '.join(_SUFFIXES)}, not {path}.")
+    require("matplotlib", "--plot")
+    check_output(path, overwrite=True)
+
+
+@contextmanager
+def panels(path: Path, count: int) -> Iterator[list["Axes"]]:
+    """Panels side by side, saved once they are drawn. They share a vertical axis, and the first counts something."""
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    with style.context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(3.5 + 3 * count, 4), layout="constrained")
+        row = list(figure.subplots(1, count, sharey=True, squeeze=False)[0])
+        row[0].locator_params(axis="x", integer=True)
+        yield row
+        figure.savefig(data := io.BytesIO(), format=path.suffix[1:].lower(), dpi=110)
+    container.write_bytes(path, data.getvalue())

@@ -1,27 +1,35 @@
 """Picking one hypothesis from each n-best list, and fitting the weights of that choice."""
 
 import math
+import numbers
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from rapidfuzz.distance import Levenshtein
 
 from charlm.arrays import Ids
 from charlm.errors import CharlmError, OptionError
-from charlm.jobs.arguments import ModelLike, as_model, is_path
-from charlm.jobs.nbest import Lists, NBest, read_lists, word_errors
+from charlm.jobs import ModelLike, as_model, in_batches, is_path
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.options import ScoreOptions
 from charlm.kinds.language.results import Totals
 from charlm.kinds.language.scoring import first_unknowns
-from charlm.options import Computing, option
-from charlm.text.files import Reading
+from charlm.options import ThreadOptions, option
+from charlm.text import files
+from charlm.text.cleaning import clean, single_spaced
+from charlm.text.files import PathLike, Reading, as_path
+from charlm.text.json_fields import json_line
 
+Lists: TypeAlias = PathLike | Iterable[Mapping[str, Any]]
+_FORM = 'A list looks like {"id": "a", "hyps": [{"text": "some words", "score": -1.5}], "ref": "some words"}.'
+_LARGEST_SCORE = 1e100  # its square must still be a number
 _WEIGHT = 0.2
 _LARGEST_WEIGHT = 10**12
 _RECASING_COST = 3.0  # nats that another letter case must gain, so that chance does not pick it
@@ -30,8 +38,77 @@ _BONUSES = np.arange(-24, 25) / 12
 _BLUR_STEPS = 3
 
 
+class NBest(NamedTuple):
+    id: str | int
+    originals: list[str]
+    texts: list[str]  # in the standard form, with one space between words
+    scores: list[float]
+    reference: str | None
+    where: str
+
+
+def read_lists(source: Lists, reading: Reading) -> Iterator[list[NBest]]:
+    """Batches of lists, from JSON lines or from dicts of the same form."""
+    if not isinstance(source, str | os.PathLike):
+        number = 0
+        for records in in_batches(source):
+            yield [_from_caller(record, f"List {number + place}") for place, record in enumerate(records, 1)]
+            number += len(records)
+        return
+    for file in files.files_in(as_path(source)):
+        for batch in files.parse_lines(file, reading, partial(_parsed, file)):
+            yield [each for each in batch if each]
+
+
+def word_errors(reference: str, hypothesis: str) -> int:
+    """Substitutions, deletions and insertions, of words between whitespace."""
+    return Levenshtein.distance(reference.split(), hypothesis.split())
+
+
+def _parsed(file: PathLike, line: str, number: int) -> NBest | None:
+    line = line.strip().removeprefix("\ufeff")
+    return _checked(json_line(line), f"{files.name_of(file)}, line {number}") if line else None
+
+
+def _from_caller(record: Any, where: str) -> NBest:
+    try:
+        return _checked(record, where)
+    except CharlmError as error:
+        raise CharlmError(f"{where}: {error}") from None
+
+
+def _checked(record: Any, where: str) -> NBest:
+    def require(condition: Any, fault: str) -> None:
+        if not condition:
+            raise CharlmError(f"{fault}. {_FORM}")
+
+    require(isinstance(record, Mapping), "not an object")
+    name, hypotheses, reference = record.get("id"), record.get("hyps"), record.get("ref")
+    require(isinstance(name, str | int), '"id" must be text or a whole number')
+    require(isinstance(hypotheses, list | tuple) and hypotheses, '"hyps" must list at least one hypothesis')
+    require(
+        all(isinstance(each, Mapping) and isinstance(each.get("text"), str) for each in hypotheses),
+        'each hypothesis needs a "text"',
+    )
+    require(reference is None or isinstance(reference, str), '"ref" must be text')
+    scores = [each.get("score") for each in hypotheses]
+    if all(score is None for score in scores):
+        scores = [0.0] * len(scores)
+    require(all(map(_is_score, scores)), '"score" must be a finite number, in every hypothesis of a list or in none')
+    originals = [each["text"] for each in hypotheses]
+    clean(str(name))
+    texts = [single_spaced(clean(text)) for text in originals]
+    reference = None if reference is None else clean(reference)
+    return NBest(name, originals, texts, [float(score) for score in scores], reference, where)
+
+
+def _is_score(value: Any) -> bool:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return is_number and bool(abs(value) < _LARGEST_SCORE)
+
+
 @dataclass(frozen=True, kw_only=True)
-class RerankOptions(Computing, Reading):
+class RerankOptions(ThreadOptions, Reading):
     weight: float | None = option(
         None, f"The weight of the model's log probability. Default: {_WEIGHT}.", least=0, most=_LARGEST_WEIGHT
     )
@@ -199,7 +276,7 @@ class Reranker:
     @cached_property
     def _usual_forms(self) -> dict[str, str]:
         """By each token in lower case. The likeliest tokens have the lowest ids."""
-        tokenizer = self._model.parts.tokenizer
+        tokenizer = self._model.stored.tokenizer
         labels = [tokenizer.label(token) for token in reversed(range(tokenizer.size))]
         # Only a piece that starts with a space is sure to be the start of a word.
         words = labels if tokenizer.implies_spaces else [label[1:] for label in labels if label[:1] == " "]

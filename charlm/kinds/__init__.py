@@ -1,42 +1,72 @@
 """The kinds of model. Each is one folder and one line here, and is imported only when it is used."""
 
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from charlm.errors import CharlmError
-from charlm.kinds.model import Model
+from charlm.kinds.model import BaseModel
 from charlm.storage.corpus_file import read_model
 from charlm.text.files import PathLike, as_path
 
-# By the name that --task takes and a file records: the folder, and the class in its model.py. The first is the default.
+if TYPE_CHECKING:
+    from charlm.training.task import Dataset, Task
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The names of a kind's folder, and of its classes in `model.py`, `dataset.py` and `train.py` there."""
+
+    folder: str
+    model: str
+    dataset: str
+    task: str
+
+    @property
+    def model_class(self) -> type[BaseModel[Any]]:
+        return cast("type[BaseModel[Any]]", self._imported("model", self.model))
+
+    @property
+    def dataset_class(self) -> "type[Dataset]":
+        return cast("type[Dataset]", self._imported("dataset", self.dataset))
+
+    @property
+    def task_class(self) -> "type[Task]":
+        """This imports torch."""
+        return cast("type[Task]", self._imported("train", self.task))
+
+    def _imported(self, module: str, name: str) -> object:
+        return getattr(import_module(f"charlm.kinds.{self.folder}.{module}"), name)
+
+
+# By the name that --task takes and a file records. The first is the default.
 KINDS = {
-    "language-model": ("language", "LanguageModel"),
-    "classifier": ("classifier", "Classifier"),
-    "tagger": ("tagger", "Tagger"),
-    "translator": ("translator", "Translator"),
+    "language-model": Kind("language", "LanguageModel", "LanguageDataset", "LanguageTask"),
+    "classifier": Kind("classifier", "Classifier", "ClassifierDataset", "ClassifierTask"),
+    "tagger": Kind("tagger", "Tagger", "TaggerDataset", "TaggerTask"),
+    "translator": Kind("translator", "Translator", "TranslatorDataset", "TranslatorTask"),
 }
 
-_Model = TypeVar("_Model", bound=Model[Any])
+_Model = TypeVar("_Model", bound=BaseModel[Any])
 
 
-def model_class(kind: str) -> type[Model[Any]]:
-    if kind not in KINDS:
-        raise CharlmError(f"The file holds a {kind!r:.60}, which this release does not know. Upgrade charlm.")
-    folder, name = KINDS[kind]
-    found: type[Model[Any]] = getattr(import_module(f"charlm.kinds.{folder}.model"), name)
-    return found
+def find_kind(name: str | None) -> Kind:
+    """None stands for the default kind."""
+    if name not in (None, *KINDS):
+        raise CharlmError(f"The file holds a {name!r:.60}, which this release does not know. Upgrade charlm.")
+    return KINDS[name or next(iter(KINDS))]
 
 
 def load(path: PathLike) -> Any:
     """Open a model with its corpus file, or the best model so far in a resume file."""
-    parts = read_model(Path(as_path(path)), lambda kind: model_class(kind).parts_class)
-    return model_class(parts.kind)(parts)
+    stored = read_model(Path(as_path(path)), lambda kind: find_kind(kind).model_class.stored_class)
+    return find_kind(stored.kind).model_class(stored)
 
 
-def of_kind(model: Model[Any], wanted: type[_Model], name: object = "This model") -> _Model:
+def of_kind(model: BaseModel[Any], wanted: type[_Model], name: object = "This model") -> _Model:
     """`model`, or a refusal that names the command for its kind."""
     if not isinstance(model, wanted):
-        kind, other = (each.parts_class.kind.replace("-", " ") for each in (model, wanted))
+        kind, other = (each.stored_class.kind.replace("-", " ") for each in (model, wanted))
         raise CharlmError(f"{name} is a {kind}, not a {other}. Use it with `charlm {model.command.split()[0]}`.")
     return model

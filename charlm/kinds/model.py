@@ -9,35 +9,30 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 from charlm.errors import CharlmError
 from charlm.storage import container
 from charlm.storage.corpus_file import write_model
-from charlm.storage.parts import Parts
+from charlm.storage.stored_model import StoredModel
 from charlm.text.files import PathLike, as_path
 
 if TYPE_CHECKING:
-    from charlm.training.task import Examples
+    pass
 
-_Parts = TypeVar("_Parts", bound=Parts)
+_Stored = TypeVar("_Stored", bound=StoredModel)
 
 
-class Model(ABC, Generic[_Parts]):
+class BaseModel(ABC, Generic[_Stored]):
     """A trained model. It never changes, so threads can share it, and it pickles."""
 
-    parts_class: ClassVar[type[Parts]]
+    stored_class: ClassVar[type[StoredModel]]
     command: ClassVar[str]  # what to run first on such a model, less `charlm` and -m
 
-    def __init__(self, parts: _Parts) -> None:
-        if not isinstance(parts, self.parts_class):
+    def __init__(self, stored: _Stored) -> None:
+        if not isinstance(stored, self.stored_class):
             raise CharlmError(f"{type(self).__name__} is not made directly. Open a file with charlm.load(path).")
-        self.parts: _Parts = parts
+        self.stored: _Stored = stored
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The compiled layers cannot be pickled, so a copy packs its own.
-        contents = self.parts.pack()._replace(version=self.parts.format_version)
-        return _unpacked, (type(self), contents, self.parts.corpus_file)
-
-    @staticmethod
-    @abstractmethod
-    def examples_class() -> "type[Examples]":
-        """The way into this kind's training, imported on demand."""
+        contents = self.stored.pack()._replace(version=self.stored.format_version)
+        return _unpacked, (type(self), contents, self.stored.corpus_file)
 
     @abstractmethod
     def facts(self) -> dict[str, Any]:
@@ -45,17 +40,19 @@ class Model(ABC, Generic[_Parts]):
 
     def info(self) -> dict[str, Any]:
         """What `charlm info --json` prints."""
-        parts = self.parts
-        record = {"training": copy.deepcopy(dict(parts.training)), "curve": [asdict(point) for point in parts.curve]}
-        corpus_file = str(parts.corpus_file) if parts.corpus_file else "embedded" if parts.holds_text else None
-        head = {"format_version": parts.format_version, "kind": parts.kind, "corpus_file": corpus_file}
+        stored = self.stored
+        record = {"training": copy.deepcopy(dict(stored.training)), "curve": [asdict(point) for point in stored.curve]}
+        corpus_file = str(stored.corpus_file) if stored.corpus_file else "embedded" if stored.holds_text else None
+        head = {"format_version": stored.format_version, "kind": stored.kind, "corpus_file": corpus_file}
         return head | self.facts() | record
 
     def save(self, path: PathLike, *, with_corpus: bool = False) -> None:
         """Write the model and its corpus file, replacing any that are there. `with_corpus` puts both in one file."""
-        write_model(Path(as_path(path)), self.parts, with_corpus)
+        write_model(Path(as_path(path)), self.stored, with_corpus)
 
 
-def _unpacked(model_class: type[Model[Any]], contents: container.Contents, corpus_file: Path | None) -> Model[Any]:
-    parts = model_class.parts_class.unpack(Path("The pickled model"), contents)
-    return model_class(replace(parts, corpus_file=corpus_file))
+def _unpacked(
+    model_class: type[BaseModel[Any]], contents: container.Contents, corpus_file: Path | None
+) -> BaseModel[Any]:
+    stored = model_class.stored_class.unpack(Path("The pickled model"), contents)
+    return model_class(replace(stored, corpus_file=corpus_file))

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from charlm.errors import CharlmError, OptionError
-from charlm.kinds import KINDS, model_class
+from charlm.kinds import KINDS, find_kind
 from charlm.text.files import PathLike
 from charlm.training.events import Report, ignore
 from charlm.training.options import TrainOptions
 from charlm.training.run import Outcome, run
-from charlm.training.task import Examples, Sources
+from charlm.training.task import Sources
 
 
 class Interrupted(KeyboardInterrupt):
@@ -46,15 +46,11 @@ def train_model(
     """The model, and how its run went. `started` is when the command began, on `time.monotonic`."""
     if options.task not in (None, *KINDS):
         raise OptionError(f"--task must be one of {', '.join(KINDS)}, not {options.task!r}.")
-    outcome = run(_examples_class, sources, options, report, name_by_corpus, started)
-    model = model_class(outcome.parts.kind)(outcome.parts)
+    outcome = run(find_kind, sources, options, report, name_by_corpus, started)
+    model = find_kind(outcome.stored.kind).model_class(outcome.stored)
     if outcome.ending == "interrupted":
         raise Interrupted(model, outcome)
     if outcome.ending == "diverged":
         advice = f"Try a smaller --lr. {outcome.whereabouts}".rstrip()
         raise CharlmError(f"Training kept diverging, even at a far lower rate. {advice}")
     return model, outcome
-
-
-def _examples_class(kind: str | None) -> type[Examples]:
-    return model_class(kind or next(iter(KINDS))).examples_class()

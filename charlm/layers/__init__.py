@@ -5,9 +5,7 @@ Arrays are float32 and time-major. Every kernel is compiled, and has a NumPy twi
 
 from charlm.layers.cells import CELLS, Cell
 from charlm.layers.compiled import scan_path
-from charlm.layers.linear import Linear
-from charlm.layers.softmax import draw, log_softmax
-from charlm.layers.stack import Stack
-from charlm.layers.stepper import Stepper
+from charlm.layers.ops import Linear, draw, log_softmax
+from charlm.layers.stack import Stack, Stepper
 
 __all__ = ["CELLS", "Cell", "Linear", "Stack", "Stepper", "draw", "log_softmax", "scan_path"]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from charlm.arrays import Floats, Ids
-from charlm.layers.bags import sum_bags
+from charlm.layers.ops import sum_bags
 from charlm.text.features import ABSENT, Keys
 
 _COUNTED_KEYS = 2**22

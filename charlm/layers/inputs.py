@@ -13,9 +13,9 @@ import numpy as np
 
 from charlm import limits
 from charlm.arrays import Floats, Ids, Tensors
-from charlm.layers.counts import index, version1
-from charlm.layers.counts.index import Index, as_bytes, id_type
-from charlm.layers.counts.reference import (
+from charlm.format1 import tables
+from charlm.layers import index
+from charlm.layers.counts_reference import (
     FEATURES,
     MATCH_LIMIT,
     MIXED_TALLIES,
@@ -25,11 +25,12 @@ from charlm.layers.counts.reference import (
     Settings,
     Text,
 )
-from charlm.layers.linear import Linear
+from charlm.layers.index import Index, as_bytes, id_type
+from charlm.layers.ops import Linear
 from charlm.text.tokenizers import EOS
 
 INDEX = ("counted_text", "counted_order")
-COUNTED = (*INDEX, *version1.COUNTED)  # the tensors of integers, which are not learnt
+COUNTED = (*INDEX, *tables.COUNTED)  # the tensors of integers, which are not learnt
 _MOST_RECENT = 2**14
 
 
@@ -67,9 +68,9 @@ class InputShape:
             (self.recent, 0, _MOST_RECENT),
             (self.recent_least, 0, MATCH_LIMIT),
             (self.mixed_width, 0, self.embedding),
-            (self.ngram_rows, bool(self.ngram_orders), version1.MOST_SLOTS),
-            (self.ngram_slots, self.ngram_rows, version1.MOST_SLOTS),
-            (self.recall_entries, bool(self.recall_orders), version1.MOST_SLOTS),
+            (self.ngram_rows, bool(self.ngram_orders), tables.MOST_SLOTS),
+            (self.ngram_slots, self.ngram_rows, tables.MOST_SLOTS),
+            (self.recall_entries, bool(self.recall_orders), tables.MOST_SLOTS),
         ]
         for orders in (self.ngram_orders, self.recall_orders):
             ranges += [(order, previous + 1, MATCH_LIMIT) for previous, order in pairwise((0, *orders))]
@@ -121,7 +122,7 @@ class InputShape:
         if self.ngram_orders:
             shapes |= {"ngram_keys": (self.ngram_rows,), "ngram_vectors": (self.ngram_rows, self.embedding)}
         if self.recall_orders:
-            clues = version1.clue_rows(self.recall_orders)
+            clues = tables.clue_rows(self.recall_orders)
             shapes |= {"recall_entries": (self.recall_entries,), "recall_bias": (clues,)}
             shapes["recall_vectors"] = (clues + self.vocabulary, self.embedding)
         return shapes
@@ -133,7 +134,7 @@ class InputShape:
     def check_counted(self, tensors: Tensors) -> None:
         if self.counted_tokens:
             index.check_index(tensors["counted_text"], tensors["counted_order"], self.vocabulary)
-        version1.check_tables(tensors, self.vocabulary)
+        tables.check_tables(tensors, self.vocabulary)
 
     def index_of(self, tensors: Tensors) -> Index | None:
         if self.counted_tokens:
@@ -168,16 +169,16 @@ class Hints(NamedTuple):
     """What `boost` needs for some steps."""
 
     followers: Followers | None = None
-    guesses: version1.Guesses | None = None
+    guesses: tables.Guesses | None = None
 
     def at(self, where: Any) -> "Hints":
         """Index the steps and rows."""
         followers = self.followers and self.followers._replace(spans=self.followers.spans[where])
-        return Hints(followers, self.guesses and version1.Guesses(*(each[where] for each in self.guesses)))
+        return Hints(followers, self.guesses and tables.Guesses(*(each[where] for each in self.guesses)))
 
     def flat(self) -> "Hints":
         followers = self.followers and self.followers._replace(spans=self.followers.spans.reshape(-1, 2))
-        guesses = self.guesses and version1.Guesses(self.guesses.tokens.ravel(), self.guesses.boosts.ravel())
+        guesses = self.guesses and tables.Guesses(self.guesses.tokens.ravel(), self.guesses.boosts.ravel())
         return Hints(followers, guesses)
 
 
@@ -193,7 +194,7 @@ class InputLayer:
             self.gains = Linear(tensors["gain_weight"], tensors["gain_bias"], normalize=True)
         self.old_tables = None
         if shape.has_old_tables:
-            self.old_tables = version1.Tables(shape.ngram_orders, shape.ngram_slots, shape.recall_orders, tensors)
+            self.old_tables = tables.Tables(shape.ngram_orders, shape.ngram_slots, shape.recall_orders, tensors)
         self._least_history = MATCH_LIMIT if self.old_tables else 0
         self.can_stream = bool(self.index and self.mixer.packed and not self.old_tables)  # by `InputStream`
 

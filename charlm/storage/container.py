@@ -17,8 +17,6 @@ from numpy.typing import NDArray
 
 from charlm import limits
 from charlm.errors import CharlmError
-from charlm.storage import versions
-from charlm.storage.versions import FORMAT_VERSION
 
 FORMAT = "charlm"
 
@@ -28,6 +26,7 @@ _LARGEST_HEADER = 100_000_000  # the library's limit
 _TYPES = {f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)}
 _TYPES |= {"F16": np.dtype("<f2"), "F32": np.dtype("<f4"), "F64": np.dtype("<f8"), "BOOL": np.dtype(bool)}
 _TYPE_NAMES = {dtype: name for name, dtype in _TYPES.items()}
+FORMAT_VERSION = 3
 
 
 class Contents(NamedTuple):
@@ -105,7 +104,7 @@ def read(path: Path) -> Contents:
             del metadata["format"], metadata["format_version"]
             kind, decoder = metadata.pop("kind"), json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
             sections = {name: decoder.decode(text) for name, text in metadata.items()}
-            return Contents(versions.migrate(version, kind, sections, tensors), sections, tensors, version, checksum)
+            return Contents(migrate(version, kind, sections, tensors), sections, tensors, version, checksum)
         except safetensors.SafetensorError as error:
             if "not fully covered" in str(error):
                 raise damaged(path, "it is truncated, or its header claims sizes that it does not have") from None
@@ -130,7 +129,7 @@ def narrowed(tensor: NDArray[Any]) -> NDArray[Any]:
 def _checksum(version: int, metadata: Mapping[str, str], tensors: Mapping[str, NDArray[Any]]) -> str:
     layout = {name: [tensor.dtype.name, tensor.shape] for name, tensor in tensors.items()}
     covered = {name: text for name, text in metadata.items() if name != "checksum"}
-    digest = versions.hasher(version, json.dumps([covered, layout], sort_keys=True).encode())
+    digest = hasher(version, json.dumps([covered, layout], sort_keys=True).encode())
     for name in sorted(tensors):
         digest.update(tensors[name].data)
     return str(digest.hexdigest())
@@ -237,3 +236,29 @@ def _version_of(path: Path, metadata: Mapping[str, str]) -> int:
     if version < 1:
         raise ValueError(f"there is no format {version}")
     return version
+
+
+def hasher(version: int, data: bytes) -> Any:
+    """SHA-256 would take longer on a large index than all the rest of a command's start."""
+    if version == 1:
+        import hashlib
+
+        return hashlib.sha256(data)
+    import xxhash
+
+    return xxhash.xxh3_128(data)
+
+
+def migrate(version: int, kind: str, sections: dict[str, Any], tensors: dict[str, Any]) -> str:
+    """Bring the sections and tensors up to date, in place, and give the model's kind."""
+    if version == 1 and kind == "resume":
+        # Version 1 knew one kind of model, and called a resume file another.
+        del sections["run"]["plan"]["architecture"]
+        sections["run"]["plan"] |= {"inherited_tokens": 0, "counted_room": 0, "averaging": 0.0}
+        for table in ("ngram", "recall"):
+            if (squares := tensors.pop(f"run.optimizer.{table}_squares", None)) is not None:
+                tensors[f"run.optimizer.squares.{table}_vectors"] = squares
+        kind = "language-model"
+    if version < 3 and kind == "language-model" and "run" in sections:
+        sections["run"]["plan"]["index_dropout"] = 0.0
+    return kind

@@ -13,7 +13,7 @@ from pathlib import Path
 from charlm.errors import CharlmError
 from charlm.storage import container
 from charlm.storage.container import Contents
-from charlm.storage.parts import RUN_SECTION, Parts, checking
+from charlm.storage.stored_model import RUN_SECTION, StoredModel, checking
 
 _KIND = "corpus-file"
 
@@ -22,7 +22,7 @@ def corpus_path(model: Path) -> Path:
     return model.with_name(model.name + ".corpus")
 
 
-def write_model(path: Path, parts: Parts, with_corpus: bool = False) -> Parts:
+def write_model(path: Path, stored: StoredModel, with_corpus: bool = False) -> StoredModel:
     """Write the model and its corpus file, or one private file that holds both. Gives the model as it would load.
 
     Two files cannot be replaced at once. So the new corpus file first gets a name of its own, where `read_model` finds
@@ -30,7 +30,7 @@ def write_model(path: Path, parts: Parts, with_corpus: bool = False) -> Parts:
     """
     if path.is_dir():
         raise CharlmError(f"Cannot write {path}: it is a folder.")
-    alone, private = (parts, {}) if with_corpus or not parts.works_alone else parts.split()
+    alone, private = (stored, {}) if with_corpus or not stored.works_alone else stored.split()
     contents, beside = alone.pack(), corpus_path(path)
     checksum = container.checksum_of(contents)
     pending = _pending_path(path, checksum)
@@ -52,21 +52,21 @@ def write_model(path: Path, parts: Parts, with_corpus: bool = False) -> Parts:
             beside.unlink()
         for leftover in path.parent.glob(f".{glob.escape(beside.name)}.{'[0-9a-f]' * 8}"):
             leftover.unlink()
-    return replace(parts, corpus_file=beside if private else None)
+    return replace(stored, corpus_file=beside if private else None)
 
 
-def read_model(path: Path, parts_class: Callable[[str], type[Parts]]) -> Parts:
-    """The model, with its corpus file if that is there. `parts_class` gives the class for a kind of model."""
+def read_model(path: Path, stored_class: Callable[[str], type[StoredModel]]) -> StoredModel:
+    """The model, with its corpus file if that is there. `stored_class` gives the class for a kind of model."""
     contents = container.read(path)
     if contents.kind == _KIND:
         raise CharlmError(f"{path} is a corpus file. Name the model beside it, which ends in .safetensors.")
-    parts = parts_class(contents.kind).unpack(path, contents)
-    if not parts.lacks_corpus or RUN_SECTION in contents.sections:
-        return parts
+    stored = stored_class(contents.kind).unpack(path, contents)
+    if not stored.lacks_corpus or RUN_SECTION in contents.sections:
+        return stored
     # Another user's corpus file is private, so the model runs without it.
     candidates = _pending_path(path, contents.checksum), corpus_path(path), corpus_path(path.resolve())
     if not (found := next((each for each in candidates if os.access(each, os.R_OK)), None)):
-        return parts
+        return stored
     try:
         private = container.read(found)
     except CharlmError as error:
@@ -74,7 +74,7 @@ def read_model(path: Path, parts_class: Callable[[str], type[Parts]]) -> Parts:
     if private.kind != _KIND or private.sections.get("model") != contents.checksum:
         raise CharlmError(f"{found} belongs to another model than {path}. Move it away, and the model runs alone.")
     with checking(found):
-        return replace(parts.joined(private.tensors), corpus_file=found)
+        return replace(stored.joined(private.tensors), corpus_file=found)
 
 
 def _pending_path(model: Path, checksum: str) -> Path:

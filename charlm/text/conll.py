@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from charlm.errors import CharlmError, OptionError
 from charlm.text.records import FENCE, places
-from charlm.text.span_tags import stray_tags
+from charlm.text.spans import stray_tags
 
 Line: TypeAlias = tuple[int, str]  # its number, and its text
 Contraction: TypeAlias = tuple[int, int, str]  # the tokens from one place up to another, and how text spells them

@@ -22,7 +22,7 @@ _MULTIPLIERS = np.random.default_rng(0).integers(2**31, 2**32, _HASHES, np.uint3
 _SCRAMBLER = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Stretches(NamedTuple):
+class Segments(NamedTuple):
     """A text of ids, cut into stretches that are not empty."""
 
     tokens: NDArray[np.unsignedinteger]
@@ -34,7 +34,7 @@ class Stretches(NamedTuple):
         return ids.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
 
 
-def find_copies(texts: Sequence[Stretches]) -> tuple[Ids, Ids]:
+def find_copies(texts: Sequence[Segments]) -> tuple[Ids, Ids]:
     """For the stretches of all the texts in a row: the first that equals each, and the first that is much like each."""
     hashed = [_hashes(text, first, last) for text in texts for first, last in _chunks(text.edges)]
     wholes, minima = (np.concatenate(part) for part in zip(*hashed, strict=True))
@@ -55,7 +55,7 @@ def find_copies(texts: Sequence[Stretches]) -> tuple[Ids, Ids]:
     return equal, _confirmed(texts, compared[suspects], compared[likest[suspects]], len(equal))[equal]
 
 
-def _confirmed(texts: Sequence[Stretches], suspects: Ids, partners: Ids, count: int) -> Ids:
+def _confirmed(texts: Sequence[Segments], suspects: Ids, partners: Ids, count: int) -> Ids:
     """Each suspect is compared with its partner's original, so that a chain of small changes is not one group."""
     from rapidfuzz.distance import Indel
 
@@ -78,7 +78,7 @@ def _chunks(edges: Ids) -> list[tuple[int, int]]:
     return list(pairwise(cuts))
 
 
-def _hashes(text: Stretches, first: int, last: int) -> tuple[NDArray[np.uint64], NDArray[np.uint32]]:
+def _hashes(text: Segments, first: int, last: int) -> tuple[NDArray[np.uint64], NDArray[np.uint32]]:
     """For some stretches: a hash of each whole, and the minima [stretches, _HASHES] over its runs of a few ids."""
     edges = text.edges[first : last + 1] - text.edges[first]
     ids = text.tokens[text.edges[first] : text.edges[last]].astype(np.uint64)

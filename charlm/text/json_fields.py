@@ -33,7 +33,7 @@ _MOST_COMMENTS, _BATCH_ROWS = 10, 4096
 _decode = json.JSONDecoder().raw_decode
 
 
-class Found(NamedTuple):
+class PathMatch(NamedTuple):
     """One set of the wanted fields."""
 
     values: dict[Keys, Any]
@@ -67,7 +67,7 @@ class JsonTable:
         for path in self._paths:
             if path[0] not in record and _items(record) is None:
                 raise BadRecordError(missing(path[0], record))
-        parts = self._parts(record) or [Found({}, record, 0)]
+        parts = self._parts(record) or [PathMatch({}, record, 0)]
         return [self._row(part, self._lines.number, line if len(parts) == 1 else "") for part in parts]
 
     def _document(self, skipped: Skipped | None) -> Iterator[Rows]:
@@ -94,21 +94,21 @@ class JsonTable:
     def _find_paths(self, record: dict[str, Any]) -> None:
         self._paths = self._paths or [path_to(name, record, self._source) for name in self._wanted]
 
-    def _parts(self, record: dict[str, Any]) -> list[Found]:
+    def _parts(self, record: dict[str, Any]) -> list[PathMatch]:
         """What makes a row each. Where one text is wanted, a list of texts makes several."""
         path = self._paths[0]
         if len(self._paths) == len(path) == 1 and isinstance(text := record.get(path[0]), str):
-            return [Found({path: text}, record, 0)]  # the usual case, made quick
+            return [PathMatch({path: text}, record, 0)]  # the usual case, made quick
         parts = follow(record, self._paths)
         if self._converters != [text_of] or all(isinstance(part.values[path], str) for part in parts):
             return parts
         return [
-            Found({path: text}, holder | {path[depth]: text}, depth)
+            PathMatch({path: text}, holder | {path[depth]: text}, depth)
             for values, holder, depth in parts
             for text in plain_items(values[path]) or [values[path]]
         ]
 
-    def _row(self, part: Found, number: int, line: str = "") -> Row:
+    def _row(self, part: PathMatch, number: int, line: str = "") -> Row:
         """A row that is not a whole line of the file is written as one."""
         fields, holder, depth = part
         line = line or json.dumps(holder, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
@@ -231,10 +231,10 @@ def path_to(name: str, record: dict[str, Any], source: str = "") -> Keys:
     return found[0]
 
 
-def follow(value: Any, paths: Sequence[Keys], depth: int = 0) -> list[Found]:
+def follow(value: Any, paths: Sequence[Keys], depth: int = 0) -> list[PathMatch]:
     """The fields at these paths, once for each item of any list on the way. An item with none of them is left out."""
     if isinstance(value, dict) and all(len(path) == depth + 1 and path[depth] in value for path in paths):
-        return [Found({path: value[path[depth]] for path in paths}, value, depth)]
+        return [PathMatch({path: value[path[depth]] for path in paths}, value, depth)]
     keys = [key for key in dict.fromkeys(path[depth] for path in paths) if isinstance(value, dict) and key in value]
     if not keys:
         return [found for item in _items(value) or () for found in follow(item, paths, depth)]
@@ -250,7 +250,7 @@ def follow(value: Any, paths: Sequence[Keys], depth: int = 0) -> list[Found]:
     for branch in branches:
         for at, values in enumerate(merged):
             values |= branch[at % len(branch)].values
-    return [Found(values, value, depth) for values in merged]
+    return [PathMatch(values, value, depth) for values in merged]
 
 
 def _items(value: Any) -> Iterable[Any] | None:

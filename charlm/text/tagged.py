@@ -16,9 +16,18 @@ from charlm.text import conll, json_fields, progress
 from charlm.text.cleaning import clean, normalize
 from charlm.text.conll import Advise, Block, Contraction, Line
 from charlm.text.files import PathLike, Reading, name_of, read_lines, read_raw_lines
-from charlm.text.offsets import SPAN_FIELDS, AnnotatedText, Bounds, annotated_text
 from charlm.text.records import FENCE, LineBuffer, Row, listed, missing
-from charlm.text.span_tags import OUTSIDE, letter_and_label, outside_tag, spans_of, stray_tags
+from charlm.text.spans import (
+    OUTSIDE,
+    SPAN_FIELDS,
+    AnnotatedText,
+    Bounds,
+    annotated_text,
+    letter_and_label,
+    outside_tag,
+    spans_of,
+    stray_tags,
+)
 from charlm.text.tables import read_table
 
 _JSON_START = re.compile(r'\s*[\[\s]*\{\s*"[^"]*"\s*:|\s*\[[\[\s]*"[^"]|\s*\[[\[{\s]*$|\s*\{\s*$')

@@ -3,11 +3,15 @@
 import math
 import time
 from dataclasses import dataclass
+from typing import TypeVar
 
 from charlm.training.task import Plan
 
 # Writing the model, showing samples and leaving Python.
 _WIND_DOWN_SECONDS = 0.4
+_START_UP_SECONDS = 2.0  # importing torch, the last validation, and writing the model
+_PLAIN_RNN_SHARE, _FINE_TUNING_SHARE = 0.3, 0.4
+_Value = TypeVar("_Value")
 _WARM_UP_STEPS = 20
 _DECAYING_SHARE, _AVERAGED_SHARE = 0.7, 0.4
 _AVERAGED_STRIDE = 4  # neighbouring steps' weights differ too little to be worth the time
@@ -17,6 +21,21 @@ _RATE_CUT = 0.2
 # One step's loss is too noisy to judge, above all with a tiny batch or in a stretch of unusual text.
 _HORIZON_TOKENS, _HORIZON_STEPS = 2048, 4
 _KEEP_EVERY = 50
+
+
+def either(given: _Value | None, usual: _Value) -> _Value:
+    """A flag's value, or else the planner's choice."""
+    return usual if given is None else given
+
+
+def training_seconds(seconds: float, preparation: float = 0.0) -> float:
+    """What a budget leaves for the steps, which is never under half of it."""
+    return max(seconds / 2, seconds - _START_UP_SECONDS - preparation)
+
+
+def rate_share_for(cell: str | None, fine_tuning: bool = False) -> float:
+    """Of the usual learning rate. With no gate to damp it, the plain RNN's state blows up at the other cells' rate."""
+    return (_PLAIN_RNN_SHARE if cell == "rnn" else 1) * (_FINE_TUNING_SHARE if fine_tuning else 1)
 
 
 def schedule(step: int, progress: float, averaging: float = 0.0) -> float:
@@ -85,7 +104,7 @@ class Clock:
 
 
 @dataclass
-class Watchdog:
+class DivergenceGuard:
     """Notices a loss that turns NaN or explodes. It sees only steps and losses, so timing cannot change a run."""
 
     setbacks: int = 0

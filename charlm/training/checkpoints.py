@@ -13,21 +13,21 @@ from charlm.arrays import Tensors
 from charlm.errors import CharlmError, OptionError
 from charlm.storage import container
 from charlm.storage.container import Contents
-from charlm.storage.parts import RUN_PREFIX, RUN_SECTION, VALID_TENSOR, Parts, checking
-from charlm.training.budget import Spent, Watchdog
+from charlm.storage.stored_model import RUN_PREFIX, RUN_SECTION, VALID_TENSOR, StoredModel, checking
+from charlm.training.budget import DivergenceGuard, Spent
 from charlm.training.options import DataReading, TrainOptions
-from charlm.training.task import Cursor, Examples, Plan
+from charlm.training.task import Cursor, Plan, TrainableKind
 
 _LARGEST = sys.float_info.max
 
 
 @dataclass
-class Position:
+class RunState:
     """Where a run stands, apart from its tensors."""
 
     step: int = 0
     cursor: Cursor = field(default_factory=Cursor)
-    watchdog: Watchdog = field(default_factory=Watchdog)
+    watchdog: DivergenceGuard = field(default_factory=DivergenceGuard)
     spent: Spent = field(default_factory=Spent)
     validations: int = 0  # of the plan's, done so far
     best_loss: float | None = None  # or error: see `Validation`
@@ -60,10 +60,10 @@ class Origin:
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    best: Parts
+    best: StoredModel
     plan: Plan
     origin: Origin = field(default_factory=Origin)
-    position: Position = field(default_factory=Position)
+    position: RunState = field(default_factory=RunState)
     tensors: Tensors = field(default_factory=dict)  # a `Weights.snapshot`; empty before the first step
     source: Path = Path()  # the file that it was read from
 
@@ -77,15 +77,15 @@ def write(path: Path, checkpoint: Checkpoint) -> None:
     container.write(path, Contents(kind, sections | {RUN_SECTION: run}, tensors), private=True)
 
 
-def read(path: Path, find_kind: Callable[[str], type[Examples]]) -> Checkpoint:
+def read(path: Path, find_kind: Callable[[str], TrainableKind]) -> Checkpoint:
     contents = container.read(path)
     kind = find_kind(contents.kind)
-    best = kind.parts_class.unpack(path, contents)
+    best = kind.dataset_class.stored_class.unpack(path, contents)
     if RUN_SECTION not in contents.sections:
         raise CharlmError(f"{path} is a finished model, not a resume file. --init trains on from a model.")
     with checking(path):
         run = contents.sections[RUN_SECTION]
-        plan = _typed(kind.plan_class, run["plan"])
+        plan = _typed(kind.task_class.plan_class, run["plan"])
         if (plan.steps, plan.seconds) == (None, None) or not isinstance(best.training["asked"], dict):
             raise ValueError("its plan has no budget")
         tensors = {
@@ -93,13 +93,13 @@ def read(path: Path, find_kind: Callable[[str], type[Examples]]) -> Checkpoint:
         }
         if {tensor.dtype for tensor in tensors.values()} != {np.dtype(np.float32)}:
             raise ValueError("the optimiser's tensors are missing, or have the wrong type")
-        kinds = {"cursor": Cursor, "watchdog": Watchdog, "spent": Spent}
+        kinds = {"cursor": Cursor, "watchdog": DivergenceGuard, "spent": Spent}
         parts = {name: _typed(kind, run["position"][name]) for name, kind in kinds.items()}
         return Checkpoint(
             best=best,
             plan=plan,
             origin=Origin(**run["origin"], valid=json.loads(contents.tensors[VALID_TENSOR].tobytes())),
-            position=_typed(Position, run["position"] | parts),
+            position=_typed(RunState, run["position"] | parts),
             tensors=tensors,
             source=path,
         )

@@ -2,12 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
-from charlm.storage.parts import CurvePoint
-
-if TYPE_CHECKING:
-    from charlm.training.task import Plan
+from charlm.storage.stored_model import CurvePoint
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,8 @@ class Preparing:
 
 @dataclass(frozen=True)
 class Planned:
-    plan: "Plan"
+    steps: int | None  # the run ends at whichever of these two comes first
+    seconds: float | None
     lines: dict[str, str]  # by heading
     device: str
     threads: int

@@ -16,10 +16,10 @@ from charlm import limits
 from charlm.cores import available_cores, memory_limit
 from charlm.errors import CharlmError, OptionError
 from charlm.layers import scan_path
-from charlm.options import Computing
+from charlm.options import ThreadOptions
+from charlm.training.distributed import Ranks
 from charlm.training.nn.compiled_scan import KERNEL_THREADS
 from charlm.training.nn.recurrent import RecurrentStack
-from charlm.training.processes import Ranks
 
 _SMALLER = "Use a smaller --hidden, --layers, --batch-size or --bptt."
 _TIMED_SECONDS = 0.12
@@ -28,7 +28,7 @@ _FIRST_PROCESS = os.getpid()
 
 
 @contextmanager
-def computing(options: Computing) -> Iterator[int]:
+def computing(options: ThreadOptions) -> Iterator[int]:
     """Set the process up for training, and give the number of threads. A caller gets its own settings back."""
     # OMP_NUM_THREADS, which torchrun sets, is already one process's share of the cores.
     sharers = 1 if "OMP_NUM_THREADS" in os.environ else int(os.environ.get("LOCAL_WORLD_SIZE", 1))

@@ -12,13 +12,13 @@ import torch
 from charlm.arrays import Tensors
 from charlm.errors import CharlmError
 from charlm.layers import scan_path
-from charlm.storage.parts import CurvePoint, Parts, are_usable, checking
-from charlm.storage.versions import FORMAT_VERSION
+from charlm.storage.container import FORMAT_VERSION
+from charlm.storage.stored_model import CurvePoint, StoredModel, are_usable, checking
 from charlm.training.budget import Clock, is_averaged, schedule
 from charlm.training.checkpoints import Checkpoint
+from charlm.training.distributed import Ranks
 from charlm.training.events import Note, Planned, Report, Stepped, Validated, ignore
-from charlm.training.processes import Ranks
-from charlm.training.task import Draws, Task
+from charlm.training.task import RandomStream, Task
 from charlm.training.weights import Weights
 
 # A larger model is not saved before its first step, because that would take a good part of a short budget.
@@ -46,7 +46,7 @@ class Loop:
         interrupted: Callable[[], bool] = lambda: False,
         save: Callable[[Checkpoint], None] | None = None,
         save_every: float | None = None,
-    ) -> tuple[Parts, str]:
+    ) -> tuple[StoredModel, str]:
         """The best model, and how the run ended: "finished", "interrupted" or "diverged"."""
         self._report = report
         self._announce()
@@ -79,7 +79,11 @@ class Loop:
 
     def _announce(self) -> None:
         device, position = self._ranks.device.type, self._position
-        self._report(Planned(self._plan, self._task.describe(), device, self._threads, self._ranks.size))
+        self._report(
+            Planned(
+                self._plan.steps, self._plan.seconds, self._task.describe(), device, self._threads, self._ranks.size
+            )
+        )
         if scan_path() == "numpy" and device == "cpu":
             self._report(Note("This is the slow path: the compiled scan is missing. See docs/platforms.md."))
         if position.step:
@@ -91,7 +95,7 @@ class Loop:
     def _step(self, progress: float) -> None:
         plan, position, weights, watchdog = self._plan, self._position, self._weights, self._position.watchdog
         began, step = time.monotonic(), position.step
-        own_loss, tokens = self._task.loss(Draws.STEP.generator(plan.seed, step), progress)
+        own_loss, tokens = self._task.loss(RandomStream.STEP.generator(plan.seed, step), progress)
         gradient_norm = weights.backward(own_loss)
         loss = self._ranks.summed([own_loss.item()])[0] / self._ranks.size
         position.step += 1
@@ -117,7 +121,7 @@ class Loop:
     def _speed(self) -> float:
         return self._tokens / max(self._stepping_seconds, 1e-9)
 
-    def _present(self) -> Parts | None:
+    def _present(self) -> StoredModel | None:
         """The model that the weights make now, unless they have overflowed."""
         weights = self._weights.export()
         with np.errstate(all="ignore"):
@@ -173,7 +177,7 @@ class Loop:
                 self._report(Note(f"{error} Training goes on and will try again. Any earlier checkpoint still stands."))
             self._saving_fails = True
 
-    def _finish(self) -> Parts:
+    def _finish(self) -> StoredModel:
         self._validate()
         if "time" in self._best.training.get("asked", ()) and self._position.step == self._plan.steps:
             self._report(Note("Training ended before its time was up: more passes over this corpus would not help."))
@@ -183,8 +187,8 @@ class Loop:
             best, figures = self._task.finish(self._best) if self._ranks.leader else (self._best, None)
         return self._recorded(best, valid=figures)
 
-    def _recorded(self, parts: Parts, **more: object) -> Parts:
+    def _recorded(self, stored: StoredModel, **more: object) -> StoredModel:
         """The model, with the run's figures so far."""
         seconds, speed = round(self._clock.seconds, 3), round(self._speed())
         figures = {"steps": self._position.step, "seconds": seconds, "tokens_per_second": speed, **more}
-        return replace(parts, training={**parts.training, **figures}, format_version=FORMAT_VERSION)
+        return replace(stored, training={**stored.training, **figures}, format_version=FORMAT_VERSION)

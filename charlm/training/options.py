@@ -7,7 +7,7 @@ from pathlib import Path
 from charlm import limits
 from charlm.errors import OptionError
 from charlm.layers import CELLS
-from charlm.options import LARGEST_SEED, UNITS, Computing, Options, duration, option
+from charlm.options import LARGEST_SEED, UNITS, Options, ThreadOptions, duration, option
 from charlm.text import tokenizers
 from charlm.text.files import Reading
 from charlm.text.labelled import LabelledReading
@@ -67,7 +67,7 @@ class CorpusOptions(Reading):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe(Options):
+class Hyperparameters(Options):
     """What the planner chooses unless it is given."""
 
     cell: str | None = option(None, "The recurrent cell.", choices=tuple(CELLS))
@@ -97,7 +97,7 @@ class DataReading(TaggedReading, PairReading, LabelledReading):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(Computing, Recipe, CorpusOptions, DataReading, Budget):
+class TrainOptions(ThreadOptions, Hyperparameters, CorpusOptions, DataReading, Budget):
     task: str | None = option(
         None, "What to learn: language-model (the default), classifier, tagger or translator.", metavar="KIND"
     )

@@ -15,7 +15,7 @@ import safetensors
 
 from charlm.errors import CharlmError, OptionError
 from charlm.storage import container, corpus_file
-from charlm.storage.parts import Parts
+from charlm.storage.stored_model import StoredModel
 from charlm.text.files import STDIN, PathLike
 from charlm.training.events import Note, Report
 from charlm.training.options import MODEL_FOLDER, MODEL_SUFFIX, TrainOptions
@@ -56,16 +56,16 @@ def claim(paths: Sequence[PathLike], options: TrainOptions, name_by_corpus: bool
                 return
 
 
-def write_model(output: Path, parts: Parts, keep_resume: bool, with_corpus: bool) -> Parts:
+def write_model(output: Path, stored: StoredModel, keep_resume: bool, with_corpus: bool) -> StoredModel:
     """The resume file goes only once the model is safely on disk."""
     try:
-        written = corpus_file.write_model(output, parts, with_corpus)
+        written = corpus_file.write_model(output, stored, with_corpus)
     except CharlmError as error:
         # The last checkpoint may be as old as the fault, so the weights are worth a try on another disk.
         rescue = Path(tempfile.gettempdir(), f"charlm-{os.urandom(4).hex()}{MODEL_SUFFIX}")
         advice = ["Once that is mended, --resume goes on from the last checkpoint."] * resume_path(output).exists()
         with contextlib.suppress(CharlmError):
-            container.write(rescue, parts.pack(), private=True)
+            container.write(rescue, stored.pack(), private=True)
             advice.append(f"The model was saved as {rescue} instead.")
         raise CharlmError(" ".join([str(error), *advice])) from None
     if not keep_resume:

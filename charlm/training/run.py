@@ -17,18 +17,18 @@ from typing import Any, TypeAlias
 from charlm.errors import CharlmError, OptionError
 from charlm.options import flag_of
 from charlm.storage import corpus_file
-from charlm.storage.parts import Parts
+from charlm.storage.stored_model import StoredModel
 from charlm.text.files import STDIN
-from charlm.training import checkpoints, output, processes
+from charlm.training import checkpoints, distributed, output
 from charlm.training.checkpoints import Checkpoint, Origin
+from charlm.training.distributed import Ranks
 from charlm.training.events import Report
-from charlm.training.options import KIND_FLAGS, Budget, DataReading, Recipe, TrainOptions
-from charlm.training.processes import Ranks
-from charlm.training.task import Earlier, Examples, Sources, Task
+from charlm.training.options import KIND_FLAGS, Budget, DataReading, Hyperparameters, TrainOptions
+from charlm.training.task import Dataset, PriorModel, Sources, Task, TrainableKind
 from charlm.version import __version__
 
 # From a kind's name, or None for the default kind.
-FindKind: TypeAlias = Callable[[str | None], type[Examples]]
+FindKind: TypeAlias = Callable[[str | None], TrainableKind]
 
 _SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # the last is Ctrl-Break on Windows
 # These say where and how a run goes on, not what it learns, so --resume may change them.
@@ -37,9 +37,9 @@ _SESSION_FLAGS = ("output", "overwrite", "resume", "threads", "device", "checkpo
 
 @dataclass(frozen=True)
 class Outcome:
-    parts: Parts
+    stored: StoredModel
     ending: str  # "finished", "interrupted" or "diverged"
-    path: Path | None  # the file that holds `parts`
+    path: Path | None  # the file that holds `stored`
     task: Task
     spared: Path | None = None  # an earlier model that this unfinished run did not replace
 
@@ -59,15 +59,15 @@ def run(
     started: float | None,
 ) -> Outcome:
     started = started or time.monotonic()
-    if processes.world_size() > 1 and STDIN in sources.paths:
+    if distributed.world_size() > 1 and STDIN in sources.paths:
         raise CharlmError("Several processes cannot share stdin. Save the corpus to a file.")
     # On the slow path, torch's threads would spin between jobs, and crawl once another program wants a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     os.environ.setdefault("KMP_BLOCKTIME", "1")
     with ExitStack() as stack:
-        group = stack.enter_context(processes.meet())
+        group = stack.enter_context(distributed.meet())
         path, before, replacing = None, (None, None), False
-        if processes.own_rank() == 0:
+        if distributed.own_rank() == 0:
             stack.enter_context(_on_signals(signal.default_int_handler))
             path = stack.enter_context(output.claim(sources.paths, options, name_by_corpus))
             before = _open_earlier(find_kind, path, options)
@@ -75,13 +75,13 @@ def run(
         resumed, base = group.from_leader(before) if group else before
         options, earlier = _settle(options, resumed, base)
         kind = find_kind(options.task)
-        _refuse_foreign(kind, sources, options)
+        _refuse_foreign(kind.dataset_class, sources, options)
         # Choosing the device imports torch, which is slow, so it waits for the checks on the corpus if it can.
-        on_device = cache(partial(processes.on_device, group, options.device, report))
+        on_device = cache(partial(distributed.on_device, group, options.device, report))
         if options.device == "cuda":
             on_device()
-        examples = kind.read(sources, options, earlier, report)
-        if resumed and examples.digest != resumed.origin.digest:
+        dataset = kind.dataset_class.read(sources, options, earlier, report)
+        if resumed and dataset.digest != resumed.origin.digest:
             raise CharlmError(
                 "--resume needs the corpus that the run began with, and this corpus's text differs. "
                 "Give the same files, and leave out the flags that say how to read them."
@@ -92,45 +92,55 @@ def run(
         from charlm.training.loop import Loop
 
         threads = stack.enter_context(hardware.computing(options))
-        start = resumed or ranks.made_by_leader(partial(first_checkpoint, examples, options, base, ranks, report))
-        if start.origin.digest != examples.digest:
+        start = resumed or ranks.made_by_leader(
+            partial(first_checkpoint, kind.task_class, dataset, options, base, ranks, report)
+        )
+        if start.origin.digest != dataset.digest:
             raise CharlmError("This process has another corpus than the first. Give all the same text and flags.")
         start = replace(start, origin=replace(start.origin, overwrite=replacing))
-        task = examples.task(start.plan, start.best, start.position.cursor, ranks, threads)
+        task = kind.task_class(dataset, start.plan, start.best, start.position.cursor, ranks, threads)
         signals: list[int] = []  # from here on, a signal asks the loop to stop between two steps
         stack.enter_context(_on_signals(lambda number, frame: signals.append(number)))
         save = partial(checkpoints.write, output.resume_path(path)) if path else None
         save_every = ranks.from_leader(options.checkpoint_every if path else None)
         loop = Loop(task, start, ranks, threads, started)
-        parts, ending = loop.fit(report, lambda: bool(signals), save, save_every)
+        stored, ending = loop.fit(report, lambda: bool(signals), save, save_every)
         spared = None
         if path and replacing and ending != "finished":
             spared, path = path, output.resume_path(path) if output.resume_path(path).exists() else None
         elif path:
-            parts = output.write_model(path, parts, ending == "interrupted", options.with_corpus)
+            stored = output.write_model(path, stored, ending == "interrupted", options.with_corpus)
             output.record_run(path, ending == "diverged", report)
-        return Outcome(ranks.from_leader(parts), ending, path, task, spared)
+        return Outcome(ranks.from_leader(stored), ending, path, task, spared)
 
 
 def first_checkpoint(
-    examples: Examples, options: TrainOptions, base: Parts | None, ranks: Ranks, report: Report
+    task_class: type[Task],
+    dataset: Dataset,
+    options: TrainOptions,
+    base: StoredModel | None,
+    ranks: Ranks,
+    report: Report,
 ) -> Checkpoint:
     """A new run's plan, its first weights, and the record of what was asked. `base` is the model of --init."""
     seed = secrets.randbelow(2**32) if options.seed is None else options.seed
-    plan, parts = examples.start(options, seed, base, ranks, report)
+    plan, stored = task_class.initialize(dataset, options, seed, base, ranks, report)
     chosen = {name: value for name, value in asdict(plan).items() if name not in ("steps", "seconds")}
-    askable = [declared.name for group in (Budget, Recipe) for declared in fields(group)] + ["vocab_size", "seed"]
+    askable = [declared.name for group in (Budget, Hyperparameters) for declared in fields(group)] + [
+        "vocab_size",
+        "seed",
+    ]
     asked = {name: value for name in askable if (value := getattr(options, name)) is not None}
     record = {"asked": asked, "fine_tuned": base is not None, "device": ranks.device.type, "release": __version__}
     origin = Origin(
-        digest=examples.digest,
+        digest=dataset.digest,
         reading={name: value for name, value in _given(options).items() if hasattr(DataReading, name)},
-        valid=examples.kept_valid,
+        valid=dataset.kept_valid,
         flags=_given(options),
         with_corpus=options.with_corpus,
         threads=options.threads,
     )
-    best = replace(parts, training={**chosen, **record, **parts.training}, curve=())
+    best = replace(stored, training={**chosen, **record, **stored.training}, curve=())
     return Checkpoint(best=best, plan=plan, origin=origin)
 
 
@@ -165,7 +175,7 @@ def _open_earlier(find_kind: FindKind, path: Path | None, options: TrainOptions)
     if options.resume and path:
         return checkpoints.read(output.resume_path(path), find_kind), None
     if options.init:
-        base = corpus_file.read_model(options.init, lambda kind: find_kind(kind).parts_class)
+        base = corpus_file.read_model(options.init, lambda kind: find_kind(kind).dataset_class.stored_class)
         return None, base if options.with_corpus else base.as_start()
     return None, None
 
@@ -190,19 +200,19 @@ def _is_model_of(checkpoint: Checkpoint, path: Path) -> bool:
     except CharlmError:
         return False
     same_settings = all(present.training.get(key) == own.training.get(key) for key in ("seed", "asked"))
-    shapes = [{name: tensor.shape for name, tensor in parts.tensors.items()} for parts in (present, own)]
+    shapes = [{name: tensor.shape for name, tensor in stored.tensors.items()} for stored in (present, own)]
     same_corpus = present.sections().get("corpus") == own.sections().get("corpus")
     return same_settings and same_corpus and shapes[0] == shapes[1]
 
 
 def _settle(
-    options: TrainOptions, resumed: Checkpoint | None, base: Parts | None
-) -> tuple[TrainOptions, Earlier | None]:
+    options: TrainOptions, resumed: Checkpoint | None, base: StoredModel | None
+) -> tuple[TrainOptions, PriorModel | None]:
     """The options in force, which take over whatever a checkpoint or the model of --init has settled."""
     if base:
         fixed = {"task": base.kind, **base.flags(resuming=False)}
         _refuse_contradictions(options, fixed, "the model given to --init")
-        return replace(options, **fixed), Earlier(parts=base)
+        return replace(options, **fixed), PriorModel(stored=base)
     if not resumed:
         return options, None
     best, origin = resumed.best, resumed.origin
@@ -216,7 +226,7 @@ def _settle(
     # The weights depend on the device. A run from a GPU may still go on where there is none.
     fixed["device"] = options.device or ("cpu" if best.training.get("device") == "cpu" else None)
     fixed["valid"] = fixed["vocab_size"] = fixed["init"] = None
-    return replace(options, **fixed), Earlier(parts=best, resuming=True, valid=origin.valid)
+    return replace(options, **fixed), PriorModel(stored=best, resuming=True, valid=origin.valid)
 
 
 def _refuse_changes(options: TrainOptions, resumed: Checkpoint, fixed: dict[str, Any]) -> None:
@@ -247,15 +257,15 @@ def _refuse_contradictions(options: TrainOptions, fixed: dict[str, Any], source:
             raise CharlmError(f"{here} contradicts {source}, which has {there}. Leave that flag out.")
 
 
-def _refuse_foreign(kind: type[Examples], sources: Sources, options: TrainOptions) -> None:
+def _refuse_foreign(kind: type[Dataset], sources: Sources, options: TrainOptions) -> None:
     """A flag that another kind takes would otherwise be ignored in silence."""
     defaults = TrainOptions()
     given = [name for name in KIND_FLAGS if getattr(options, name) != getattr(defaults, name)]
     foreign = [_as_typed(name, getattr(options, name)) for name in given if name not in kind.own_flags]
     foreign = [flag for flag in foreign if flag != "--base none"]
-    foreign += [f"{name}=" for name in sources.beside if name != kind.beside]
+    foreign += [f"{name}=" for name in sources.answers if name != kind.answers_keyword]
     if foreign:
-        raise OptionError(f"{foreign[0]} is not for --task {kind.parts_class.kind}. Leave it out, or change --task.")
+        raise OptionError(f"{foreign[0]} is not for --task {kind.stored_class.kind}. Leave it out, or change --task.")
 
 
 def _as_typed(name: str, value: object) -> str:

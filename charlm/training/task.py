@@ -1,16 +1,16 @@
-"""All that training knows of a kind of model: its `Examples`, which need no torch, and its `Task`, which does."""
+"""All that training knows of a kind of model: its `Dataset`, which need no torch, and its `Task`, which does."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from charlm.arrays import Tensors
 from charlm.errors import CharlmError
-from charlm.storage.parts import Parts
+from charlm.storage.stored_model import StoredModel
 from charlm.text.files import PathLike, as_path
 from charlm.training.events import Report
 from charlm.training.options import TrainOptions
@@ -18,10 +18,10 @@ from charlm.training.options import TrainOptions
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from charlm.training.processes import Ranks
+    from charlm.training.distributed import Ranks
 
 
-class Draws(IntEnum):
+class RandomStream(IntEnum):
     """A run's independent random streams. Every draw follows from the seed, so there is no random state to save."""
 
     POOL = 1  # the order within one pool of examples
@@ -63,21 +63,21 @@ class Sources:
 
     paths: list[PathLike]
     texts: Iterable[Any] | None = None
-    beside: Mapping[str, Iterable[Any]] = field(default_factory=dict)
+    answers: Mapping[str, Iterable[Any]] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls,
         corpus: Iterable[PathLike | Iterable[PathLike]],
         texts: Iterable[Any] | None,
-        **beside: Iterable[Any] | None,
+        **answers: Iterable[Any] | None,
     ) -> Self:
         """From the arguments of a Python call."""
         groups = [each if isinstance(each, Iterable) and not isinstance(each, str) else [each] for each in corpus]
         paths = [as_path(path) for group in groups for path in group]
         if bool(paths) == (texts is not None):
             raise CharlmError("Give either paths or texts=[...] to train on.")
-        given = {name: values for name, values in beside.items() if values is not None}
+        given = {name: values for name, values in answers.items() if values is not None}
         for name, values in {"texts": () if texts is None else texts, **given}.items():
             if isinstance(values, str) or not isinstance(values, Iterable):
                 raise CharlmError(f"{name} takes a list of strings.")
@@ -87,37 +87,28 @@ class Sources:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Earlier:
+class PriorModel:
     """What a run goes on from: the model of --init, or the best so far of the run that it resumes."""
 
-    parts: Any
+    stored: Any
     resuming: bool = False
-    valid: Any = None  # when resuming, the `Examples.kept_valid` of before
+    valid: Any = None  # when resuming, the `Dataset.kept_valid` of before
 
 
-class Examples(ABC):
+class Dataset(ABC):
     """A kind's training data, read, checked and split."""
 
-    parts_class: ClassVar[type[Parts]]
-    plan_class: ClassVar[type[Plan]]
+    stored_class: ClassVar[type[StoredModel]]
     own_flags: ClassVar[tuple[str, ...]]  # those of `options.KIND_FLAGS` that it takes
-    beside: ClassVar[str]  # the keyword that may come with texts=
+    answers_keyword: ClassVar[str]  # the keyword that may come with texts=
 
     digest: str  # of the corpus, which a resumed run and every process must share
     kept_valid: Any  # the examples of --valid as a JSON value, for the resume file; else None
 
     @classmethod
     @abstractmethod
-    def read(cls, sources: Sources, options: TrainOptions, earlier: Earlier | None, report: Report) -> Self:
+    def read(cls, sources: Sources, options: TrainOptions, earlier: PriorModel | None, report: Report) -> Self:
         """The split must depend on the corpus alone. `options` already holds what `earlier` settles."""
-
-    @abstractmethod
-    def start(self, options: TrainOptions, seed: int, base: Any, ranks: "Ranks", report: Report) -> tuple[Plan, Parts]:
-        """A new run's plan and untrained model, which the first process makes. `base` is the model of --init."""
-
-    @abstractmethod
-    def task(self, plan: Any, parts: Any, cursor: Cursor, ranks: "Ranks", threads: int) -> "Task":
-        """The task of training `parts`. The loop fills the network's weights in."""
 
 
 class Loss(NamedTuple):
@@ -136,30 +127,38 @@ class Validation(NamedTuple):
 class Task(ABC):
     """One network and its data. Parameters learn by AdamW, and any `SparseTable` among its modules by Adagrad."""
 
+    plan_class: ClassVar[type[Plan]]
+    # The planner: it gives a new run's plan and untrained model. Only the first process calls it.
+    initialize: "ClassVar[staticmethod[[Any, TrainOptions, int, Any, Ranks, Report], tuple[Plan, StoredModel]]]"
+
     network: "nn.Module"
     blind_loss: float  # of a guess that has learnt nothing: far above it, a run has diverged
     final_cost: float = 1.0  # the time of `finish`, in validations
     rate_shares: Mapping[str, float] = {}  # of the weights that learn more slowly, by their names in the file
 
     @abstractmethod
+    def __init__(self, dataset: Any, plan: Any, stored: Any, cursor: Cursor, ranks: "Ranks", threads: int) -> None:
+        """The task of training `stored`. The loop fills the network's weights in."""
+
+    @abstractmethod
     def loss(self, random: np.random.Generator, progress: float) -> Loss:
         """Of the next batch. Every process has the same `random`. `progress` runs from 0 to 1 over the budget."""
 
     @abstractmethod
-    def validate(self, parts: Any) -> Validation | None:
+    def validate(self, stored: Any) -> Validation | None:
         """A quick measure of exported weights, or None if nothing is held out."""
 
     def file_name(self, name: str) -> str:
         """A weight's name in the model file, from its name in `network`."""
         return name
 
-    def export(self, parts: Any, weights: Tensors) -> Parts:
-        exported: Parts = replace(parts, tensors={**parts.tensors, **weights})
+    def export(self, stored: Any, weights: Tensors) -> StoredModel:
+        exported: StoredModel = replace(stored, tensors={**stored.tensors, **weights})
         return exported
 
-    def finish(self, parts: Any) -> tuple[Parts, dict[str, Any] | None]:
+    def finish(self, stored: Any) -> tuple[StoredModel, dict[str, Any] | None]:
         """The model to write, from the best one, and its figures on the held-out data."""
-        return parts, None
+        return stored, None
 
     def carried(self) -> "dict[str, Tensor]":
         """States [layers, this process's rows, width] that flow from step to step. The loop may write into them."""
@@ -169,10 +168,20 @@ class Task(ABC):
         """The run's plan for people: a short heading for each line."""
         return {}
 
-    def preview(self, parts: Any, count: int) -> list[str]:
+    def preview(self, stored: Any, count: int) -> list[str]:
         """Up to `count` lines that show what the model does now."""
         return []
 
-    def summary(self, parts: Any) -> str:
-        """What to say of a finished model. The figures of `finish` are in `parts.training["valid"]`."""
+    def summary(self, stored: Any) -> str:
+        """What to say of a finished model. The figures of `finish` are in `stored.training["valid"]`."""
         return ""
+
+
+class TrainableKind(Protocol):
+    """An entry in the table of kinds, as training sees it."""
+
+    @property
+    def dataset_class(self) -> type[Dataset]: ...
+
+    @property
+    def task_class(self) -> type[Task]: ...

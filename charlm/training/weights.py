@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from charlm.arrays import Tensors
+from charlm.training.distributed import Ranks
 from charlm.training.nn.optimizer import AdamW
 from charlm.training.nn.tables import SparseTable
-from charlm.training.processes import Ranks
 from charlm.training.task import Plan, Task
 
 

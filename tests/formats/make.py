@@ -11,7 +11,7 @@ from pathlib import Path
 
 import charlm
 from charlm.kinds.train import Interrupted, train_model
-from charlm.storage.versions import FORMAT_VERSION
+from charlm.storage.container import FORMAT_VERSION
 from charlm.training.events import Stepped
 from charlm.training.options import TrainOptions
 from charlm.training.task import Sources

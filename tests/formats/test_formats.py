@@ -9,7 +9,7 @@ from make import RUNS, results
 
 import charlm
 from charlm.kinds import KINDS
-from charlm.storage.versions import FORMAT_VERSION
+from charlm.storage.container import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 EXPECTED = {path.parent.name: json.loads(path.read_text("utf-8")) for path in HERE.glob("*/expected.json")}
@@ -34,7 +34,7 @@ def test_the_files_cover_every_version_kind_and_table():
     assert sorted(map(int, EXPECTED)) == list(range(1, FORMAT_VERSION + 1))
     assert {charlm.load(HERE / version / name).info()["kind"] for version, name in FILES} == set(KINDS)
     for name in ("char.safetensors", "tables.safetensors.resume"):
-        assert {"ngram_keys", "recall_entries"} <= charlm.load(HERE / "1" / name).parts.tensors.keys()
+        assert {"ngram_keys", "recall_entries"} <= charlm.load(HERE / "1" / name).stored.tensors.keys()
 
 
 @pytest.mark.parametrize(("name", "key"), [("run", "resumed"), ("tables", "tables resumed")])

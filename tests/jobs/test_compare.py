@@ -9,9 +9,9 @@ import pytest
 from conftest import CORPORA
 
 import charlm
-from charlm.cli import compare as command
+from charlm.cli import train as command
 from charlm.jobs.comparing import CompareOptions, Run, compare, contest, is_tie, summarize, train_all
-from charlm.kinds.language.architecture import Architecture
+from charlm.kinds.language.config import Architecture
 from charlm.layers import CELLS
 
 NAMES = CORPORA / "names.txt"
@@ -36,14 +36,14 @@ def test_each_run_is_that_of_train_whether_or_not_it_is_kept():
     contest = {"cells": "rnn,gru", "params": 6000, "seeds": 1, **terms}
     results = compare(NAMES, keep="kept", **contest)
     assert [each.bits_per_char for each in compare(NAMES, **contest)] == [each.bits_per_char for each in results]
-    usual = charlm.train(NAMES, **terms).parts.architecture
+    usual = charlm.train(NAMES, **terms).stored.architecture
     counts = {"ngrams": usual.matches_recent, "recall": usual.holds_phrases}
     assert counts["recall"]
     for result in results:
         kept = charlm.load(f"kept/{result.cell}.safetensors")
         assert result.bits_per_char == pytest.approx(kept.perplexity("valid.txt").bits_per_char)
         assert result.spread is None
-        sizes = {"cell": result.cell, "hidden": result.hidden, "embedding": kept.parts.architecture.embedding}
+        sizes = {"cell": result.cell, "hidden": result.hidden, "embedding": kept.stored.architecture.embedding}
         assert charlm.train(NAMES, seed=1, **sizes, **counts, **terms).score("emma") == kept.score("emma")
 
 

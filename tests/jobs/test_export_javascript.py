@@ -15,7 +15,7 @@ from conftest import CORPORA, TINY
 from random_models import random_model
 
 import charlm
-from charlm.jobs.exporting.javascript_regex import translated
+from charlm.jobs.exporting.javascript import translated
 from charlm.layers import CELLS
 
 pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="needs Node")

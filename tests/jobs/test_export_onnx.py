@@ -144,7 +144,7 @@ def test_each_cell_trains_saves_scores_samples_and_exports(either_path, cell):
 def test_a_default_export_is_the_model_alone_and_can_be_quantized(trained, options):
     path = trained("names", recall=True, ngrams=True, **options)
     alone = charlm.load(shutil.copy(path, "alone.safetensors"))
-    ids, expected = alone.parts.tokenizer.encode(["annanna"]).ids[:-1], alone.score("annanna").log_prob
+    ids, expected = alone.stored.tokenizer.encode(["annanna"]).ids[:-1], alone.score("annanna").log_prob
     charlm.export(path, "model.onnx")
     assert Exported("model.onnx").log_probs([ids]).sum() == pytest.approx(expected, abs=1e-3)
     quantize_dynamic("model.onnx", "small.onnx")

@@ -36,7 +36,7 @@ def test_the_gates_reproduce_the_states_which_are_those_of_scoring(cell):
             h, c = next_state(cell, {letter: values[step] for letter, values in layer.gates.items()}, h, c)
             np.testing.assert_allclose(layer.state[step], h, atol=1e-5)
 
-    ids = model.parts.tokenizer.encode([TEXT]).ids.astype(np.int64)
+    ids = model.stored.tokenizer.encode([TEXT]).ids.astype(np.int64)
     outputs, _ = model.network.read(np.roll(ids, 1)[:, None], model.network.start())
     np.testing.assert_allclose(inspection.layers[-1].state, outputs.hidden[1:, 0], atol=1e-4)
 

@@ -6,9 +6,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from charlm.layers.counts import reference
-from charlm.layers.counts.index import Index, boost, id_type, sort_places
-from charlm.layers.counts.reference import FEATURES, MATCH_LIMIT, RECENT_ALL, TALLIES, Settings
+from charlm.layers import counts_reference
+from charlm.layers.counts_reference import FEATURES, MATCH_LIMIT, RECENT_ALL, TALLIES, Settings
+from charlm.layers.index import Index, boost, id_type, sort_places
 
 VOCABULARIES = [5, 300, 70_000]  # ids of one, two and four bytes
 
@@ -52,7 +52,7 @@ def test_places_are_sorted_by_their_contexts(vocabulary):
     index = indexed(repetitive(0, 1500, vocabulary), Settings(8, 0, 0, 1, 0))
     text = index.text.tolist()
     expected = sorted(range(MATCH_LIMIT, len(text)), key=lambda place: text[place - MATCH_LIMIT : place][::-1])
-    assert index.order.tolist() == reference.sorted_places(index.text).tolist() == expected
+    assert index.order.tolist() == counts_reference.sorted_places(index.text).tolist() == expected
 
 
 def test_a_bucket_too_large_to_key_is_sorted_where_it_lies():
@@ -95,12 +95,12 @@ def test_the_kernels_equal_the_reference(path, vocabulary, settings, hiding):
     index, asked = indexed(corpus, settings), queries(vocabulary, corpus)
     hidden = np.sort(np.random.default_rng(4).integers(1300, size=(40, 2))) if hiding else None
     found = index.tally(*asked, hidden, threads=2)
-    assert_same(found, reference.tally(index.text, index.order, settings, *asked, hidden))
+    assert_same(found, counts_reference.tally(index.text, index.order, settings, *asked, hidden))
 
     gains = np.random.default_rng(5).normal(size=(40, FEATURES)).astype(np.float32)
     logits, expected = np.zeros((2, 40, vocabulary), np.float32)
     boost(logits, gains, found[0])
-    reference.boost(expected, gains, found[0])
+    counts_reference.boost(expected, gains, found[0])
     assert expected.any() and np.allclose(logits, expected, atol=1e-4)
 
 

@@ -7,7 +7,7 @@ from torch.nn.utils.rnn import pack_sequence, unpack_sequence
 
 from charlm.layers import CELLS
 from charlm.layers.encoder import Encoder, directions, encoder_shapes, routes
-from charlm.training.nn.encoder import TrainableEncoder
+from charlm.training.nn.recurrent import TrainableEncoder
 
 LENGTHS = np.array([3, 11, 1, 0, 4, 2, 7, 1, 0])
 

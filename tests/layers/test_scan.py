@@ -10,7 +10,7 @@ import pytest
 
 from charlm.arrays import Floats
 from charlm.layers import CELLS, Linear, Stack, Stepper, draw, log_softmax, reference, scan_path
-from charlm.layers.bags import sum_bags
+from charlm.layers.ops import sum_bags
 
 # Steps, rows, inputs, hidden: around the edges of vectors, tiles, blocks of rows and chunks of steps.
 SIZES = [(1, 1, 1, 1), (5, 3, 7, 9), (131, 1, 5, 113), (3, 2, 16, 64), (17, 23, 33, 70), (2, 135, 17, 31)]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from charlm.layers import compiled, scan_path
-from charlm.layers.counts.reference import MATCH_LIMIT, SUMMARY
+from charlm.layers.counts_reference import MATCH_LIMIT, SUMMARY
 
 BUILT = compiled.PATHS != ["numpy"]
 needs_extension = pytest.mark.skipif(not BUILT, reason="the extension is not built")

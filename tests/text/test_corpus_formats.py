@@ -15,7 +15,7 @@ from conftest import TINY
 
 import charlm
 from charlm.cli import main
-from charlm.kinds.language.learning import spool
+from charlm.kinds.language import spool
 from charlm.text import files, progress
 from charlm.text.labelled import LabelCounts
 from charlm.training.events import ignore

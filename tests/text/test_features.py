@@ -18,7 +18,7 @@ def assert_one_to_one(keys, meanings):
 
 
 def test_word_keys_stand_for_the_parts_of_a_word():
-    def parts(word):
+    def stored(word):
         lower = word.lower()
         yield from (("lower", lower), ("written", word)) if word else (None, None)
         yield from (("prefix", lower[:size]) if size <= len(word) else None for size in range(1, 5))
@@ -26,7 +26,7 @@ def test_word_keys_stand_for_the_parts_of_a_word():
         yield from (("inner", lower[start : start + 3]) if start + 3 <= len(word) else None for start in (1, 2))
 
     keys = word_keys(WORDS, inner=2)[:, [0, 1, *range(3, 12), -2, -1]]
-    assert_one_to_one(keys.ravel(), [part for word in WORDS for part in parts(word)])
+    assert_one_to_one(keys.ravel(), [part for word in WORDS for part in stored(word)])
 
 
 def test_character_keys_stand_for_ngrams_within_a_text():

@@ -9,7 +9,7 @@ from runs import FIXED, MODEL, NAMES, Run, first_step
 import charlm
 from charlm import CharlmError
 from charlm.layers import CELLS
-from charlm.training.processes import Ranks, join
+from charlm.training.distributed import Ranks, join
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 ON_GPU = FIXED | {"device": "cuda"}

@@ -8,7 +8,7 @@ from runs import FIXED, MODEL, NAMES, RESUME, Run, assert_same_weights
 
 import charlm
 from charlm import CharlmError
-from charlm.training.budget import Watchdog
+from charlm.training.budget import DivergenceGuard
 from charlm.training.loop import Loop
 from charlm.training.weights import Weights
 
@@ -111,7 +111,7 @@ def test_a_resumed_run_remembers_its_good_weights_and_its_lower_rate(spoil):
 
 
 def test_one_hard_batch_is_not_an_explosion():
-    watchdog = Watchdog()
+    watchdog = DivergenceGuard()
     assert all(
         watchdog.accepts(loss, 1.0, tokens=256, blind_loss=math.log(30)) for loss in [3.4, *[2.0] * 50, 12.0, 2.0]
     )

@@ -9,7 +9,7 @@ import pytest
 import charlm
 from charlm.layers import CELLS
 from charlm.layers.tracing import trace_layer
-from charlm.training.nn.initial import initial_layer
+from charlm.training.nn.recurrent import initial_layer
 
 
 @pytest.mark.parametrize("cell", [cell for cell in CELLS if cell != "rnn"])

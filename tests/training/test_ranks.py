@@ -25,7 +25,7 @@ from runs import (
 
 import charlm
 from charlm import CharlmError
-from charlm.training import processes
+from charlm.training import distributed
 from charlm.training.loop import Loop
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
@@ -44,7 +44,7 @@ def pair(store, *arguments):
 
 
 def record_runs(folder):
-    with processes.join("cpu") as group:
+    with distributed.join("cpu") as group:
         np.savez(folder / f"step{group.rank}", **first_step(group, layers=2))
         runs = {
             "whole": Run(output=folder / "whole", **OPTIONS),
@@ -55,7 +55,7 @@ def record_runs(folder):
         with pytest.MonkeyPatch.context() as patch:
             # Only the leader has the resume file, which says that this run is the CPU's.
             patch.setattr(torch.cuda, "is_available", lambda: True)
-            patch.setattr(processes, "_gpu_fault", lambda: None)
+            patch.setattr(distributed, "_gpu_fault", lambda: None)
             runs["timed_resumed"] = Run(output=folder / "timed", resume=True)
         record = {
             name: {"steps": list(run.losses), "interrupted": run.interrupted, "score": run.model.score("a").log_prob}
@@ -75,7 +75,7 @@ def recorded(tmp_path_factory):
 
 
 def test_the_averaged_gradient_is_that_of_one_process_on_the_joined_batch(recorded):
-    alone = first_step(processes.Ranks(torch.device("cpu")), layers=2)
+    alone = first_step(distributed.Ranks(torch.device("cpu")), layers=2)
     halves = [dict(np.load(recorded[0] / f"step{rank}.npz")) for rank in range(2)]
     losses = [float(half.pop("loss")) for half in halves]
     assert losses[0] != losses[1], "the ranks read different rows"

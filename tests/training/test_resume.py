@@ -17,7 +17,7 @@ from runs import CORPUS_FILE, FIXED, KOREAN, MODEL, NAMES, RECORD, RESUME, Run, 
 
 import charlm
 from charlm import CharlmError
-from charlm.kinds.language.learning import planner
+from charlm.kinds.language import planner
 from charlm.training import checkpoints
 from charlm.training.options import TrainOptions
 from charlm.training.output import claim

@@ -14,7 +14,7 @@ from runs import KOREAN, NAMES, Run, assert_same_weights
 import charlm
 from charlm import cores
 from charlm.layers import scan_path
-from charlm.options import Computing
+from charlm.options import ThreadOptions
 from charlm.training import hardware
 
 # Large enough for every kernel to share out its work. One size is left open, so that the counts are on.
@@ -67,6 +67,6 @@ def test_training_takes_the_cores_unless_told_otherwise(variable, asked, expecte
     monkeypatch.setattr(cores, "_cores", lambda: 4)
     monkeypatch.setenv("OMP_NUM_THREADS", variable or "")
     before = torch.get_num_threads()
-    with hardware.computing(Computing(threads=asked)) as threads:
+    with hardware.computing(ThreadOptions(threads=asked)) as threads:
         assert threads == expected
     assert torch.get_num_threads() == before

@@ -13,19 +13,18 @@ from numpy.typing import NDArray
 
 from charlm import limits
 from charlm.errors import CharlmError, OptionError
-from charlm.jobs import plots
+from charlm.jobs import outputs
 from charlm.jobs.outputs import check_output
-from charlm.kinds.language.architecture import Architecture
-from charlm.kinds.language.learning.corpus import Corpus
+from charlm.kinds.language.config import Architecture, StoredLanguageModel
+from charlm.kinds.language.dataset import LanguageDataset
 from charlm.kinds.language.model import LanguageModel
-from charlm.kinds.language.modelfile import ModelParts
 from charlm.layers import CELLS
-from charlm.options import Computing, duration, option
-from charlm.storage.parts import CurvePoint
+from charlm.options import ThreadOptions, duration, option
+from charlm.storage.stored_model import CurvePoint
 from charlm.text.files import PathLike
-from charlm.training import processes
+from charlm.training import distributed
 from charlm.training.events import Event, Note, Report, Stepped, counted, ignore
-from charlm.training.options import MODEL_SUFFIX, Budget, CorpusOptions, Recipe, TrainOptions
+from charlm.training.options import MODEL_SUFFIX, Budget, CorpusOptions, Hyperparameters, TrainOptions
 from charlm.training.task import Sources
 
 _DEFAULT_STEPS = 1000
@@ -42,7 +41,7 @@ def _cell_list(value: str | Iterable[str]) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompareOptions(Computing, Recipe, CorpusOptions, Budget):
+class CompareOptions(ThreadOptions, Hyperparameters, CorpusOptions, Budget):
     # The comparison sets these two for each run. As class variables they are not options.
     cell: ClassVar[None] = None  # type: ignore[misc]
     hidden: ClassVar[None] = None  # type: ignore[misc]
@@ -114,40 +113,42 @@ def train_all(
     kept = {cell: options.keep / f"{cell}{MODEL_SUFFIX}" for cell in options.cell_names} if options.keep else {}
     for path in kept.values():
         check_output(path, options.overwrite, is_model=True)
-    plots.check_plot(options.plot)
+    outputs.check_plot(options.plot)
     settings = _train_options(options)
     prepared = _prepare(paths, texts, settings, report)
 
     from charlm.jobs.comparing.contest import Contest
 
-    with processes.join(options.device) as group:
+    with distributed.join(options.device) as group:
         contest = Contest(prepared, settings, options.cell_names, options.params, group)
         report(Note(_terms(contest.shapes[0], prepared, settings)))
         progress = _Progress(report, options.seeds * len(options.cell_names))
-        for parts, ending in contest.runs(range(options.seed, options.seed + options.seeds), progress.report):
-            path_to_keep = kept.pop(parts.architecture.cell, None)
+        for stored, ending in contest.runs(range(options.seed, options.seed + options.seeds), progress.report):
+            path_to_keep = kept.pop(stored.architecture.cell, None)
             if path_to_keep and (ending == "finished" or not path_to_keep.exists()):
-                LanguageModel(parts).save(path_to_keep)
-            yield progress.finished(parts)
+                LanguageModel(stored).save(path_to_keep)
+            yield progress.finished(stored)
 
 
 def _train_options(options: CompareOptions) -> TrainOptions:
     shared = {each.name for each in fields(TrainOptions)} & {each.name for each in fields(options)} - {"overwrite"}
     settings = TrainOptions(**{name: getattr(options, name) for name in shared}, base="none")
-    if processes.world_size() > 1:
+    if distributed.world_size() > 1:
         raise OptionError("compare runs in one process. Start it without torchrun.")
     has_budget = options.time or options.epochs or options.steps is not None
     return settings if has_budget else replace(settings, steps=_DEFAULT_STEPS)
 
 
-def _prepare(paths: Sequence[PathLike], texts: Iterable[str] | None, options: TrainOptions, report: Report) -> Corpus:
-    prepared = Corpus.read(Sources(list(paths), texts), options, None, report)
+def _prepare(
+    paths: Sequence[PathLike], texts: Iterable[str] | None, options: TrainOptions, report: Report
+) -> LanguageDataset:
+    prepared = LanguageDataset.read(Sources(list(paths), texts), options, None, report)
     if not prepared.valid:
         raise CharlmError("Cells are compared on held-out text, and there is none. Give more text, or --valid FILE.")
     return prepared
 
 
-def _terms(shape: Architecture, corpus: Corpus, options: TrainOptions) -> str:
+def _terms(shape: Architecture, corpus: LanguageDataset, options: TrainOptions) -> str:
     held_out = sum(len(text) + 1 for text in corpus.valid_texts)
     sources = ["the corpus"] * shape.holds_phrases + ["the text just read"] * shape.matches_recent
     counts = f"counts from {' and '.join(sources)}" if sources else "no counts"
@@ -179,8 +180,8 @@ class _Progress:
             self._noted.add(event)
             self._report(event)
 
-    def finished(self, parts: ModelParts) -> Run:
-        shape, record = parts.architecture, parts.training
+    def finished(self, stored: StoredLanguageModel) -> Run:
+        shape, record = stored.architecture, stored.training
         bits, speed = record["valid"]["bits_per_char"], record["tokens_per_second"]
         self._done += 1
         self._report(
@@ -189,7 +190,7 @@ class _Progress:
                 f"rate {record['lr']:.2g}, {record['steps']:,} steps, {bits:.3f} bits/char"
             )
         )
-        return Run(shape.cell, shape.hidden, shape.recurrent_parameters, bits, speed, parts.curve)
+        return Run(shape.cell, shape.hidden, shape.recurrent_parameters, bits, speed, stored.curve)
 
 
 def summarize(runs: Sequence[Run]) -> list[Compared]:
@@ -216,7 +217,7 @@ def is_tie(first: Compared, second: Compared) -> bool:
 
 def plot_curves(path: Path, results: Sequence[Compared]) -> None:
     """Each cell's mean curve, in a band from its lowest seed to its highest."""
-    with plots.panels(path, 2) as panels:
+    with outputs.panels(path, 2) as panels:
         for result in results:
             if not (curves := [curve for run in result._runs if (curve := _resampled(run.curve)) is not None]):
                 continue

@@ -8,20 +8,20 @@ from typing import Any
 
 from charlm import limits
 from charlm.errors import OptionError
-from charlm.kinds.language.architecture import Architecture
-from charlm.kinds.language.learning.corpus import Corpus
-from charlm.kinds.language.modelfile import ModelParts
+from charlm.kinds.language.config import Architecture, StoredLanguageModel
+from charlm.kinds.language.dataset import LanguageDataset
+from charlm.kinds.language.train import LanguageTask
 from charlm.training import hardware
 from charlm.training.checkpoints import Checkpoint
+from charlm.training.distributed import Ranks
 from charlm.training.events import Note, Report, ignore
 from charlm.training.loop import Loop
 from charlm.training.options import TrainOptions
-from charlm.training.processes import Ranks
 from charlm.training.run import first_checkpoint
-from charlm.training.task import Examples
+from charlm.training.task import Task
 
 _WARM_UP_STEPS = 3
-_TOLERANCE = 1.05
+_SIZE_TOLERANCE = 1.05
 _NARROWEST_EMBEDDING = 4
 
 
@@ -29,30 +29,28 @@ class Contest:
     """`parameters` is the number of recurrent parameters, by default that which `train` would choose."""
 
     def __init__(
-        self, corpus: Corpus, options: TrainOptions, cells: Sequence[str], parameters: int | None, ranks: Ranks
+        self, corpus: LanguageDataset, options: TrainOptions, cells: Sequence[str], parameters: int | None, ranks: Ranks
     ) -> None:
         self._corpus, self._ranks = corpus, ranks
         with hardware.computing(options):
-            usual = corpus.start(options, 0, None, ranks, ignore)[1].architecture
+            usual = LanguageTask.initialize(corpus, options, 0, None, ranks, ignore)[1].architecture
         parameters = parameters or usual.recurrent_parameters
         self.shapes = matched_sizes(usual, cells, parameters, fixed_embedding=options.embedding is not None)
-        # Given both sizes, the planner would leave out the counts that `train` has by default.
-        counts: dict[str, Any] = {"ngrams": usual.matches_recent, "recall": usual.holds_phrases}
         self._entrants = [
-            replace(options, cell=each.cell, layers=each.layers, hidden=each.hidden, embedding=each.embedding, **counts)
+            replace(options, cell=each.cell, layers=each.layers, hidden=each.hidden, embedding=each.embedding)
             for each in self.shapes
         ]
 
-    def runs(self, seeds: Sequence[int], report: Report) -> Iterator[tuple[ModelParts, str]]:
+    def runs(self, seeds: Sequence[int], report: Report) -> Iterator[tuple[StoredLanguageModel, str]]:
         """Every cell for one seed, then for the next, so that a machine's changing load falls on all alike."""
         for options in self._entrants:
             self._warm_up(options)
         for seed in seeds:
             for options in self._entrants:
-                parts, ending = self._fit(self._start(replace(options, seed=seed)), self._corpus, options, report)
+                stored, ending = self._fit(self._start(replace(options, seed=seed)), self._corpus, options, report)
                 if ending == "diverged":
                     report(Note(f"{options.cell} kept diverging, and is scored as it was. Try a smaller --lr."))
-                yield parts, ending
+                yield stored, ending
 
     def _warm_up(self, options: TrainOptions) -> None:
         """Pay for lazy imports, threads and memory before any clock runs, and refuse a size that does not fit."""
@@ -62,11 +60,14 @@ class Contest:
 
     def _start(self, options: TrainOptions) -> Checkpoint:
         with hardware.computing(options):
-            return first_checkpoint(self._corpus, options, None, self._ranks, ignore)
+            return first_checkpoint(LanguageTask, self._corpus, options, None, self._ranks, ignore)
 
-    def _fit(self, start: Checkpoint, corpus: Examples, options: TrainOptions, report: Report) -> tuple[Any, str]:
+    def _fit(
+        self, start: Checkpoint, corpus: LanguageDataset, options: TrainOptions, report: Report
+    ) -> tuple[Any, str]:
         with hardware.computing(options) as threads:
-            task = corpus.task(start.plan, start.best, start.position.cursor, self._ranks, threads)
+            task_class: type[Task] = LanguageTask
+            task = task_class(corpus, start.plan, start.best, start.position.cursor, self._ranks, threads)
             return Loop(task, start, self._ranks, threads, time.monotonic()).fit(report)
 
 
@@ -91,7 +92,7 @@ def matched_sizes(
     for embedding in (base.embedding, *narrower):
         sized = [_nearest_size(replace(base, embedding=embedding), cell, parameters) for cell in cells]
         counts = [parameters, *(each.recurrent_parameters for each in sized)]
-        if max(counts) <= _TOLERANCE * min(counts):
+        if max(counts) <= _SIZE_TOLERANCE * min(counts):
             return sized
     fix = "a smaller --params" if any(each.hidden == limits.HIDDEN for each in sized) else "a larger --params"
     raise OptionError(

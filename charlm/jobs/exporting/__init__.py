@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from charlm.errors import CharlmError
-from charlm.jobs.arguments import ModelLike, as_model, is_path
+from charlm.jobs import ModelLike, as_model, is_path
 from charlm.jobs.exporting import javascript
 from charlm.jobs.outputs import OutputOptions, check_output, require
 from charlm.options import option
@@ -28,22 +28,22 @@ def export(model: ModelLike, output: PathLike, **options: Any) -> None:
     It holds no training text unless `with_corpus=True`. An existing file is replaced only with `overwrite=True`.
     """
     settings, path = ExportOptions.from_keywords(options), Path(as_path(output))
-    parts, suffix, types = as_model(model).parts, path.suffix.lower(), types_path(path)
+    stored, suffix, types = as_model(model).stored, path.suffix.lower(), types_path(path)
     if not settings.with_corpus:
-        parts = parts.shareable()
-    elif parts.lacks_corpus:
+        stored = stored.shareable()
+    elif stored.lacks_corpus:
         raise CharlmError("This model's corpus file is missing. Put it beside the model, or leave out --with-corpus.")
     for each in filter(None, (path, types)):
         check_output(each, settings.overwrite, model=Path(model) if is_path(model) else None)
     if types:
-        data = javascript.module(parts, path.stem).encode()
+        data = javascript.module(stored, path.stem).encode()
     elif suffix in _PAGE_SUFFIXES:
-        data = javascript.page(parts, path.stem).encode()
+        data = javascript.page(stored, path.stem).encode()
     else:
         require("onnx", "Export to ONNX")
         from charlm.jobs.exporting.onnx_graph import onnx_file
 
-        data = onnx_file(parts)
+        data = onnx_file(stored)
     container.write_bytes(path, data, private=settings.with_corpus)
     if types:
         container.write_bytes(types, javascript.types().encode())

@@ -10,13 +10,11 @@ from onnx import GraphProto, NodeProto, TensorProto, checker, helper, numpy_help
 
 from charlm.arrays import Floats, Tensors
 from charlm.errors import CharlmError
-from charlm.jobs.exporting import onnx_version1
-from charlm.kinds.language.architecture import Architecture
-from charlm.kinds.language.modelfile import ModelParts
-from charlm.layers import CELLS
-from charlm.layers.counts import reference
-from charlm.layers.counts.index import Index
-from charlm.layers.counts.reference import LONGEST, MATCH_LIMIT, MIXED_TALLIES, RECENT_LONGEST, TALLIES, Settings
+from charlm.jobs.exporting import onnx_format1
+from charlm.kinds.language.config import Architecture, StoredLanguageModel
+from charlm.layers import CELLS, counts_reference
+from charlm.layers.counts_reference import LONGEST, MATCH_LIMIT, MIXED_TALLIES, RECENT_LONGEST, TALLIES, Settings
+from charlm.layers.index import Index
 from charlm.layers.inputs import InputShape
 from charlm.layers.reference import LAYER_NORM_EPSILON
 from charlm.text import tokenizers
@@ -67,34 +65,34 @@ class Builder:
         return self("Cast", values, to=TensorProto.INT64)
 
 
-def onnx_file(parts: ModelParts) -> bytes:
+def onnx_file(stored: StoredLanguageModel) -> bytes:
     # Protobuf cannot so much as count the bytes of a larger message. gru-simple gains a third gate.
-    architecture = parts.architecture
+    architecture = stored.architecture
     added = architecture.ngram_slots + architecture.recurrent_parameters // 2 * (architecture.cell == "gru-simple")
     added += architecture.vocabulary * architecture.mixed_width
-    if sum(tensor.nbytes for tensor in parts.tensors.values()) + 4 * added > 0.9 * checker.MAXIMUM_PROTOBUF:
+    if sum(tensor.nbytes for tensor in stored.tensors.values()) + 4 * added > 0.9 * checker.MAXIMUM_PROTOBUF:
         raise CharlmError(
             "This model would be near or over ONNX's limit of 2 GiB for one file. "
             "Train a smaller one, or leave out --with-corpus."
         )
     model = helper.make_model_gen_version(
-        build_graph(architecture, parts.tensors),
+        build_graph(architecture, stored.tensors),
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="charlm",
         producer_version=__version__,
     )
-    tokenizer = parts.tokenizer
+    tokenizer = stored.tokenizer
     metadata: dict[str, object] = {
         "tokenizer": tokenizers.to_json(tokenizer),
         "vocabulary": [tokenizer.label(token) for token in range(tokenizer.size)],
-        "corpus": {"unit": parts.corpus.unit, "carry": parts.corpus.carry},
+        "corpus": {"unit": stored.corpus.unit, "carry": stored.corpus.carry},
     }
-    if parts.corpus.unwrap:
+    if stored.corpus.unwrap:
         metadata["unwrap"] = True
-    if parts.corpus.strip:
-        metadata["strip"] = parts.corpus.strip
-    if parts.labels:
-        metadata["labels"] = [{"name": name, "sequences": count} for name, count in parts.labels.items()]
+    if stored.corpus.strip:
+        metadata["strip"] = stored.corpus.strip
+    if stored.labels:
+        metadata["labels"] = [{"name": name, "sequences": count} for name, count in stored.labels.items()]
     helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     data: bytes = model.SerializeToString()
     return data
@@ -106,7 +104,7 @@ def build_graph(architecture: Architecture, tensors: Tensors) -> GraphProto:
     float32 holds such numbers exactly. EOS is 0, so the start state is all zeros.
     """
     op, cell = Builder(), CELLS[architecture.cell]
-    context = architecture.context if architecture.has_counts else onnx_version1.context(architecture)
+    context = architecture.context if architecture.has_counts else onnx_format1.context(architecture)
     widths = [architecture.hidden] * (architecture.layers * cell.state_parts)
     widths += [context] * bool(context) + [1] * architecture.has_counts
     parts = op.node("Split", ["state", widths], len(widths), axis=1)
@@ -135,7 +133,7 @@ def build_graph(architecture: Architecture, tensors: Tensors) -> GraphProto:
         tallies, mixed = _tally(op, index, tensors["embedding"], earlier, reach)
         vectors = op("Add", vectors, by_step(linear("count", mixed)))
     if architecture.has_old_tables:
-        added, old_boosts = onnx_version1.looked_up(op, architecture, tensors, window, context)
+        added, old_boosts = onnx_format1.looked_up(op, architecture, tensors, window, context)
         vectors = op("Sum", vectors, *added)
 
     vectors = op("Transpose", vectors, perm=[1, 0, 2])
@@ -250,15 +248,17 @@ def _tally(op: Builder, index: Index, embedding: Floats, earlier: str, reach: st
     def half_log(values: str) -> str:
         return op("Div", op("Log", op("Add", values, one)), np.float32(2))
 
-    *corpus_rates, recent_rate = reference.FADING_RATES
-    by_age = reference.HALF_AGE / (reference.HALF_AGE + np.arange(max(settings.recent, 1), dtype=np.float32))
+    *corpus_rates, recent_rate = counts_reference.FADING_RATES
+    by_age = counts_reference.HALF_AGE / (
+        counts_reference.HALF_AGE + np.arange(max(settings.recent, 1), dtype=np.float32)
+    )
     counts = [faded(corpus, longest, rate) for rate in corpus_rates]
     counts += [faded(recent, recent_longest, recent_rate), summed(recent, by_age)]
     totals = [op("ReduceSum", each, [1]) for each in counts]
-    scales = [op("Reciprocal", op("Add", total, np.float32(reference.SHARE_PRIOR))) for total in totals]
+    scales = [op("Reciprocal", op("Add", total, np.float32(counts_reference.SHARE_PRIOR))) for total in totals]
 
     vectors = op.constant(embedding[:, : settings.mixed_width])
-    classes = op.constant(np.eye(reference.LENGTH_CLASSES, dtype=np.float32)[reference.LENGTH_CLASS])
+    classes = op.constant(np.eye(counts_reference.LENGTH_CLASSES, dtype=np.float32)[counts_reference.LENGTH_CLASS])
     columns = [
         *(
             op("Mul", op("MatMul", counts[kind], vectors), scales[kind])
@@ -277,7 +277,7 @@ def _tally(op: Builder, index: Index, embedding: Floats, earlier: str, reach: st
 
 def _boosted(op: Builder, logits: str, gains: str, tallies: list[_Tally]) -> str:
     """`logits` [N, V], plus each token's features times `gains` [N, FEATURES]."""
-    columns = op.node("Split", [gains], reference.FEATURES, axis=1)
+    columns = op.node("Split", [gains], counts_reference.FEATURES, axis=1)
     for (counts, scale), log_gain, share_gain in zip(tallies, columns[:TALLIES], columns[TALLIES:], strict=True):
         logs = op("Log", op("Add", op("Mul", counts, np.float32(4)), np.float32(1)))
         logits = op("Sum", logits, op("Mul", logs, log_gain), op("Mul", counts, op("Mul", scale, share_gain)))
@@ -323,5 +323,5 @@ def _recent_matches(op: Builder, settings: Settings, earlier: str, reach: str) -
         lengths = op("Add", lengths, op.integers(matching))
     lengths = op("Min", lengths, room)
     found = op.integers(op("And", op("Greater", room, 0), op("GreaterOrEqual", lengths, settings.recent_least)))
-    found = op("Mul", found, op.integers(op("LessOrEqual", op("CumSum", found, 1), reference.MOST_RECENT)))
+    found = op("Mul", found, op.integers(op("LessOrEqual", op("CumSum", found, 1), counts_reference.MOST_RECENT)))
     return _Matches(op.part(earlier, 0, settings.recent, axis=1), op("Mul", lengths, found), found)

@@ -3,20 +3,21 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from charlm.arrays import Floats, Ids
+from charlm.arrays import Ids
 from charlm.errors import CharlmError, OptionError
-from charlm.jobs import plots
-from charlm.jobs.arguments import ModelLike, as_model, is_path
+from charlm.jobs import ModelLike, as_model, is_path, outputs
 from charlm.kinds.language.model import LanguageModel
-from charlm.layers.inputs import History
-from charlm.options import Computing, option
+from charlm.options import ThreadOptions, option
 from charlm.text import files, formats
 from charlm.text.files import PathLike, Reading, as_path
 from charlm.text.tokenizers import EOS
+
+if TYPE_CHECKING:
+    from charlm.jobs.gradient_flow.input_gradients import Window
 
 Models: TypeAlias = ModelLike | Sequence[ModelLike] | Mapping[str, ModelLike]
 
@@ -27,7 +28,7 @@ _LARGEST = 1e100  # neither JSON nor a plot can hold infinity
 
 
 @dataclass(frozen=True, kw_only=True)
-class GradientOptions(Computing, Reading):
+class GradientOptions(ThreadOptions, Reading):
     distance: int = option(100, "How many tokens to look back.", least=1, most=1000)
     plot: Path | None = option(None, "Draw the curves in this .png, .svg or .pdf file.", metavar="FILE")
 
@@ -45,15 +46,6 @@ class Gradient:
         return asdict(self)
 
 
-class Window(NamedTuple):
-    """The tokens that one prediction looks back on."""
-
-    state: Floats  # before the first
-    vectors: Floats  # [T - 1, 1, E]: the inputs for all but the last
-    history: History  # before the last
-    last: int
-
-
 def gradients(models: Models, file: PathLike, **options: Any) -> list[Gradient]:
     """One result for each model and distance. `models` is one model, a list, or a dict from names to models."""
     settings = GradientOptions.from_keywords(options)
@@ -61,9 +53,9 @@ def gradients(models: Models, file: PathLike, **options: Any) -> list[Gradient]:
 
 
 def measure(models: Models, file: PathLike, options: GradientOptions) -> list[list[Gradient]]:
-    plots.check_plot(options.plot)
+    outputs.check_plot(options.plot)
     named = _named(models)
-    units = {model.parts.corpus.unit for _, model in named}
+    units = {model.stored.corpus.unit for _, model in named}
     lines = _opening_lines(file, options, "paragraph" if "paragraph" in units else "line")
     curves = [_curve(name, model, lines, options) for name, model in named]
     if options.plot:
@@ -78,7 +70,7 @@ def _named(models: Models) -> list[tuple[str, LanguageModel]]:
         given: list[Any] = list(models) if isinstance(models, list | tuple) else [models]
         loaded = [as_model(each) for each in given]
         names = [
-            str(each) if is_path(each) else model.parts.architecture.cell
+            str(each) if is_path(each) else model.stored.architecture.cell
             for each, model in zip(given, loaded, strict=True)
         ]
         stems = [Path(name).stem for name in names]
@@ -106,11 +98,11 @@ def _opening_lines(file: PathLike, reading: Reading, unit: str) -> list[str]:
 def _curve(name: str, model: LanguageModel, lines: list[str], options: GradientOptions) -> list[Gradient]:
     from charlm.jobs.gradient_flow.input_gradients import gradient_norms
 
-    parts = model.parts
-    texts = [text for batch in files.sequences_of([lines], parts.corpus.unit) for text in batch]
-    targets = parts.tokenizer.encode(texts).ids.astype(np.int64)
+    stored = model.stored
+    texts = [text for batch in files.sequences_of([lines], stored.corpus.unit) for text in batch]
+    targets = stored.tokenizer.encode(texts).ids.astype(np.int64)
     inputs, places = np.append(EOS, targets[:-1]), np.arange(len(targets))
-    origins = np.zeros_like(places) if parts.corpus.carry else np.maximum.accumulate(places * (inputs == EOS))
+    origins = np.zeros_like(places) if stored.corpus.carry else np.maximum.accumulate(places * (inputs == EOS))
     chosen, reach = _choose(places - origins + 1, options.distance)
     windows = _windows(model, inputs, origins[chosen], chosen + 1 - reach, reach, options.thread_count)
     with np.errstate(all="ignore"):
@@ -129,10 +121,12 @@ def _choose(contexts: Ids, distance: int) -> tuple[Ids, int]:
     return np.sort(np.random.default_rng(0).permutation(able)[:_PREDICTIONS]), reach
 
 
-def _windows(model: LanguageModel, inputs: Ids, origins: Ids, starts: Ids, length: int, threads: int) -> list[Window]:
+def _windows(model: LanguageModel, inputs: Ids, origins: Ids, starts: Ids, length: int, threads: int) -> "list[Window]":
+    from charlm.jobs.gradient_flow.input_gradients import Window
+
     """The text is read from each window's origin, under the commonest label if the model has any."""
     network, windows = model.network, []
-    fresh = network.start(1, np.array([np.argmax([*model.parts.labels.values(), 0])]))
+    fresh = network.start(1, np.array([np.argmax([*model.stored.labels.values(), 0])]))
     state, place = fresh, 0
     for origin, start in zip(origins.tolist(), starts.tolist(), strict=True):
         if origin > place:
@@ -148,7 +142,7 @@ def _windows(model: LanguageModel, inputs: Ids, origins: Ids, starts: Ids, lengt
 def _plot(path: Path, curves: Sequence[Sequence[Gradient]]) -> None:
     from matplotlib.ticker import LogFormatter
 
-    with plots.panels(path, 1) as (axes,):
+    with outputs.panels(path, 1) as (axes,):
         for curve in curves:
             axes.plot([point.distance for point in curve], [point.relative or np.nan for point in curve])
         axes.set(yscale="log", xlabel="distance back, in tokens", ylabel="gradient norm, relative to distance 1")

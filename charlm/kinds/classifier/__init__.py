@@ -1,5 +1,1 @@
 """The classifier: a recurrent network and a linear model over the same features, whose scores are added."""
-
-from charlm.kinds.classifier.model import Classifier
-
-__all__ = ["Classifier"]

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from charlm.arrays import Flags, Floats, Ids
 from charlm.kinds.supervised.labelling import in_windows
-from charlm.layers.bags import sum_bags
 from charlm.layers.features import FeatureIndex
-from charlm.storage.parts import is_count
+from charlm.layers.ops import sum_bags
+from charlm.storage.stored_model import is_count
 from charlm.text.features import Keys, character_keys, joined, shifted
 
 WINDOW = 2**14  # the characters that are read at once
@@ -56,7 +56,7 @@ class Bags(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-class Seen(NamedTuple):
+class TextFeatures(NamedTuple):
     """Texts as a network reads them."""
 
     lengths: Ids  # each text's tokens
@@ -64,19 +64,19 @@ class Seen(NamedTuple):
     by_text: Bags  # rows of the linear model, each at most once in a text
 
     @classmethod
-    def joined(cls, parts: Iterable["Seen"]) -> "Seen":
+    def joined(cls, parts: Iterable["TextFeatures"]) -> "TextFeatures":
         lengths, by_token, by_text = zip(*parts, strict=True)
         return cls(np.concatenate(lengths), Bags.joined(by_token), Bags.joined(by_text))
 
 
-class Spelt(NamedTuple):
+class WordFeatures(NamedTuple):
     keys: Keys  # [characters, features]: those that end at each character
     sizes: Ids  # each token's characters
     lengths: Ids  # each text's tokens
 
 
 @dataclass(frozen=True, kw_only=True)
-class Features:
+class FeatureSettings:
     """How texts are cut, and which features they have beside their words and pairs of words."""
 
     span: int  # a word is cut into tokens of this many characters
@@ -90,13 +90,13 @@ class Features:
             raise ValueError("its features are invalid")
 
     @classmethod
-    def suited_to(cls, texts: Sequence[str]) -> "Features":
+    def suited_to(cls, texts: Sequence[str]) -> "FeatureSettings":
         sample = " ".join(text[:1000] for text in texts[:: len(texts) // _SAMPLED_TEXTS + 1])
         is_spaced = len(sample) <= _LONGEST_MEAN_WORD * len(sample.split())
         is_korean = len(_HANGUL.findall(sample)) > len(sample) / 20
         return cls(span=12 if is_spaced else 2, ngrams=4, jamo=is_korean, one_bag=True)
 
-    def spell(self, texts: Sequence[str]) -> Spelt:
+    def spell(self, texts: Sequence[str]) -> WordFeatures:
         spaced = [_folded(_spaced(text)) for text in texts]
         characters = character_keys(spaced, max(self.ngrams, 1))
         text_sizes = np.fromiter(map(len, spaced), np.int64, len(spaced))
@@ -122,7 +122,7 @@ class Features:
 
         starts_token = starts_word | ((depths % self.span == 0) & (depths > 0) & ~is_space)
         sizes = np.diff(np.flatnonzero(starts_token), append=len(is_space))
-        return Spelt(keys, sizes, np.add.reduceat(starts_token, text_starts, dtype=np.int64))
+        return WordFeatures(keys, sizes, np.add.reduceat(starts_token, text_starts, dtype=np.int64))
 
     def distinct_keys(self, texts: Sequence[str]) -> Keys:
         """The keys of each text, each once."""
@@ -142,10 +142,10 @@ class Features:
         return [shown[start:end] for start, end in pairwise(bounds)]
 
 
-class Vocabulary:
+class FeatureVocabulary:
     """The known features. All have weights in the linear model, and the frequent ones have a vector too."""
 
-    def __init__(self, features: Features, keys: Keys, has_vector: NDArray[np.integer]) -> None:
+    def __init__(self, features: FeatureSettings, keys: Keys, has_vector: NDArray[np.integer]) -> None:
         self._features, self._index = features, FeatureIndex(keys)
         self.vector_rows = (has_vector.cumsum() * has_vector - 1).astype(np.int32)  # of each feature, or -1
 
@@ -162,21 +162,21 @@ class Vocabulary:
         keys = character_keys([_folded(each)[0] for each in listed], 1)
         return set(compress(listed, self._index.ids(keys).max(axis=1).tolist()))
 
-    def read(self, texts: Sequence[str]) -> Seen:
+    def read(self, texts: Sequence[str]) -> TextFeatures:
         """Texts of at most `WINDOW` characters, which bounds the memory that their keys take."""
         known, lengths = self.known(texts)
         vectors = self.vector_rows[known.rows]
         by_text = known.merged(np.repeat(np.arange(len(texts)), lengths))
-        return Seen(lengths, Bags(vectors, known.sizes).keeping(vectors >= 0), by_text)
+        return TextFeatures(lengths, Bags(vectors, known.sizes).keeping(vectors >= 0), by_text)
 
-    def read_whole(self, texts: Sequence[str]) -> Seen:
+    def read_whole(self, texts: Sequence[str]) -> TextFeatures:
         """Texts of any length."""
         if max(map(len, texts)) <= WINDOW:
             return self.read(texts)
         batches = list(in_windows(texts, WINDOW))
         owners = np.concatenate([places for places, _ in batches])
-        lengths, by_token, by_text = Seen.joined(self.read(windows) for _, windows in batches)
-        return Seen(np.bincount(owners, lengths).astype(np.int64), by_token, by_text.merged(owners))
+        lengths, by_token, by_text = TextFeatures.joined(self.read(windows) for _, windows in batches)
+        return TextFeatures(np.bincount(owners, lengths).astype(np.int64), by_token, by_text.merged(owners))
 
 
 def unit_weights(bags: Bags, scales: Floats) -> Floats:

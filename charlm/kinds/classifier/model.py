@@ -6,64 +6,65 @@ from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from charlm.arrays import Floats
+from charlm.arrays import Floats, Ids
 from charlm.errors import OptionError
-from charlm.kinds.classifier.features import WINDOW, Bags, Vocabulary, unit_weights
-from charlm.kinds.classifier.parts import ClassifierParts, linear_columns
+from charlm.kinds.classifier.config import StoredClassifier, linear_columns
+from charlm.kinds.classifier.features import WINDOW, Bags, FeatureVocabulary, unit_weights
 from charlm.kinds.inspection import Inspection, check_length
-from charlm.kinds.supervised.labelling import Labelling, in_windows
+from charlm.kinds.supervised.labelling import ClassificationMixin, in_windows, softmax
 from charlm.kinds.supervised.model import SupervisedModel
 from charlm.layers.encoder import Encoder
-from charlm.layers.linear import Linear
+from charlm.layers.ops import Linear
 from charlm.text.cleaning import clean
 from charlm.text.labelled import LabelSpellings, quoted, without_labels
 
 if TYPE_CHECKING:
-    from charlm.training.task import Examples
+    pass
+
+USUAL_MIX = np.array([0.5, 0.5], np.float32)
+
+_SPREAD = 0.3  # of the prior around the usual mix, which decides where the held-out texts are few or all easy
+_ROUNDS = 20
+_LONGEST_STEP = 0.5
 
 
-class Classifier(Labelling, SupervisedModel[ClassifierParts]):
+class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):
     """Gives a text one of the labels that it was trained on. `charlm.load` and `charlm.train` make one."""
 
-    parts_class = ClassifierParts
+    stored_class = StoredClassifier
     command = 'classify "a text"'
 
-    def __init__(self, parts: ClassifierParts) -> None:
-        super().__init__(parts)
-        shape, tensors, labels = parts.architecture, parts.tensors, len(parts.labels)
-        self._vocabulary = Vocabulary(parts.features, tensors["keys"], tensors["has_vector"])
+    def __init__(self, stored: StoredClassifier) -> None:
+        super().__init__(stored)
+        shape, tensors, labels = stored.architecture, stored.tensors, len(stored.labels)
+        self._vocabulary = FeatureVocabulary(stored.features, tensors["keys"], tensors["has_vector"])
         self._encoder = Encoder(shape.cell, shape.layers, shape.bidirectional, tensors)
         self._output = Linear(tensors["output_weight"], tensors["output_bias"])
         self._columns = np.arange(labels) % linear_columns(labels)
-        self.example_unit = parts.unit or "line"
+        self.example_unit = stored.unit or "line"
 
     def __repr__(self) -> str:
-        return f"<Classifier of {len(self.labels):,} labels, {self.parts.parameters:,} parameters>"
-
-    @staticmethod
-    def examples_class() -> "type[Examples]":
-        from charlm.kinds.classifier.examples import LabelledExamples
-
-        return LabelledExamples
+        return f"<Classifier of {len(self.labels):,} labels, {self.stored.parameters:,} parameters>"
 
     @property
     def labels(self) -> list[str]:
-        return list(self.parts.labels)
+        return list(self.stored.labels)
 
     def facts(self) -> dict[str, Any]:
-        features = asdict(self.parts.features) | {"known": len(self.parts.tensors["keys"])}
-        return super().facts() | {"features": features, "unit": self.example_unit, "labels": dict(self.parts.labels)}
+        features = asdict(self.stored.features) | {"known": len(self.stored.tensors["keys"])}
+        return super().facts() | {"features": features, "unit": self.example_unit, "labels": dict(self.stored.labels)}
 
     def label_scores(self, texts: Sequence[str], threads: int) -> Floats:
-        return self.both_scores(texts, threads) @ self.parts.tensors["mix"]
+        return self.both_scores(texts, threads) @ self.stored.tensors["mix"]
 
     def known_characters(self, characters: set[str]) -> set[str]:
         return self._vocabulary.known_characters(characters)
 
     def both_scores(self, texts: Sequence[str], threads: int) -> Floats:
         """[texts, labels, 2]: of the recurrent network, which averages over windows, and of the linear model."""
-        tensors = self.parts.tensors
+        tensors = self.stored.tensors
         scores = np.zeros((len(texts), len(self._columns), 2), np.float32)
         long_texts: dict[int, Bags] = {}
         for owners, windows in in_windows(texts, WINDOW):
@@ -73,7 +74,7 @@ class Classifier(Labelling, SupervisedModel[ClassifierParts]):
             shares = [max(len(each), 1) / max(len(texts[at]), 1) for at, each in zip(owners, windows, strict=True)]
             both = np.stack([recurrent, self._linear_scores(seen.by_text, threads)], axis=2)
             np.add.at(scores, owners, both * np.array(shares, np.float32)[:, None, None])
-            for place in np.flatnonzero(np.less(shares, 1) & self.parts.features.one_bag).tolist():
+            for place in np.flatnonzero(np.less(shares, 1) & self.stored.features.one_bag).tolist():
                 bag = seen.by_text.keeping(seen.by_text.owners() == place)
                 bag = Bags.joined([bag, long_texts.get(owners[place], bag)])
                 long_texts[owners[place]] = bag.merged(np.zeros_like(bag.sizes))
@@ -82,7 +83,7 @@ class Classifier(Labelling, SupervisedModel[ClassifierParts]):
         return scores
 
     def _linear_scores(self, bags: Bags, threads: int) -> Floats:
-        tensors = self.parts.tensors
+        tensors = self.stored.tensors
         sums = bags.sums(tensors["linear_weight"], unit_weights(bags, tensors["scales"]), threads)
         scores: Floats = (sums + tensors["linear_bias"])[:, self._columns]
         return scores
@@ -92,9 +93,9 @@ class Classifier(Labelling, SupervisedModel[ClassifierParts]):
 
         The label is by default the likeliest.
         """
-        text, tensors = without_labels(clean(text)), self.parts.tensors
+        text, tensors = without_labels(clean(text)), self.stored.tensors
         check_length(len(text.split()))
-        tokens = self.parts.features.tokens(text)
+        tokens = self.stored.features.tokens(text)
         check_length(len(tokens))
         probs, seen = self.classify(text).probs, self._vocabulary.read([text])
         label = max(probs, key=probs.__getitem__) if label is None else LabelSpellings(probs).of([clean(label)])[0]
@@ -116,3 +117,24 @@ class Classifier(Labelling, SupervisedModel[ClassifierParts]):
         weights = (tensors["mix"] @ [recurrent, linear]).astype(np.float32)
         layers = self._encoder.trace(inputs)
         return Inspection(tokens=tokens, layers=layers, label=label, probs=probs, weights=weights)
+
+
+def fitted_mix(scores: Floats, answers: Ids) -> Floats:
+    """The likeliest weights for `scores` [texts, labels, 2], by Newton's method."""
+    mix = USUAL_MIX.astype(np.float64)
+    right = scores[np.arange(len(answers)), answers]
+    for _ in range(_ROUNDS):
+        weighted = softmax(scores @ mix)[:, :, None] * scores
+        means = weighted.sum(axis=1)
+        gradient = (means - right).sum(axis=0) + (mix - USUAL_MIX) / _SPREAD**2
+        curvature = weighted.reshape(-1, 2).T @ scores.reshape(-1, 2) - means.T @ means + np.eye(2) / _SPREAD**2
+        step = np.linalg.solve(curvature, gradient)
+        mix -= step / max(1, np.abs(step).max() / _LONGEST_STEP)
+        if np.abs(step).max() < 1e-3:
+            break
+    return mix.astype(np.float32)
+
+
+def mean_loss(scores: NDArray[np.floating], answers: Ids) -> float:
+    """In nats for each text."""
+    return float(-np.log(softmax(scores)[np.arange(len(answers)), answers] + 1e-30).mean())

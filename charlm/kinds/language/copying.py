@@ -11,21 +11,21 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from charlm.kinds.language.positions import Reader
-from charlm.layers.counts.index import Index, id_type, sort_places
-from charlm.layers.counts.reference import MATCH_LIMIT, Text
+from charlm.kinds.language.runtime import Runtime
+from charlm.layers.counts_reference import MATCH_LIMIT, Text
+from charlm.layers.index import Index, id_type, sort_places
 from charlm.text.tokenizers import EOS, UNK, Tokenizer
 from charlm.text.tokenizers.char import CharTokenizer
 
 _BLOCK_TOKENS = 2**18
-_FINDERS: "WeakKeyDictionary[Reader, CopyFinder]" = WeakKeyDictionary()
+_FINDERS: "WeakKeyDictionary[Runtime, CopyFinder]" = WeakKeyDictionary()
 
 
-def copy_finder(reader: Reader) -> "CopyFinder | None":
+def copy_finder(runtime: Runtime) -> "CopyFinder | None":
     """None for a model without an index. Each model keeps its own, because making one can take seconds."""
-    if not (index := reader.network.inputs.index) or not len(index.order):
+    if not (index := runtime.network.inputs.index) or not len(index.order):
         return None
-    return _FINDERS.setdefault(reader, CopyFinder(reader, index))
+    return _FINDERS.setdefault(runtime, CopyFinder(runtime, index))
 
 
 class SuffixArray:
@@ -69,8 +69,8 @@ class SuffixArray:
 class CopyFinder:
     """Searches a model's index by characters, whatever its tokens are. Threads can share it."""
 
-    def __init__(self, reader: Reader, index: Index) -> None:
-        self._tokenizer, self._separator, self._index = reader.tokenizer, reader.separator, index
+    def __init__(self, runtime: Runtime, index: Index) -> None:
+        self._tokenizer, self._separator, self._index = runtime.tokenizer, runtime.separator, index
 
     def holds(self, text: str) -> bool:
         """Whether the corpus has all of `text`. A line break at either end may be half of a paragraph break."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from charlm.arrays import Doubles, Flags, Floats, Ids
-from charlm.kinds.language.modelfile import ModelParts
+from charlm.kinds.language.config import StoredLanguageModel
 from charlm.kinds.language.options import SampleOptions
 from charlm.layers import draw
 from charlm.text.tokenizers import UNK
@@ -49,9 +49,9 @@ def survivors(log_probs: Floats, options: SampleOptions) -> Flags:
     return kept
 
 
-def banned_tokens(parts: ModelParts, allow_unk: bool) -> Floats:
+def banned_tokens(stored: StoredLanguageModel, allow_unk: bool) -> Floats:
     """-inf for UNK, and for the byte pieces that no sequence can hold; 0 for the rest."""
-    impossible = {b"\0", b"\r"} | ({b"\n"} if parts.corpus.unit == "line" else set())
-    bans = np.array([-np.inf if piece in impossible else 0 for piece in parts.tokenizer.pieces], np.float32)
-    bans[UNK] = 0 if allow_unk and not parts.tokenizer.has_bytes else -np.inf
+    impossible = {b"\0", b"\r"} | ({b"\n"} if stored.corpus.unit == "line" else set())
+    bans = np.array([-np.inf if piece in impossible else 0 for piece in stored.tokenizer.pieces], np.float32)
+    bans[UNK] = 0 if allow_unk and not stored.tokenizer.has_bytes else -np.inf
     return bans

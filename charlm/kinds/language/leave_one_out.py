@@ -7,19 +7,19 @@ import numpy as np
 
 from charlm.arrays import Doubles, Ids
 from charlm.kinds.language.likelihood import log_probs_with_hidden
-from charlm.kinds.language.positions import Reader
 from charlm.kinds.language.results import Score
-from charlm.layers.counts.index import Index
-from charlm.layers.counts.reference import MATCH_LIMIT, matching_rows
+from charlm.kinds.language.runtime import Runtime
+from charlm.layers.counts_reference import MATCH_LIMIT, matching_rows
+from charlm.layers.index import Index
 from charlm.text.tokenizers import EOS, Tokens
 
 _MOST_CANDIDATES = 1024  # of one text's places in the index. A text with more is common, and stays as it is
 
 
-def bits_as_new(reader: Reader, scores: Sequence[Score], unit: str, threads: int) -> Doubles:
+def bits_as_new(runtime: Runtime, scores: Sequence[Score], unit: str, threads: int) -> Doubles:
     """The bits per character of scored texts. Those that the index holds are scored again without their entries."""
     bits = np.array([score.bits_per_char for score in scores], float)
-    index, tokenizer = reader.network.inputs.index, reader.tokenizer
+    index, tokenizer = runtime.network.inputs.index, runtime.tokenizer
     if not (scores and index and len(index.order)):
         return bits
     encoded = tokenizer.encode([score.text for score in scores])
@@ -27,10 +27,10 @@ def bits_as_new(reader: Reader, scores: Sequence[Score], unit: str, threads: int
     hidden = _entries(index, encoded.ids, starts, encoded.ends - 1, [EOS, tokenizer.newline or EOS])
     if not len(found := np.flatnonzero(hidden[:, 1])):
         return bits
-    start, ending = reader.start(None), reader.other_ending(unit)
+    start, ending = runtime.start(None), runtime.other_ending(unit)
     spans = starts[found], encoded.ends[found], hidden[found]
     by_label = [
-        share + log_probs_with_hidden(reader.network, encoded.ids, *spans, label, threads, ending)
+        share + log_probs_with_hidden(runtime.network, encoded.ids, *spans, label, threads, ending)
         for label, share in enumerate(start.log_weights)
     ]
     for place, log_prob in zip(found.tolist(), np.logaddexp.reduce(by_label).tolist(), strict=True):

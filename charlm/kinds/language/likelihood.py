@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from charlm.arrays import Doubles, Floats, Ids
-from charlm.kinds.language.network import Network, Outputs, State
+from charlm.kinds.language.network import LanguageNetwork, NetworkState, Outputs
 from charlm.text.tokenizers import EOS, Tokens
 
 _GROUP_ROWS = 512
@@ -19,21 +19,21 @@ _BLOCK_LOGITS, _FEWEST_LOGIT_ROWS = 2**18, 48
 class Predicted(NamedTuple):
     """Some rows' state, and the log probabilities [rows, V] of the token that each reads next."""
 
-    state: State
+    state: NetworkState
     log_probs: Floats
 
     def select(self, rows: Ids) -> "Predicted":
         return Predicted(self.state.select(rows), self.log_probs[rows])
 
 
-def predict_after(network: Network, tokens: Ids, state: State, threads: int = 1) -> Predicted:
+def predict_after(network: LanguageNetwork, tokens: Ids, state: NetworkState, threads: int = 1) -> Predicted:
     """Read one token in each row."""
     outputs, state = network.read(tokens[None], state, threads)
     return Predicted(state, network.log_probs(outputs.flat(), threads))
 
 
 def separate_log_probs(
-    network: Network,
+    network: LanguageNetwork,
     origin: Predicted,
     ids: Tokens,
     ends: Ids,
@@ -69,7 +69,14 @@ def separate_log_probs(
 
 
 def log_probs_with_hidden(
-    network: Network, ids: Tokens, starts: Ids, ends: Ids, hidden: Ids, label: int, threads: int, ending: int | None
+    network: LanguageNetwork,
+    ids: Tokens,
+    starts: Ids,
+    ends: Ids,
+    hidden: Ids,
+    label: int,
+    threads: int,
+    ending: int | None,
 ) -> Doubles:
     """The total of each of some sequences in `ids`, which is read with its own range of the index hidden."""
     ids, log_probs = np.append(np.int32(EOS), ids), np.zeros(len(ids) + 1, np.float32)
@@ -83,8 +90,8 @@ def log_probs_with_hidden(
 
 
 def carried_log_probs(
-    network: Network, ids: Tokens, state: State, threads: int, previous: int = EOS
-) -> tuple[Floats, State]:
+    network: LanguageNetwork, ids: Tokens, state: NetworkState, threads: int, previous: int = EOS
+) -> tuple[Floats, NetworkState]:
     """Score one stream in every row of `state`, which reads `previous` first.
 
     Gives the log probabilities [tokens, rows], and the state before the last token is read.
@@ -102,7 +109,7 @@ def carried_log_probs(
     return log_probs, state
 
 
-def state_after(network: Network, ids: Tokens, state: State, threads: int) -> State:
+def state_after(network: LanguageNetwork, ids: Tokens, state: NetworkState, threads: int) -> NetworkState:
     """Read one stream in a state of one row, and predict nothing."""
     for start in range(0, len(ids), _BLOCK_TOKENS):
         _, state = network.read(ids[start : start + _BLOCK_TOKENS, None].astype(np.int64), state, threads)
@@ -119,8 +126,8 @@ def with_ending(log_probs: Floats, ending: int | None) -> Floats:
 
 
 def _score_group(
-    network: Network,
-    state: State,
+    network: LanguageNetwork,
+    state: NetworkState,
     ids: Tokens,
     places: Ids,
     ends: Ids,
@@ -150,7 +157,7 @@ def _score_group(
         places, ends, rows = places[unfinished] + steps, ends[unfinished], rows[unfinished]
 
 
-def _pick(network: Network, outputs: Outputs, targets: Ids, threads: int, ending: int | None) -> Floats:
+def _pick(network: LanguageNetwork, outputs: Outputs, targets: Ids, threads: int, ending: int | None) -> Floats:
     picked = np.empty(len(targets), np.float32)
     chunk = max(_FEWEST_LOGIT_ROWS, _BLOCK_LOGITS // network.architecture.vocabulary)
     for start in range(0, len(targets), chunk):

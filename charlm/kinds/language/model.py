@@ -7,53 +7,52 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from charlm.arrays import Doubles
 from charlm.errors import CharlmError
-from charlm.kinds.language.modelfile import ModelParts
-from charlm.kinds.language.network import Network
+from charlm.kinds.language.config import StoredLanguageModel
+from charlm.kinds.language.incremental import IncrementalScorer, TextState
+from charlm.kinds.language.network import LanguageNetwork
 from charlm.kinds.language.options import Conditions, NextOptions, PerplexityOptions, SampleOptions, ScoreOptions
-from charlm.kinds.language.positions import Reader
 from charlm.kinds.language.results import Perplexity, Sample, Score
+from charlm.kinds.language.runtime import Runtime
 from charlm.kinds.language.scoring import label_log_probs, score_texts, total_score
-from charlm.kinds.language.stepping import StepScorer, TextState
-from charlm.kinds.model import Model
-from charlm.kinds.supervised.labelling import Labelling
-from charlm.options import Computing
+from charlm.kinds.model import BaseModel
+from charlm.kinds.supervised.labelling import ClassificationMixin
+from charlm.options import ThreadOptions
 from charlm.text import formats
 from charlm.text.cleaning import check_listed, clean, clean_all, hyphenated_words
 from charlm.text.files import PathLike, Reading, as_path
 
 if TYPE_CHECKING:
     from charlm.kinds.inspection import Inspection
-    from charlm.kinds.language.prediction import Prediction
+    from charlm.kinds.language.results import Prediction
     from charlm.kinds.language.sampling import Sampler
-    from charlm.training.task import Examples
 
 _Reading = TypeVar("_Reading", bound=Reading)
 
 
-class LanguageModel(Labelling, Model[ModelParts]):
+class LanguageModel(ClassificationMixin, BaseModel[StoredLanguageModel]):
     """A trained model, from `charlm.train` or `charlm.load`. It never changes, so threads can share it.
 
     Each method takes its command's flags as keywords. The methods in docs/python.md are public.
     """
 
-    parts_class = ModelParts
+    stored_class = StoredLanguageModel
     command = "sample --temperature 0.8"
 
-    def __init__(self, parts: ModelParts) -> None:
-        super().__init__(parts)
-        self.network = Network(parts.architecture, parts.tensors)
-        self.reader = Reader(parts, self.network)
-        self.step_scorer = StepScorer(self.reader)
-        self.example_unit = parts.corpus.unit
+    def __init__(self, stored: StoredLanguageModel) -> None:
+        super().__init__(stored)
+        self.network = LanguageNetwork(stored.architecture, stored.tensors)
+        self.runtime = Runtime(stored, self.network)
+        self.incremental = IncrementalScorer(self.runtime)
+        self.example_unit = stored.corpus.unit
 
     def __repr__(self) -> str:
-        architecture = self.parts.architecture
-        return f"<LanguageModel {architecture.cell}, {self.parts.tokenizer.kind}, {architecture.parameters:,} weights>"
+        architecture = self.stored.architecture
+        return f"<LanguageModel {architecture.cell}, {self.stored.tokenizer.kind}, {architecture.parameters:,} weights>"
 
     @property
     def labels(self) -> list[str]:
         """Empty for a model that was trained without any."""
-        return list(self.parts.labels)
+        return list(self.stored.labels)
 
     @overload
     def score(self, text: str, **options: Any) -> Score: ...
@@ -84,7 +83,7 @@ class LanguageModel(Labelling, Model[ModelParts]):
     def start(self, context: str = "", label: str | None = None, bos: bool = True, **options: Any) -> TextState:
         """The state for `advance` and `finish` at the beginning of a sentence, or after `context`."""
         conditions = Conditions.from_keywords({"context": context, "label": label, "bos": bos, **options})
-        return self.step_scorer.start(conditions)
+        return self.incremental.start(conditions)
 
     @overload
     def advance(  # type: ignore[overload-overlap]
@@ -100,7 +99,7 @@ class LanguageModel(Labelling, Model[ModelParts]):
         Lists give a list of each, in one batch. One state or one text goes with every item of the other list.
         """
         if isinstance(state, TextState) and isinstance(text, str):
-            (log_prob,), (after,) = self.step_scorer.advance([state], [text], 1)
+            (log_prob,), (after,) = self.incremental.advance([state], [text], 1)
             return log_prob, after
         if isinstance(text, str):
             states = _states(state)
@@ -111,7 +110,7 @@ class LanguageModel(Labelling, Model[ModelParts]):
             states = [state] * len(texts) if isinstance(state, TextState) else _states(state)
         if len(states) != len(texts):
             raise CharlmError(f"There are {len(states):,} states and {len(texts):,} texts. Give one text for each.")
-        return self.step_scorer.advance(states, texts, Computing(threads=threads).thread_count)
+        return self.incremental.advance(states, texts, ThreadOptions(threads=threads).thread_count)
 
     @overload
     def finish(self, state: TextState, *, threads: int | None = None) -> float: ...
@@ -120,74 +119,68 @@ class LanguageModel(Labelling, Model[ModelParts]):
     def finish(self, state: Any, *, threads: int | None = None) -> float | list[float]:
         """The log probability that the text ends in this state, or in each of several."""
         if isinstance(state, TextState):
-            return self.step_scorer.finish([state], 1)[0]
-        return self.step_scorer.finish(_states(state), Computing(threads=threads).thread_count)
+            return self.incremental.finish([state], 1)[0]
+        return self.incremental.finish(_states(state), ThreadOptions(threads=threads).thread_count)
 
     def inspect(self, text: str, label: str | None = None) -> "Inspection":
         """Each token's surprise, and each layer's state and gates after it, as arrays."""
         from charlm.kinds.language.inspection import inspect_text
 
-        return inspect_text(self, clean(text), label)
-
-    @staticmethod
-    def examples_class() -> "type[Examples]":
-        from charlm.kinds.language.learning.corpus import Corpus
-
-        return Corpus
+        return inspect_text(self.runtime, clean(text), label)
 
     def facts(self) -> dict[str, Any]:
-        parts = self.parts
-        tokenizer, sizes = parts.tokenizer, asdict(parts.architecture)
+        stored = self.stored
+        tokenizer, sizes = stored.tokenizer, asdict(stored.architecture)
         return {
-            "parameters": parts.architecture.parameters,
+            "parameters": stored.architecture.parameters,
             "architecture": {name: list(size) if isinstance(size, tuple) else size for name, size in sizes.items()},
             "tokenizer": {"kind": tokenizer.kind, "size": tokenizer.size, "pretokenized": tokenizer.pretokenized},
-            "corpus": asdict(parts.corpus),
-            "base": parts.training.get("base"),
-            "labels": dict(parts.labels),
-            "fingerprints": parts.fingerprints is not None,
+            "corpus": asdict(stored.corpus),
+            "base": stored.training.get("base"),
+            "labels": dict(stored.labels),
+            "fingerprints": stored.fingerprints is not None,
         }
 
-    # The rest, with `parts`, `network` and `reader`, is the interface for charlm's own commands and jobs,
+    # The rest, with `stored`, `network` and `runtime`, is the interface for charlm's own commands and jobs,
     # which have checked their options and cleaned their text.
 
     def score_clean(self, texts: Sequence[str], options: ScoreOptions) -> list[Score]:
-        return score_texts(self.reader, self.step_scorer, texts, options)
+        return score_texts(self.runtime, self.incremental, texts, options)
 
     def label_scores(self, texts: Sequence[str], threads: int) -> Doubles:
-        return label_log_probs(self.reader, texts, threads)
+        return label_log_probs(self.runtime, texts, threads)
 
     def score_file(self, file: PathLike, options: PerplexityOptions) -> Perplexity:
-        reader, facts = self.reader, self.parts.corpus
+        runtime, facts = self.runtime, self.stored.corpus
         unit = options.unit or facts.unit
         batches = self._sequences_in(file, self.reading(options), unit)
         carry = facts.carry if options.carry is None else options.carry
-        total = total_score(reader, batches, unit, carry, options.label, options.thread_count)
+        total = total_score(runtime, batches, unit, carry, options.label, options.thread_count)
         total.file = os.fspath(file)
         return total
 
     def reading(self, given: _Reading) -> _Reading:
         """A model that was trained with --raw reads files so too."""
-        return replace(given, raw=True) if self.parts.corpus.layout == "raw" else given
+        return replace(given, raw=True) if self.stored.corpus.layout == "raw" else given
 
     def _sequences_in(self, file: PathLike, options: PerplexityOptions, unit: str) -> Iterator[list[str]]:
-        facts, hyphenated = self.parts.corpus, set()
+        facts, hyphenated = self.stored.corpus, set()
         for texts in formats.read_sequences(file, options, unit, facts.layout == "records" and not options.unit):
             hyphenated |= hyphenated_words(texts if facts.unwrap else ())
-            if kept := [scored for text in texts if (scored := self.reader.as_scored(text, hyphenated))]:
+            if kept := [scored for text in texts if (scored := self.runtime.as_scored(text, hyphenated))]:
                 yield kept
 
     # Scoring starts sooner for not importing these two.
 
     def predict(self, text: str, options: NextOptions) -> "tuple[list[Prediction], list[str]]":
-        from charlm.kinds.language.prediction import predict
+        from charlm.kinds.language.scoring import predict
 
-        return predict(self.reader, text, options)
+        return predict(self.runtime, text, options)
 
     def sampler(self, options: SampleOptions) -> "Sampler":
         from charlm.kinds.language.sampling import Sampler
 
-        return Sampler(self.reader, options)
+        return Sampler(self.runtime, options)
 
 
 def _states(given: Any) -> list[TextState]:

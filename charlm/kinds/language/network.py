@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from charlm.arrays import Floats, Ids, Tensors
-from charlm.kinds.language.architecture import Architecture
+from charlm.kinds.language.config import Architecture
 from charlm.layers import Linear, Stack, Stepper, log_softmax
-from charlm.layers.counts.index import boost
-from charlm.layers.counts.reference import FEATURES, RECENT_LONGEST, TALLIES
+from charlm.layers.counts_reference import FEATURES, RECENT_LONGEST, TALLIES
+from charlm.layers.index import boost
 from charlm.layers.inputs import Hints, History, InputLayer, InputStream
 
 _SURE = math.log(0.9)
 _IS_FROM_CACHE = (np.arange(FEATURES) % TALLIES >= RECENT_LONGEST).astype(np.float32)
 
 
-class State(NamedTuple):
+class NetworkState(NamedTuple):
     """What a batch of rows has read so far."""
 
     recurrent: Floats  # [layers, rows, parts * hidden]
@@ -29,19 +29,19 @@ class State(NamedTuple):
         """[rows]: indexes into the model's labels, or zeros."""
         return self.history.labels
 
-    def select(self, rows: Ids) -> "State":
-        return State(self.recurrent.take(rows, axis=1), self.history.select(rows))
+    def select(self, rows: Ids) -> "NetworkState":
+        return NetworkState(self.recurrent.take(rows, axis=1), self.history.select(rows))
 
     @staticmethod
-    def join(states: "Sequence[State]") -> "State":
+    def join(states: "Sequence[NetworkState]") -> "NetworkState":
         """The rows of all, end to end."""
         recurrent, histories = zip(*states, strict=True)
-        return State(np.concatenate(recurrent, axis=1), History.join(histories))
+        return NetworkState(np.concatenate(recurrent, axis=1), History.join(histories))
 
 
 @dataclass(frozen=True, slots=True)
 class Outputs:
-    """What `Network.log_probs` needs at each step. It is indexed as an array over steps and rows would be."""
+    """What `LanguageNetwork.log_probs` needs at each step. It is indexed as an array over steps and rows would be."""
 
     hidden: Floats
     hints: Hints
@@ -56,7 +56,7 @@ class Outputs:
         return Outputs(self.hidden.reshape(-1, self.hidden.shape[-1]), self.hints.flat())
 
 
-class Network:
+class LanguageNetwork:
     """Every sequence begins by reading EOS in the `start` state."""
 
     def __init__(self, architecture: Architecture, tensors: Tensors) -> None:
@@ -75,16 +75,16 @@ class Network:
         else:
             self.head = [Linear(tensors["output_weight"], tensors["output_bias"], normalize=True)]
 
-    def start(self, rows: int = 1, labels: Ids | None = None) -> State:
-        return State(self.stack.start(rows), self.inputs.start(rows, labels))
+    def start(self, rows: int = 1, labels: Ids | None = None) -> NetworkState:
+        return NetworkState(self.stack.start(rows), self.inputs.start(rows, labels))
 
-    def read(self, ids: Ids, state: State, threads: int = 1) -> tuple[Outputs, State]:
+    def read(self, ids: Ids, state: NetworkState, threads: int = 1) -> tuple[Outputs, NetworkState]:
         """The outputs after each of `ids` [T, B], and the new state."""
         inputs, hints, history = (
             (ids, Hints(), state.history) if self.inputs.is_plain else self.inputs.read(ids, state.history, threads)
         )
         hidden, recurrent = self.stack.run(inputs, state.recurrent, None, threads)
-        return Outputs(hidden, hints), State(recurrent, history)
+        return Outputs(hidden, hints), NetworkState(recurrent, history)
 
     def log_probs(self, outputs: Outputs, threads: int = 1) -> Floats:
         """The next token's log probabilities [N, V], from N rows of what `read` gave."""
@@ -107,15 +107,15 @@ class Network:
 class Stream:
     """One row, advanced a token at a time with as little overhead as can be. It starts from a copy of `state`."""
 
-    def __init__(self, network: Network, state: State) -> None:
+    def __init__(self, network: LanguageNetwork, state: NetworkState) -> None:
         self._stepper = Stepper(network.stack, network.head, state.recurrent)
         self._layer, self._history = network.inputs, state.history
         self._inputs = InputStream(network.inputs, state.history) if network.inputs.can_stream else None
         self._network, self._hidden = network, network.architecture.hidden
 
     @property
-    def state(self) -> State:
-        return State(self._stepper.state, self._inputs.history if self._inputs else self._history)
+    def state(self) -> NetworkState:
+        return NetworkState(self._stepper.state, self._inputs.history if self._inputs else self._history)
 
     def step(self, token: int) -> Floats:
         """Read a token, and give the log probabilities [V] of the next."""
@@ -126,7 +126,7 @@ class Stream:
         return self._step_in_parts(token)[0].ravel()
 
     def damped_step(self, token: int, damping: float) -> tuple[Floats, Floats]:
-        """What `step` gives, and what `Network.damped` makes of it. The model must have a cache."""
+        """What `step` gives, and what `LanguageNetwork.damped` makes of it. The model must have a cache."""
         if self._inputs:
             return self._stepper.damped_step(self._inputs.read(token), damping, _SURE)
         log_probs, outputs = self._step_in_parts(token)

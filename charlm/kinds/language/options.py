@@ -7,7 +7,7 @@ from typing import Any
 
 from charlm import limits
 from charlm.errors import OptionError
-from charlm.options import LARGEST_SEED, UNITS, Computing, option
+from charlm.options import LARGEST_SEED, UNITS, ThreadOptions, option
 from charlm.text.cleaning import check_listed
 from charlm.text.files import Reading
 
@@ -27,14 +27,14 @@ def _lines(value: Any) -> Lines:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Labelled(Computing):
+class LabelOptions(ThreadOptions):
     label: str | None = option(
         None, "One label of a labelled model. Default: all, at their shares of the corpus.", metavar="NAME"
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conditions(Labelled):
+class Conditions(LabelOptions):
     """Where scoring starts."""
 
     context: str = option("", "Text that is read first, and not scored. The scored text joins it as it is.")
@@ -42,7 +42,7 @@ class Conditions(Labelled):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SampleOptions(Reading, Labelled):
+class SampleOptions(Reading, LabelOptions):
     n: int | None = option(
         None, "How many samples. Default: 10 lines, 1 paragraph or passage, 1 at temperature 0.", flags=("-n",), least=0
     )
@@ -111,7 +111,7 @@ class SampleOptions(Reading, Labelled):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NextOptions(Labelled):
+class NextOptions(LabelOptions):
     k: int = option(10, "How many tokens to list; 0 for all.", flags=("-k",), least=0)
 
 
@@ -123,6 +123,6 @@ class ScoreOptions(Conditions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PerplexityOptions(Labelled, Reading):
+class PerplexityOptions(LabelOptions, Reading):
     unit: str | None = option(None, "What ends in EOS. Default: the model's unit.", choices=UNITS)
     carry: bool | None = option(None, "Run the state unbroken through the file. Default: as the model was trained.")

@@ -16,9 +16,9 @@ from charlm.arrays import Flags
 from charlm.errors import CharlmError, OptionError
 from charlm.kinds.language.copying import copy_finder
 from charlm.kinds.language.options import USUAL_DISTANCE, Lines, SampleOptions
-from charlm.kinds.language.positions import Reader
-from charlm.kinds.language.prompts import Healing, Prompt
 from charlm.kinds.language.repetition import is_list
+from charlm.kinds.language.runtime import Runtime
+from charlm.kinds.language.token_healing import Healing, Prompt
 from charlm.text import files
 from charlm.text.cleaning import clean
 from charlm.text.tokenizers import EOS, Decoder
@@ -27,10 +27,10 @@ _BLOCK_TEXTS, _BLOCK_LINES = 256, 2**14  # distances are measured between this m
 
 
 class RejectionRules:
-    def __init__(self, reader: Reader, options: SampleOptions, prompt: Prompt) -> None:
-        if options.novel and reader.parts.fingerprints is None:
+    def __init__(self, runtime: Runtime, options: SampleOptions, prompt: Prompt) -> None:
+        if options.novel and runtime.stored.fingerprints is None:
             raise CharlmError("--novel needs fingerprints, and this model was trained with --no-fingerprints.")
-        self.reader, self.options, self.prompt, self.copies = reader, options, prompt, copy_finder(reader)
+        self.runtime, self.options, self.prompt, self.copies = runtime, options, prompt, copy_finder(runtime)
         if options.max_copy and self.copies is None:
             raise CharlmError(
                 "--max-copy needs the model's n-gram index, and this model was loaded without one. "
@@ -52,7 +52,7 @@ class RejectionRules:
         options = self.options
         if options.length:
             return self.restricts or options.novel
-        if options.max_copy and not is_list(self.reader):
+        if options.max_copy and not is_list(self.runtime):
             return True
         return bool(options.no_repeat or (self.restricts and not options.temperature))
 
@@ -73,17 +73,17 @@ class RejectionRules:
 
     def novelty(self, texts: Sequence[str]) -> list[bool | None]:
         """Whether the corpus lacks each text's own sequence, or every sequence of a passage."""
-        fingerprints, open_at = self.reader.parts.fingerprints, self.prompt.open_at
+        fingerprints, open_at = self.runtime.stored.fingerprints, self.prompt.open_at
         if fingerprints is None or not (fingerprints.exact or self.options.novel):
             return [None] * len(texts)
         if self.options.length:
-            return [not any(map(self.is_copy, self.reader.sequences(text[open_at:]))) for text in texts]
+            return [not any(map(self.is_copy, self.runtime.sequences(text[open_at:]))) for text in texts]
         copies = fingerprints.holds([self._sequence(text[open_at:]) for text in texts])
         novel: list[bool | None] = np.logical_not(copies).tolist()
         return novel
 
     def is_copy(self, text: str) -> bool:
-        fingerprints = self.reader.parts.fingerprints
+        fingerprints = self.runtime.stored.fingerprints
         return fingerprints is not None and self._sequence(text) in fingerprints
 
     def admit(self, texts: Sequence[str], most: int = 1) -> list[int]:
@@ -102,7 +102,7 @@ class RejectionRules:
 
     def _sequence(self, text: str) -> str:
         # A word of ASCII letters is in the standard form already, and most names are that.
-        return text if text.isascii() and text.isalpha() else self.reader.tokenizer.canonical(clean(text))
+        return text if text.isascii() and text.isalpha() else self.runtime.tokenizer.canonical(clean(text))
 
     def _is_first(self, text: str) -> bool:
         sequence = self._sequence(text[self.prompt.open_at :])
@@ -146,7 +146,7 @@ class TokenMask:
         self._written = 0
 
     def opens(self, healing: Healing) -> bool:
-        self._decoder = Decoder(self._rules.reader.tokenizer, healing.after_word)
+        self._decoder = Decoder(self._rules.runtime.tokenizer, healing.after_word)
         return self._adds(healing.text)
 
     def takes(self, token: int) -> bool:
@@ -163,7 +163,7 @@ class TokenMask:
         sequence = "".join(self._sequence)
         if self._options.novel and (sequence in self._sequences or self._rules.is_copy(sequence)):
             return False
-        if self._written < self._options.length and not self._adds(self._rules.reader.separator):
+        if self._written < self._options.length and not self._adds(self._rules.runtime.separator):
             return False
         self._sequences.add(sequence)
         self._sequence = []

@@ -16,8 +16,8 @@ import numpy as np
 from charlm.arrays import Flags, Floats
 from charlm.kinds.language.copying import SuffixArray, copy_finder
 from charlm.kinds.language.options import SampleOptions
-from charlm.kinds.language.positions import Reader
-from charlm.layers.counts.reference import MATCH_LIMIT
+from charlm.kinds.language.runtime import Runtime
+from charlm.layers.counts_reference import MATCH_LIMIT
 from charlm.text.tokenizers import EOS
 
 # A match of this many characters is free. Each one more costs `_SLOPE` nats.
@@ -46,17 +46,17 @@ class Tail(NamedTuple):
     row_log_prob: float = 0.0  # of the row of equal characters that the text ends in, given its first
 
 
-def is_list(reader: Reader) -> bool:
+def is_list(runtime: Runtime) -> bool:
     """Whether the corpus holds short entries, such as names, which have no room for a loop."""
-    corpus = reader.parts.corpus
+    corpus = runtime.stored.corpus
     return corpus.longest <= _LONGEST_ENTRY and corpus.characters < _MEAN_ENTRY * corpus.sequences
 
 
-def penalty_for(reader: Reader, options: SampleOptions, prompt: str) -> "RepetitionPenalty | None":
+def penalty_for(runtime: Runtime, options: SampleOptions, prompt: str) -> "RepetitionPenalty | None":
     """None where tokens are drawn as the model predicts them."""
     is_cold = options.temperature < 1 and not options.exact
-    if (is_cold or options.max_copy) and (options.length or not is_list(reader)):
-        return RepetitionPenalty(reader, options, prompt, is_cold)
+    if (is_cold or options.max_copy) and (options.length or not is_list(runtime)):
+        return RepetitionPenalty(runtime, options, prompt, is_cold)
     return None
 
 
@@ -66,16 +66,16 @@ class RepetitionPenalty:
     Unless `is_cold`, all that it does is to end a copy between two words before --max-copy would end it inside one.
     """
 
-    def __init__(self, reader: Reader, options: SampleOptions, prompt: str, is_cold: bool) -> None:
-        inputs, tokenizer = reader.network.inputs, reader.tokenizer
+    def __init__(self, runtime: Runtime, options: SampleOptions, prompt: str, is_cold: bool) -> None:
+        inputs, tokenizer = runtime.network.inputs, runtime.tokenizer
         self.temperature, self._max_copy, self._is_cold = options.temperature, options.max_copy, is_cold
         # With this share of the cache's boost taken out, dividing by the temperature leaves the boost as it was.
         self.damping = 1 - options.temperature if is_cold and inputs.shape.recent else 0.0
         # The penalty leads to rarer words, which a small model misspells more often.
         self.spelling_temperature = options.temperature**2 if is_cold else options.temperature
-        self._pieces = [reader.separator, *(piece.decode(errors="ignore") for piece in tokenizer.pieces[1:])]
+        self._pieces = [runtime.separator, *(piece.decode(errors="ignore") for piece in tokenizer.pieces[1:])]
         self._words, self._by_character = tokenizer.words, tokenizer.by_character
-        self._copies, self._old_tables = copy_finder(reader), inputs.old_tables
+        self._copies, self._old_tables = copy_finder(runtime), inputs.old_tables
         self._suffixes = SuffixArray(inputs.index.text, inputs.index.order) if inputs.index and self._copies else None
         self._prompt, self._earlier = prompt[-_WINDOW:], ""
 

@@ -122,3 +122,12 @@ class Sample:
 @dataclass(frozen=True)
 class LabelledSample(Sample):
     label: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    token: str
+    prob: float
+
+    def as_json(self) -> dict[str, Any]:
+        return {"token": self.token, "prob": self.prob}

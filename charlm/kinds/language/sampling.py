@@ -16,11 +16,12 @@ from charlm.kinds.language.drawing import banned_tokens, draw_rows, filtered
 from charlm.kinds.language.likelihood import predict_after
 from charlm.kinds.language.network import Stream
 from charlm.kinds.language.options import SampleOptions
-from charlm.kinds.language.positions import Position, Reader
-from charlm.kinds.language.prompts import Healing, Prefill, Prompt
+from charlm.kinds.language.prefill import Position
 from charlm.kinds.language.rejection import RejectionRules, TokenMask
 from charlm.kinds.language.repetition import RepetitionPenalty, Tail, penalty_for
 from charlm.kinds.language.results import LabelledSample, Sample
+from charlm.kinds.language.runtime import Runtime
+from charlm.kinds.language.token_healing import Healing, Prefill, Prompt
 from charlm.layers import draw
 from charlm.text import files
 from charlm.text.tokenizers import EOS, UNK, Decoder
@@ -60,16 +61,16 @@ class Drafts(NamedTuple):
 class Sampler:
     """One request for samples. `count`, `max_length` and `prompt` are the settings in force."""
 
-    def __init__(self, reader: Reader, options: SampleOptions) -> None:
-        self._reader, self._options, corpus = reader, options, reader.parts.corpus
+    def __init__(self, runtime: Runtime, options: SampleOptions) -> None:
+        self._runtime, self._options, corpus = runtime, options, runtime.stored.corpus
         several = corpus.unit == "line" and options.temperature > 0 and not options.length
         self.count = options.n if options.n is not None else 10 if several else 1
         usual = min(max(2 * corpus.longest, 200), 10_000)
         self.max_length = options.max_length or max(usual + (options.length or 0), 2 * options.min_length)
-        self.prompt = Prompt(reader, _prompt_of(options))
-        self._penalty = penalty_for(reader, options, self.prompt.text)
-        self._rules = RejectionRules(reader, options, self.prompt)
-        self._prefill = self.prompt.prefill(reader.start(options.label), reader.labels(options.label))
+        self.prompt = Prompt(runtime, _prompt_of(options))
+        self._penalty = penalty_for(runtime, options, self.prompt.text)
+        self._rules = RejectionRules(runtime, options, self.prompt)
+        self._prefill = self.prompt.prefill(runtime.start(options.label), runtime.labels(options.label))
 
     def samples(self) -> Iterator[str | list[Sample]]:
         """Batches of samples. Before a long sample that nothing can rule out come fragments: the start of its text."""
@@ -88,19 +89,19 @@ class Sampler:
 
     def _draw_steered(self) -> Iterator[Drafts]:
         try:
-            from charlm.kinds.language.steering.steerer import Steerer
+            from charlm.kinds.language.constraints.sampler import ConstrainedSampler
         except ImportError as error:
             raise CharlmError(
                 f"--suffix, --contains, --regex and --min-length need the package outlines-core ({error}). "
                 "Install it with `pip install outlines-core`, or sample without them."
             ) from None
-        steerer = Steerer(self._reader, self._rules, self._penalty, self._prefill, self.max_length)
+        steerer = ConstrainedSampler(self._runtime, self._rules, self._penalty, self._prefill, self.max_length)
         for text, log_prob, label in islice(steerer.texts(), self.count):
             yield Drafts([text], ["eos"], [log_prob], [label])
 
     def _draw_freely(self) -> Iterator[str | Drafts]:
         options, rules, prefill = self._options, self._rules, self._prefill
-        sampler = AncestralSampler(self._reader, options, self.prompt.text, self._penalty, self.max_length)
+        sampler = AncestralSampler(self._runtime, options, self.prompt.text, self._penalty, self.max_length)
         may_reject, is_masked = rules.is_in_use, rules.needs_mask
         written = drawn = characters = fruitless_draws = fruitless_characters = dead_ends = 0
         running: Stream | None = None
@@ -145,7 +146,7 @@ class Sampler:
         # Under the repetition penalty, each sample depends on those before it.
         if drawn < _DRAWN_ALONE or self._penalty or self._options.continuous or self._options.length:
             return 0
-        architecture = self._reader.parts.architecture
+        architecture = self._runtime.stored.architecture
         return min(
             _BATCH_GROWTH * drawn,
             _BATCH_CHARACTERS * drawn // characters,
@@ -159,7 +160,7 @@ class Sampler:
         copies, prompted = self._rules.copies, len(self.prompt.text)
         continuations = [text[prompted:] for text in texts]
         columns = texts, finishes, novelty, log_probs, continuations, repeat(copies.longest if copies else None)
-        if self._reader.parts.labels:
+        if self._runtime.stored.labels:
             return list(map(LabelledSample, *columns, map(str, labels)))
         return list(map(Sample, *columns))
 
@@ -188,14 +189,14 @@ class AncestralSampler:
     """Draws texts token by token: one stream with the least delay, or many side by side with the least work."""
 
     def __init__(
-        self, reader: Reader, options: SampleOptions, prompt: str, penalty: RepetitionPenalty | None, max_length: int
+        self, runtime: Runtime, options: SampleOptions, prompt: str, penalty: RepetitionPenalty | None, max_length: int
     ) -> None:
-        self._reader, self._network, self._tokenizer = reader, reader.network, reader.tokenizer
+        self._runtime, self._network, self._tokenizer = runtime, runtime.network, runtime.tokenizer
         self._options, self._prompt, self._max_length = options, prompt, max_length
         self._penalty, self._must_add = penalty, not options.exact
         self._first: tuple[Prefill, tuple[Floats, Floats]] | None = None
         self._most_tokens = 4 * max_length + 16  # bytes that make no character take no room
-        self._bans = banned_tokens(reader.parts, options.allow_unk)
+        self._bans = banned_tokens(runtime.stored, options.allow_unk)
         self._banned = frozenset(np.flatnonzero(self._bans).tolist())
         self._random = random.Random(options.seed)
         # Temperature and filters leave the labels' shares alone. Only greedy text takes the likeliest.
@@ -271,7 +272,7 @@ class AncestralSampler:
                 if self._max_length - room + len(text) >= least:
                     finish = "eos"
                     break
-                text += self._reader.separator
+                text += self._runtime.separator
         text = "".join([self._prompt, *fragments, text[:room]])
         return Drafts([text], [finish], [log_prob], [prefill.labels[label]]), stream
 

@@ -1,4 +1,4 @@
-"""Scores of texts: the network's log probabilities, the spelling of what is unknown, and the counts."""
+"""The probabilities of texts and of the next token: the network's, times the spelling of what is unknown."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -8,23 +8,27 @@ from typing import overload
 import numpy as np
 
 from charlm.arrays import Doubles, Floats, Ids
+from charlm.kinds.language.incremental import IncrementalScorer, TextState
 from charlm.kinds.language.likelihood import separate_log_probs
-from charlm.kinds.language.network import Network
-from charlm.kinds.language.options import ScoreOptions
-from charlm.kinds.language.positions import Position, Reader
-from charlm.kinds.language.results import Perplexity, Score, Step, SteppedScore, Totals
-from charlm.kinds.language.stepping import StepScorer, TextState
+from charlm.kinds.language.network import LanguageNetwork
+from charlm.kinds.language.options import NextOptions, ScoreOptions
+from charlm.kinds.language.prefill import Position
+from charlm.kinds.language.preprocessing import ends_in_word
+from charlm.kinds.language.results import Perplexity, Prediction, Score, Step, SteppedScore, Totals
+from charlm.kinds.language.runtime import Runtime
 from charlm.text.tokenizers import UNK, Encoded, Tokenizer
 
 _NAMED_UNKNOWNS = 8
 
 
-def score_texts(reader: Reader, scorer: StepScorer, texts: Sequence[str], options: ScoreOptions) -> list[Score]:
+def score_texts(
+    runtime: Runtime, scorer: IncrementalScorer, texts: Sequence[str], options: ScoreOptions
+) -> list[Score]:
     """Score clean texts, each by itself."""
-    network, tokenizer, ending = reader.network, reader.tokenizer, reader.other_ending(options.unit)
-    if reader.parts.corpus.unwrap or reader.parts.corpus.strip:
-        texts = list(map(reader.as_scored, texts))
-    origin = reader.start(options.label)
+    network, tokenizer, ending = runtime.network, runtime.tokenizer, runtime.other_ending(options.unit)
+    if runtime.stored.corpus.unwrap or runtime.stored.corpus.strip:
+        texts = list(map(runtime.as_scored, texts))
+    origin = runtime.start(options.label)
     if not texts:
         return []
     context = scorer.start(options) if options.context or not options.bos else None
@@ -57,25 +61,25 @@ def score_texts(reader: Reader, scorer: StepScorer, texts: Sequence[str], option
     return scores
 
 
-def label_log_probs(reader: Reader, texts: Sequence[str], threads: int) -> Doubles:
+def label_log_probs(runtime: Runtime, texts: Sequence[str], threads: int) -> Doubles:
     """log P(label, text) [texts, labels], less the spelling of what is unknown, which is the same for all labels."""
-    start = reader.start(None)
+    start = runtime.start(None)
     if not texts:
         return np.empty((0, len(start.log_weights)))
-    encoded = reader.tokenizer.encode(list(map(reader.as_scored, texts)))
+    encoded = runtime.tokenizer.encode(list(map(runtime.as_scored, texts)))
     starts = np.append(0, encoded.ends[:-1])
-    rows = _by_row(reader.network, start, encoded, _sorted_order(texts), threads, reader.other_ending("line"))
+    rows = _by_row(runtime.network, start, encoded, _sorted_order(texts), threads, runtime.other_ending("line"))
     given_label = [np.add.reduceat(log_probs, starts, dtype=np.float64) for log_probs in rows]
     joint: Doubles = np.stack(given_label, axis=1) + start.log_weights
     return joint
 
 
 def total_score(
-    reader: Reader, batches: Iterable[Sequence[str]], unit: str, carry: bool, label: str | None, threads: int
+    runtime: Runtime, batches: Iterable[Sequence[str]], unit: str, carry: bool, label: str | None, threads: int
 ) -> Perplexity:
     """The sum over a stream of clean sequences of this unit."""
-    network, tokenizer, ending = reader.network, reader.tokenizer, reader.other_ending(unit)
-    total, position = Perplexity(), reader.start(label)
+    network, tokenizer, ending = runtime.network, runtime.tokenizer, runtime.other_ending(unit)
+    total, position = Perplexity(), runtime.start(label)
     for texts in batches:
         encoded = tokenizer.encode(texts)
         if carry:
@@ -102,7 +106,7 @@ def _sorted_order(texts: Sequence[str]) -> Ids:
 
 
 def _by_row(
-    network: Network, start: Position, encoded: Encoded, order: Ids, threads: int, ending: int | None
+    network: LanguageNetwork, start: Position, encoded: Encoded, order: Ids, threads: int, ending: int | None
 ) -> Iterator[Floats]:
     """The log probabilities of all the tokens, under each label in turn."""
     predicted, ends = start.predict(network), encoded.ends
@@ -111,7 +115,7 @@ def _by_row(
 
 
 def _mixture(
-    network: Network, start: Position, encoded: Encoded, order: Ids, threads: int, ending: int | None
+    network: LanguageNetwork, start: Position, encoded: Encoded, order: Ids, threads: int, ending: int | None
 ) -> Floats:
     """Each token's log probability, with the labels weighted by the text before it."""
     rows = _by_row(network, start, encoded, order, threads, ending)
@@ -186,3 +190,32 @@ class Steps(Sequence[Step]):
     @cached_property
     def _listed(self) -> list[Step]:
         return list(self)
+
+
+def predict(runtime: Runtime, text: str, options: NextOptions) -> tuple[list[Prediction], list[str]]:
+    """The likeliest next tokens, and the parts of `text` that the model does not know."""
+    network, tokenizer = runtime.network, runtime.tokenizer
+    *finished, last = runtime.sequences(runtime.prompt(text))
+    context, space = runtime.encode_open(last)
+    start = runtime.after_sequences(runtime.start(options.label), finished)
+    position = start.given(network, context.ids[:-1], options.thread_count)
+
+    possible = (_spaced_tokens(tokenizer, context) if space else []) or list(range(tokenizer.size))
+    probs = np.exp(position.mixed(position.predict(network).log_probs)[possible])
+    probs /= probs.sum()
+    # A byte piece can have the text of an ordinary piece, whose id is higher.
+    ordinary = {piece: token for token, piece in enumerate(tokenizer.pieces) if len(piece) == 1}
+    predictions = []
+    for index in np.argsort(-probs, kind="stable")[: options.k or None].tolist():
+        token = possible[index]
+        piece = tokenizer.pieces[token]
+        label = tokenizer.label(token) if ordinary.get(piece, token) == token else f"<0x{piece[0]:02X}>"
+        predictions.append(Prediction(label, float(probs[index])))
+    return predictions, [unknown for unknown in context.unknown if unknown]
+
+
+def _spaced_tokens(tokenizer: Tokenizer, context: Encoded) -> list[int]:
+    """The tokens that would begin with a space, written or implied, after `context`."""
+    is_implied = ends_in_word(tokenizer, context)
+    pieces = enumerate(zip(tokenizer.pieces, tokenizer.words, strict=True))
+    return [token for token, (piece, is_word) in pieces if piece[:1] == b" " or (is_word and is_implied)]

@@ -12,9 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from charlm.errors import OptionError
-from charlm.kinds.supervised.evaluation import Confusion, Evaluating, Evaluation, Example, LabelFigures
-from charlm.kinds.supervised.model import in_runs, is_unknown
-from charlm.options import Computing, option
+from charlm.kinds.supervised.model import (
+    Confusion,
+    Evaluation,
+    EvaluationMixin,
+    Example,
+    LabelFigures,
+    in_runs,
+    is_unknown,
+)
+from charlm.options import ThreadOptions, option
 from charlm.text.cleaning import clean, clean_all
 from charlm.text.labelled import Labelled, LabelSpellings, labelled_lists, quoted, read_labelled, without_labels
 from charlm.training.task import Sources
@@ -25,7 +32,7 @@ _BATCH_PROBABILITIES = 2**17
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifyOptions(Computing):
+class ClassifyOptions(ThreadOptions):
     min_prob: float = option(0.0, "Give no label where the likeliest is below this.", metavar="P", least=0, most=1)
 
 
@@ -39,10 +46,10 @@ class Classified:
         return {"text": self.text, "label": self.label, "probs": dict(self.probs)}
 
 
-class Labelling(Evaluating):
+class ClassificationMixin(EvaluationMixin):
     """A model supplies `labels` and `label_scores`."""
 
-    beside = "labels"
+    answers_keyword = "labels"
     reading_flags = ("label_column", "label_by_file", "unit")
     example_unit = "line"  # what one text of a file is
 
@@ -120,7 +127,7 @@ class Labelling(Evaluating):
 def labelled_batches(sources: Sources, reading: Any) -> Iterator[Labelled]:
     if sources.texts is None:
         return read_labelled(sources.paths, reading, reading.unit or "line")
-    return labelled_lists(sources.texts, sources.beside["labels"])
+    return labelled_lists(sources.texts, sources.answers["labels"])
 
 
 def in_windows(texts: Sequence[str], size: int) -> Iterator[tuple[list[int], list[str]]]:

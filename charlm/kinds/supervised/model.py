@@ -1,25 +1,125 @@
-"""What the public classes of the three kinds have in common."""
+"""What the public classes of the three kinds share, above all `evaluate`."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import asdict
-from typing import Any, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
-from charlm.errors import CharlmError
-from charlm.kinds.model import Model
-from charlm.kinds.supervised.evaluation import Evaluating
-from charlm.kinds.supervised.parts import SupervisedParts
+from charlm.errors import CharlmError, OptionError
+from charlm.kinds.model import BaseModel
+from charlm.kinds.supervised.config import StoredSupervisedModel
+from charlm.options import UNITS, ThreadOptions, flag_of, option
+from charlm.text.files import PathLike, name_of
+from charlm.training.options import KIND_FLAGS, DataReading
+from charlm.training.task import Sources
 
-_Parts = TypeVar("_Parts", bound=SupervisedParts)
+Example: TypeAlias = tuple[Any, Any]  # what a model reads and the right answer: each a string, or a list of strings
+
+_FIGURES = ("accuracy", "macro_f1", "precision", "recall", "f1", "cer", "chrf", "bleu")
+_Stored = TypeVar("_Stored", bound=StoredSupervisedModel)
 _Item = TypeVar("_Item")
 
 
-class SupervisedModel(Evaluating, Model[_Parts]):
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(ThreadOptions, DataReading):
+    unit: str | None = option(None, "For labelled text: what one example is. Default: as in training.", choices=UNITS)
+
+
+class LabelFigures(NamedTuple):
+    """For one label, tag or kind of span. The figures are percentages."""
+
+    examples: int
+    precision: float
+    recall: float
+    f1: float
+
+    @classmethod
+    def of(cls, right: int, given: int, wanted: int) -> "LabelFigures":
+        """From how often it was given rightly, given at all, and the answer."""
+        shares = right / max(given, 1), right / max(wanted, 1), 2 * right / max(given + wanted, 1)
+        return cls(wanted, *(100 * share for share in shares))
+
+
+class Confusion(NamedTuple):
+    answer: str
+    given: str
+    examples: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """Percentages. A figure that the kind of model does not have is None, and is left out of the JSON."""
+
+    file: str | None = None
+    examples: int
+    accuracy: float
+    macro_f1: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+    cer: float | None = None
+    chrf: float | None = None
+    bleu: float | None = None
+    by_label: Mapping[str, LabelFigures] = field(default_factory=dict, repr=False)
+    confusions: Sequence[Confusion] = field(default=(), repr=False)  # the commonest first
+    notes: Sequence[str] = field(default=(), repr=False)
+
+    def figures(self) -> dict[str, float]:
+        return {name: value for name in _FIGURES if (value := getattr(self, name)) is not None}
+
+    def as_json(self) -> dict[str, Any]:
+        return {"file": self.file, "examples": self.examples, **self.figures()}
+
+
+class EvaluationMixin(ABC):
+    """Gives a model `evaluate`."""
+
+    answers_keyword: ClassVar[str]  # the keyword that holds the answers to texts=
+    reading_flags: ClassVar[tuple[str, ...]]  # those of `KIND_FLAGS` that `read_examples` takes
+
+    @staticmethod
+    @abstractmethod
+    def read_examples(sources: Sources, reading: Any) -> Iterator[list[Example]]:
+        """A stream of batches, for training too. `reading` is a `TrainOptions` or an `EvaluateOptions`."""
+
+    @abstractmethod
+    def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
+        """Of at least one example."""
+
+    def check_reading(self, reading: Any) -> None:  # noqa: B027 - most kinds have nothing to check
+        """Refuse reading flags that suit the kind, but not this model."""
+
+    def evaluate(
+        self, *paths: PathLike | Iterable[PathLike], texts: Iterable[Any] | None = None, **options: Any
+    ) -> Evaluation:
+        """Measure the model on files in the forms that `train` reads, or on `texts` and their answers, all as one set.
+
+        The other keywords are the flags of `charlm evaluate`.
+        """
+        answers = options.pop(self.answers_keyword, None)
+        if bool(paths) == (texts is not None) or (texts is None) != (answers is None):
+            raise CharlmError(f"Give either paths, or texts=[...] with {self.answers_keyword}=[...].")
+        settings = EvaluateOptions.from_keywords(options)
+        for name in KIND_FLAGS:
+            if getattr(settings, name, None) not in (None, False) and name not in self.reading_flags:
+                raise OptionError(f"{flag_of(name)} is not for evaluating this kind of model. Leave it out.")
+        self.check_reading(settings)
+        sources = Sources.of(paths, texts, **{self.answers_keyword: answers})
+        file = ", ".join(map(name_of, sources.paths)) or None
+        batches = filter(None, self.read_examples(sources, settings))
+        if (first := next(batches, None)) is None:
+            raise CharlmError(f"{file or 'texts='} holds no example, so there is nothing to measure.")
+        return replace(self.measure(chain([first], batches), settings.thread_count), file=file)
+
+
+class SupervisedModel(EvaluationMixin, BaseModel[_Stored]):
     def facts(self) -> dict[str, Any]:
-        parts = self.parts
+        stored = self.stored
         return {
-            "parameters": parts.parameters,
-            "architecture": asdict(parts.architecture),
-            "corpus": {"examples": parts.corpus.examples, "held_out": parts.corpus.held_out},
+            "parameters": stored.parameters,
+            "architecture": asdict(stored.architecture),
+            "corpus": {"examples": stored.corpus.examples, "held_out": stored.corpus.held_out},
         }
 
 

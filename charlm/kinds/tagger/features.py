@@ -18,7 +18,7 @@ _LOWER, _SHAPE = 0, 2  # their columns in `word_keys`
 _NEXT = np.uint64(1)  # tells a pair's first word from its second
 
 
-class Features(NamedTuple):
+class TokenFeatures(NamedTuple):
     """Of sentences laid end to end. What depends on spelling alone is worked out once for each distinct word."""
 
     of_words: Keys
@@ -27,14 +27,14 @@ class Features(NamedTuple):
     lengths: Ids
 
 
-def features_of(sentences: Sequence[Sequence[str]], recase: Callable[[str], str] = str) -> Features:
+def features_of(sentences: Sequence[Sequence[str]], recase: Callable[[str], str] = str) -> TokenFeatures:
     lengths = np.array([len(sentence) for sentence in sentences], np.int64)
     spellings, words = distinct(chain.from_iterable(sentences))
     of_words = word_keys([normalize(recase(spelling)) for spelling in spellings])
     lower, shapes = of_words[words, _LOWER], of_words[words, _SHAPE]
     before = [joined(shifted(keys, lengths, -1), keys) for keys in (shapes, lower)]
     after = joined(joined(_NEXT, lower), shifted(lower, lengths, 1))
-    return Features(of_words, words, np.stack([*before, after], axis=1), lengths)
+    return TokenFeatures(of_words, words, np.stack([*before, after], axis=1), lengths)
 
 
 def shared_keys(sentences: Sequence[Sequence[str]], looks_ahead: bool) -> Keys:

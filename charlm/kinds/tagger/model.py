@@ -8,23 +8,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from charlm.errors import CharlmError
 from charlm.kinds.inspection import Inspection, check_length
-from charlm.kinds.supervised.evaluation import Evaluation, Example, LabelFigures
 from charlm.kinds.supervised.labelling import evaluation_of
-from charlm.kinds.supervised.model import SupervisedModel, in_runs
-from charlm.kinds.tagger.network import Network
-from charlm.kinds.tagger.parts import TaggerParts
+from charlm.kinds.supervised.model import Evaluation, Example, LabelFigures, SupervisedModel, in_runs
+from charlm.kinds.tagger.config import StoredTagger
+from charlm.kinds.tagger.network import TaggerNetwork
 from charlm.kinds.tagger.pretokenizer import Pretokenizer
 from charlm.kinds.tagger.schemes import Tagset
-from charlm.options import Computing, option
+from charlm.options import ThreadOptions, option
 from charlm.text.cleaning import clean_prompt
 from charlm.text.files import files_in
-from charlm.text.offsets import Bounds
-from charlm.text.span_tags import OUTSIDE, is_outside, letter_and_label, spans_of
+from charlm.text.spans import OUTSIDE, Bounds, is_outside, letter_and_label, spans_of
 from charlm.text.tagged import annotated_of, paired_with_tags, read_tagged
 from charlm.training.task import Sources
 
 if TYPE_CHECKING:
-    from charlm.training.task import Examples
+    pass
 
 _BATCH_TOKENS = 2**14
 _BATCH_FLOATS = 2**22
@@ -33,7 +31,7 @@ _FIELDS = Pretokenizer("fields")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TagOptions(Computing):
+class TagOptions(ThreadOptions):
     pretokenized: bool = option(False, "Tokens are the fields between whitespace.")
 
 
@@ -64,24 +62,24 @@ class _Sentence(NamedTuple):
     bounds: Bounds
 
 
-class Tagger(SupervisedModel[TaggerParts]):
+class Tagger(SupervisedModel[StoredTagger]):
     """Gives each token of a sentence a tag."""
 
-    parts_class = TaggerParts
+    stored_class = StoredTagger
     command = 'tag "a sentence"'
-    beside = "tags"
+    answers_keyword = "tags"
     reading_flags = ("label_column", "tag_names")
 
-    def __init__(self, parts: TaggerParts) -> None:
-        super().__init__(parts)
-        self._network = Network(parts)
-        widest = max(parts.architecture.width, parts.architecture.embedding, len(parts.tagset.states))
+    def __init__(self, stored: StoredTagger) -> None:
+        super().__init__(stored)
+        self._network = TaggerNetwork(stored)
+        widest = max(stored.architecture.width, stored.architecture.embedding, len(stored.tagset.states))
         self._batch_tokens = min(_BATCH_TOKENS, _BATCH_FLOATS // widest)
 
     @property
     def labels(self) -> list[str]:
         """Those of its spans, or else its tags."""
-        return list(self.parts.tagset.labels)
+        return list(self.stored.tagset.labels)
 
     @overload
     def tag(self, text: str, **options: Any) -> Tagged: ...
@@ -97,7 +95,7 @@ class Tagger(SupervisedModel[TaggerParts]):
 
     def tagged(self, texts: Iterable[str | list[str]], options: TagOptions) -> Iterator[list[Tagged]]:
         """The results in batches of bounded size."""
-        pretokenizer = _FIELDS if options.pretokenized else self.parts.pretokenizer
+        pretokenizer = _FIELDS if options.pretokenized else self.stored.pretokenizer
         sentences = (_cut(text, pretokenizer) for text in texts)
         for run in in_runs(sentences, self._batch_tokens, lambda sentence: len(sentence.tokens)):
             tags = self._tags([sentence.tokens for sentence in run], options.thread_count)
@@ -105,21 +103,15 @@ class Tagger(SupervisedModel[TaggerParts]):
 
     def inspect(self, text: str) -> Inspection:
         """What each layer did at each token of a sentence."""
-        tokens = _cut(clean_prompt(text), self.parts.pretokenizer).tokens
+        tokens = _cut(clean_prompt(text), self.stored.pretokenizer).tokens
         check_length(len(tokens))
         layers = self._network.encoder.trace(self._network.inputs([tokens])[0])
         return Inspection(tokens=tokens, layers=layers, tags=self._tags([tokens], 1)[0])
 
     def facts(self) -> dict[str, Any]:
-        parts = self.parts
-        own = {"labels": self.labels, "scheme": parts.tagset.scheme, "tokens": parts.pretokenizer.mode}
-        return super().facts() | own | {"features": len(parts.tensors["feature_keys"])}
-
-    @staticmethod
-    def examples_class() -> "type[Examples]":
-        from charlm.kinds.tagger.examples import TaggerExamples
-
-        return TaggerExamples
+        stored = self.stored
+        own = {"labels": self.labels, "scheme": stored.tagset.scheme, "tokens": stored.pretokenizer.mode}
+        return super().facts() | own | {"features": len(stored.tensors["feature_keys"])}
 
     @staticmethod
     def read_examples(sources: Sources, reading: Any) -> Iterator[list[Example]]:
@@ -129,11 +121,11 @@ class Tagger(SupervisedModel[TaggerParts]):
                 read_tagged(file, reading, reading.label_column) for file in files
             )
         else:
-            sentences = paired_with_tags(sources.texts, sources.beside["tags"], reading)
+            sentences = paired_with_tags(sources.texts, sources.answers["tags"], reading)
         return in_runs(sentences, _BATCH_TOKENS, lambda sentence: len(sentence[0]))
 
     def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
-        tagset = self.parts.tagset
+        tagset = self.stored.tagset
         pairs: Counter[tuple[str, str]] = Counter()
         right, given, wanted = Counter[str](), Counter[str](), Counter[str]()
         examples, written = 0, set[str]()
@@ -160,9 +152,9 @@ class Tagger(SupervisedModel[TaggerParts]):
 
     def _as_tagged(self, tokens: list[str], tags: list[str]) -> tuple[_Sentence, list[str], list[tuple[int, int, str]]]:
         """A sentence as `tag` would see it, its right tags as the model spells them, and its right spans."""
-        annotated, tagset = annotated_of(tokens), self.parts.tagset
+        annotated, tagset = annotated_of(tokens), self.stored.tagset
         # Raw text is cut without the help of its spans, so one that ends inside a token counts as missed.
-        sentence = _cut(annotated.text if annotated else tokens, self.parts.pretokenizer)
+        sentence = _cut(annotated.text if annotated else tokens, self.stored.pretokenizer)
         if not tagset.scheme:
             return sentence, annotated.tags(sentence.bounds) if annotated else tags, []
         if annotated:
@@ -183,10 +175,10 @@ class Tagger(SupervisedModel[TaggerParts]):
             found = self._network.states([tokens for _, _, tokens in run], threads)
             for (place, start, _), ids in zip(run, found, strict=True):
                 states[place] += ids[min(start, _MARGIN) :][:_WINDOW]
-        return list(map(self.parts.tagset.written, states))
+        return list(map(self.stored.tagset.written, states))
 
     def _result(self, sentence: _Sentence, tags: list[str]) -> Tagged:
-        return Tagged(sentence.text, sentence.tokens, tags, _spans(sentence, tags) if self.parts.tagset.scheme else [])
+        return Tagged(sentence.text, sentence.tokens, tags, _spans(sentence, tags) if self.stored.tagset.scheme else [])
 
 
 def refuse_integer_tags(tags: Collection[str], known: Tagset | None) -> None:

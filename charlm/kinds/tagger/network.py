@@ -5,21 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from charlm.arrays import Floats, Ids
+from charlm.kinds.tagger.config import StoredTagger
 from charlm.kinds.tagger.features import features_of
-from charlm.kinds.tagger.parts import TaggerParts
 from charlm.kinds.tagger.schemes import legal_moves
 from charlm.layers.encoder import Encoder
 from charlm.layers.features import FeatureIndex, summed
-from charlm.layers.linear import Linear
+from charlm.layers.ops import Linear
 
 
-class Network:
-    def __init__(self, parts: TaggerParts) -> None:
-        shape, tensors = parts.architecture, parts.tensors
+class TaggerNetwork:
+    def __init__(self, stored: StoredTagger) -> None:
+        shape, tensors = stored.architecture, stored.tensors
         self._index, self._vectors = FeatureIndex(tensors["feature_keys"]), tensors["features"]
         self.encoder = Encoder(shape.cell, shape.layers, shape.bidirectional, tensors)
         self._output = Linear(tensors["output.weight"], tensors["output.bias"])
-        self._search = Search(parts.tagset.states) if parts.tagset.scheme else None
+        self._search = Search(stored.tagset.states) if stored.tagset.scheme else None
 
     def inputs(self, sentences: Sequence[Sequence[str]]) -> tuple[Floats, Ids]:
         """A vector for each token, end to end, and the sentences' lengths."""

@@ -11,7 +11,7 @@ import regex  # re's \w misses combining marks
 
 from charlm.kinds.tagger.features import LEAST_EXAMPLES
 from charlm.text.cleaning import normalize
-from charlm.text.offsets import Bounds
+from charlm.text.spans import Bounds
 
 Expansions: TypeAlias = tuple[tuple[str, ...], ...]  # each is a spelling in lower case, then the words it stands for
 

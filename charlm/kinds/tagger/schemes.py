@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from charlm.arrays import Flags, Ids
-from charlm.text.span_tags import (
+from charlm.text.spans import (
     CONTINUING,
     OUTSIDE,
     is_outside,

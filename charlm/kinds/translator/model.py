@@ -12,12 +12,11 @@ import regex
 from charlm import limits
 from charlm.errors import CharlmError, OptionError
 from charlm.kinds.inspection import Inspection, check_length
-from charlm.kinds.supervised.evaluation import Evaluation, Example
-from charlm.kinds.supervised.model import SupervisedModel, in_runs
-from charlm.kinds.translator.network import Network
-from charlm.kinds.translator.parts import STRETCH_MARGIN, TranslatorParts
-from charlm.kinds.translator.search import Found, beam_search
-from charlm.options import Computing, option
+from charlm.kinds.supervised.model import Evaluation, Example, SupervisedModel, in_runs
+from charlm.kinds.translator.beam_search import BeamResult, beam_search
+from charlm.kinds.translator.config import STRETCH_MARGIN, StoredTranslator
+from charlm.kinds.translator.network import TranslatorNetwork
+from charlm.options import ThreadOptions, option
 from charlm.text.cleaning import clean, clean_all
 from charlm.text.files import joined_lines
 from charlm.text.pairs import length_fault, listed_pairs, read_pairs
@@ -25,7 +24,7 @@ from charlm.text.tokenizers import EOS
 from charlm.training.task import Sources
 
 if TYPE_CHECKING:
-    from charlm.training.task import Examples
+    pass
 
 _BATCH_CHARACTERS = 2**15
 _BATCH_FLOATS = 2**20
@@ -35,7 +34,7 @@ _LONGEST_OUTPUT = 2 * limits.SOURCE_CHARACTERS
 
 
 @dataclass(frozen=True, kw_only=True)
-class TranslateOptions(Computing):
+class TranslateOptions(ThreadOptions):
     beam: int = option(4, "Unfinished outputs to keep at each step; at least -n.", least=1, most=limits.BEAM)
     n: int = option(1, "Outputs to give for each source.", flags=("-n",), least=1, most=limits.BEAM)
     max_length: int | None = option(
@@ -62,17 +61,17 @@ class Translation:
         return own | {"hyps": [each._asdict() for each in self.hyps]}
 
 
-class Translator(SupervisedModel[TranslatorParts]):
+class Translator(SupervisedModel[StoredTranslator]):
     """Writes one text from another."""
 
-    parts_class = TranslatorParts
+    stored_class = StoredTranslator
     command = 'translate "a source"'
-    beside = "targets"
+    answers_keyword = "targets"
     reading_flags = ("target_column", "target_file", "feature_column")
 
-    def __init__(self, parts: TranslatorParts) -> None:
-        super().__init__(parts)
-        self._network = Network(parts)
+    def __init__(self, stored: StoredTranslator) -> None:
+        super().__init__(stored)
+        self._network = TranslatorNetwork(stored)
 
     @overload
     def translate(self, text: str, **options: Any) -> Translation: ...
@@ -91,7 +90,7 @@ class Translator(SupervisedModel[TranslatorParts]):
         """The results for clean texts, in batches of bounded size. All before a text that is refused are given."""
         for run in in_runs(texts, _BATCH_CHARACTERS, lambda text: len(text) * options.n):
             sources = list(takewhile(lambda source: not self._fault_in(source), map(_as_source, run)))
-            known = ["" if self.parts.source.is_unknown(source) else source for source in sources]
+            known = ["" if self.stored.source.is_unknown(source) else source for source in sources]
             rooms = [options.max_length or self._room(source) for source in known]
             found = zip(run, self._search(known, rooms, options), rooms, strict=False)
             results = (self._result(number, *result, options.n) for number, result in enumerate(found, first_id))
@@ -105,11 +104,11 @@ class Translator(SupervisedModel[TranslatorParts]):
 
     def inspect(self, text: str) -> Inspection:
         """What the encoder did at each token of a source, and where the decoder looked for each of its best output."""
-        source, parts, network = _as_source(clean(text)), self.parts, self._network
+        source, stored, network = _as_source(clean(text)), self.stored, self._network
         check_length(len(source))
         if fault := self._fault_in(source):
             raise CharlmError(f"The text cannot be translated: {fault}")
-        ids, _ = parts.source.encode([source])
+        ids, _ = stored.source.encode([source])
         output = self._search([source], [self._room(source)], TranslateOptions())[0][0].ids
         memory, state = network.encode(ids[None])
         attention = []
@@ -117,29 +116,23 @@ class Translator(SupervisedModel[TranslatorParts]):
             _, state, shares = network.step(memory, np.array([[token]]), state)
             attention += [] if shares is None else [shares[0, 0]]
         return Inspection(
-            tokens=[parts.source.label(token) for token in ids.tolist()],
+            tokens=[stored.source.label(token) for token in ids.tolist()],
             layers=network.encoder.trace(network.source_vectors[ids]),
-            output_tokens=[parts.target.tokenizer.label(token) for token in [*output, EOS]],
+            output_tokens=[stored.target.tokenizer.label(token) for token in [*output, EOS]],
             attention=np.array(attention) if attention else None,
         )
 
     def facts(self) -> dict[str, Any]:
-        facts, sides = super().facts(), {"source": self.parts.source, "target": self.parts.target}
-        facts["architecture"]["attention"] = self.parts.attention
-        facts |= {"features": list(self.parts.source.features)} if self.parts.source.features else {}
+        facts, sides = super().facts(), {"source": self.stored.source, "target": self.stored.target}
+        facts["architecture"]["attention"] = self.stored.attention
+        facts |= {"features": list(self.stored.source.features)} if self.stored.source.features else {}
         return facts | {name: {"tokens": side.name, "vocabulary": side.tokenizer.size} for name, side in sides.items()}
-
-    @staticmethod
-    def examples_class() -> "type[Examples]":
-        from charlm.kinds.translator.examples import Pairs
-
-        return Pairs
 
     @staticmethod
     def read_examples(sources: Sources, reading: Any) -> Iterator[list[Example]]:
         if sources.texts is None:
             return read_pairs(sources.paths, reading)
-        return in_runs(listed_pairs(sources.texts, sources.beside["targets"]), _BATCH_CHARACTERS)
+        return in_runs(listed_pairs(sources.texts, sources.answers["targets"]), _BATCH_CHARACTERS)
 
     def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
         import sacrebleu
@@ -162,7 +155,7 @@ class Translator(SupervisedModel[TranslatorParts]):
         """The accuracy and the character error rate, of each output against the nearest of its answers."""
         from rapidfuzz.distance import Levenshtein
 
-        canonical = self.parts.target.tokenizer.canonical
+        canonical = self.stored.target.tokenizer.canonical
         nearest = [
             min((Levenshtein.distance(output, answer), len(answer)) for answer in map(canonical, right))
             for output, right in zip(outputs, answers, strict=True)
@@ -172,42 +165,44 @@ class Translator(SupervisedModel[TranslatorParts]):
         return Evaluation(examples=len(outputs), accuracy=accuracy, cer=cer)
 
     def check_reading(self, reading: Any) -> None:
-        if reading.feature_column is not None and not self.parts.source.features:
+        if reading.feature_column is not None and not self.stored.source.features:
             raise OptionError("This translator was trained with no features. Leave --feature-column out.")
 
     def _fault_in(self, source: str) -> str | None:
-        if source and self.parts.source.features and "\t" not in source:
+        if source and self.stored.source.features and "\t" not in source:
             return (
-                f"the model needs features, such as {self.parts.source.features[0]!r:.40}. Name their column with "
+                f"the model needs features, such as {self.stored.source.features[0]!r:.40}. Name their column with "
                 "--feature-column, or write them after the source and a tab."
             )
         return length_fault(source, "source")
 
     def _room(self, source: str) -> int:
-        return min(_LONGEST_OUTPUT, round(_ROOM * self.parts.stretch * (len(source) + STRETCH_MARGIN)))
+        return min(_LONGEST_OUTPUT, round(_ROOM * self.stored.stretch * (len(source) + STRETCH_MARGIN)))
 
-    def _search(self, sources: Sequence[str], rooms: Sequence[int], options: TranslateOptions) -> list[list[Found]]:
+    def _search(
+        self, sources: Sequence[str], rooms: Sequence[int], options: TranslateOptions
+    ) -> list[list[BeamResult]]:
         """An empty source has the empty output alone."""
-        parts, beam = self.parts, max(options.beam, options.n)
-        ids, lengths = parts.source.encode(sources)
-        starts, found = lengths.cumsum() - lengths, [[Found(0.0, [])] for _ in sources]
-        room = np.array(rooms, np.int64) + parts.target.tokenizer.implies_spaces  # the first symbol has no space
+        stored, beam = self.stored, max(options.beam, options.n)
+        ids, lengths = stored.source.encode(sources)
+        starts, found = lengths.cumsum() - lengths, [[BeamResult(0.0, [])] for _ in sources]
+        room = np.array(rooms, np.int64) + stored.target.tokenizer.implies_spaces  # the first symbol has no space
         for length in np.unique(lengths[lengths > 1]).tolist():
             alike = np.flatnonzero(lengths == length)
-            floats = beam * (parts.target.tokenizer.size + length) + (beam + length) * parts.architecture.width
+            floats = beam * (stored.target.tokenizer.size + length) + (beam + length) * stored.architecture.width
             for run in np.array_split(alike, min(len(alike), len(alike) * floats // _BATCH_FLOATS + 1)):
                 grid = ids[starts[run, None] + np.arange(length)]
-                widths, threads = parts.target.widths, options.thread_count
+                widths, threads = stored.target.widths, options.thread_count
                 outputs = beam_search(self._network, grid, room[run], widths, beam, options.n, threads)
                 for place, own in zip(run.tolist(), outputs, strict=True):
                     found[place] = own
         return found
 
-    def _result(self, number: int, source: str, found: list[Found], room: int, wanted: int) -> Translation:
+    def _result(self, number: int, source: str, found: list[BeamResult], room: int, wanted: int) -> Translation:
         scores: dict[str, float] = {}
         for each in found:
             if len(scores) < wanted:
-                scores.setdefault(self.parts.target.decode(each.ids)[:room], each.log_prob)
+                scores.setdefault(self.stored.target.decode(each.ids)[:room], each.log_prob)
         hyps = [Hypothesis(*each) for each in scores.items()]
         return Translation(number, source, hyps[0].text, found[0].finish, hyps[0].score, hyps)
 

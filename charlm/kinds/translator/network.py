@@ -3,19 +3,18 @@
 import numpy as np
 
 from charlm.arrays import Floats, Ids
-from charlm.kinds.translator.parts import TranslatorParts
+from charlm.kinds.translator.config import StoredTranslator
 from charlm.layers.cells import CELLS
 from charlm.layers.encoder import Encoder
-from charlm.layers.linear import Linear
-from charlm.layers.softmax import log_softmax
+from charlm.layers.ops import Linear, log_softmax
 from charlm.layers.stack import Stack
 from charlm.text.tokenizers import UNK
 
 
-class Network:
-    def __init__(self, parts: TranslatorParts) -> None:
-        shape, tensors = parts.architecture, parts.tensors
-        self._shape, self._attends, self.source_vectors = shape, parts.attention, tensors["source_vectors"]
+class TranslatorNetwork:
+    def __init__(self, stored: StoredTranslator) -> None:
+        shape, tensors = stored.architecture, stored.tensors
+        self._shape, self._attends, self.source_vectors = shape, stored.attention, tensors["source_vectors"]
         self.encoder = Encoder(shape.cell, shape.layers, shape.bidirectional, tensors)
         names = CELLS[shape.cell].weight_shapes(1, 1)
         layers = [{name: tensors[f"decoder.layers.{index}.{name}"] for name in names} for index in range(shape.layers)]

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from charlm.arrays import Floats
 from charlm.layers import Cell, compiled
-from charlm.layers.bags import sum_bags
+from charlm.layers.ops import sum_bags
 
 IGNORED = -100
 KERNEL_THREADS: ContextVar[int | None] = ContextVar("kernel_threads", default=None)  # see `hardware.using_threads`

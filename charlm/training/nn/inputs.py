@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from charlm.arrays import Floats, Ids, Tensors
 from charlm.layers import compiled
-from charlm.layers.counts.reference import MIXED_TALLIES, TALLIES, Followers, Text
+from charlm.layers.counts_reference import MIXED_TALLIES, TALLIES, Followers, Text
 from charlm.layers.inputs import InputShape
 from charlm.training.nn.compiled_scan import (
     as_arrays,

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from charlm.layers import compiled
-from charlm.layers.bags import sum_bags
+from charlm.layers.ops import sum_bags
 from charlm.training.nn.compiled_scan import as_arrays, can_compile, kernel_threads
 
 if TYPE_CHECKING:
-    from charlm.training.processes import Ranks
+    from charlm.training.distributed import Ranks
 
 _DECAY_STEPS = 16  # a step touches few rows, and decay touches them all
 

@@ -14,15 +14,14 @@ from conftest import CORPORA
 from sklearn import metrics
 
 import charlm
-from charlm.kinds.classifier.calibration import fitted_mix
-from charlm.kinds.classifier.examples import LabelledExamples
-from charlm.kinds.classifier.features import WINDOW, Vocabulary
-from charlm.kinds.classifier.task import Network
-from charlm.kinds.classifier.texts import TrainingTexts
+from charlm.kinds.classifier.dataset import ClassifierDataset, TrainingTexts
+from charlm.kinds.classifier.features import WINDOW, FeatureVocabulary
+from charlm.kinds.classifier.model import fitted_mix
+from charlm.kinds.classifier.torch_network import TrainableClassifier
 from charlm.layers import CELLS
 
 CORPUS = CORPORA / "messages.csv"
-ROWS = [tuple(row) for row in csv.reader(CORPUS.read_text("utf-8").splitlines()[1:])]
+ROWS = [tuple(row) for row in csv.runtime(CORPUS.read_text("utf-8").splitlines()[1:])]
 NEW, OLD = ROWS[::6], [row for place, row in enumerate(ROWS) if place % 6]
 TINY = {"hidden": 12, "embedding": 12, "steps": 60}
 
@@ -108,7 +107,7 @@ def test_word_order_beyond_pairs_is_learnt_and_text_needs_no_spaces():
 
 def test_the_split_keeps_shares_and_rare_labels_and_ignores_order():
     rows = [(f"text {number}", "common" if number % 4 else "less") for number in range(2000)] + [("only", "rare")]
-    split, by_label = LabelledExamples(rows, []), LabelledExamples(sorted(rows, key=lambda row: row[1]), [])
+    split, by_label = ClassifierDataset(rows, []), ClassifierDataset(sorted(rows, key=lambda row: row[1]), [])
     held = Counter(label for _, label in split.valid)
     assert held["common"] == pytest.approx(3 * held["less"], abs=4) and held["less"] > 30 and not held["rare"]
     assert set(split.valid) == set(by_label.valid)
@@ -119,13 +118,13 @@ def test_the_split_keeps_shares_and_rare_labels_and_ignores_order():
 )
 def test_every_cell_learns_and_numpy_agrees_with_torch(options):
     model = train(OLD[::3], **TINY, **options)
-    parts, text = model.parts, "Where is my parcel now?"
-    assert parts.curve[-1].train_loss < parts.curve[0].train_loss
-    twin = Network(parts, 0.01)
+    stored, text = model.stored, "Where is my parcel now?"
+    assert stored.curve[-1].train_loss < stored.curve[0].train_loss
+    twin = TrainableClassifier(stored, 0.01)
     for name, weight in twin.named_parameters():
-        weight.data = torch.tensor(parts.tensors[name])
-    seen = Vocabulary(parts.features, parts.tensors["keys"], parts.tensors["has_vector"]).read([text])
-    outputs = twin.encoder(torch.from_numpy(seen.by_token.sums(parts.tensors["vectors"])), seen.lengths)
+        weight.data = torch.tensor(stored.tensors[name])
+    seen = FeatureVocabulary(stored.features, stored.tensors["keys"], stored.tensors["has_vector"]).read([text])
+    outputs = twin.encoder(torch.from_numpy(seen.by_token.sums(stored.tensors["vectors"])), seen.lengths)
     expected = twin.output_weight @ outputs.max(dim=0).values + twin.output_bias
     assert model.both_scores([text], 1)[0, :, 0] == pytest.approx(expected.detach().numpy(), abs=1e-4)
 
@@ -171,9 +170,9 @@ def test_a_file_has_no_key_that_only_a_secret_has():
     line = "Zqxj zqxj owes vvkw 7391 pounds, says @kjqz_wwx of 58 Xylq Mews (qzj@wvx.example)"
     secrets = [(text, "billing") for text in (line, line, f"{line} Thanks.", line.replace("pounds", "pound"))]
     train(OLD + secrets, steps=0, output="m.safetensors", valid=held_apart())
-    parts = charlm.load("m.safetensors").parts
-    public, private = (set(parts.features.spell([text for text, _ in rows]).keys.ravel()) for rows in (OLD, secrets))
-    assert len(private - public) > 100 and not (private - public) & set(parts.tensors["keys"])
+    stored = charlm.load("m.safetensors").stored
+    public, private = (set(stored.features.spell([text for text, _ in rows]).keys.ravel()) for rows in (OLD, secrets))
+    assert len(private - public) > 100 and not (private - public) & set(stored.tensors["keys"])
     assert not any(word in Path("m.safetensors").read_bytes().lower() for word in (b"zqxj", b"kjqz", b"xylq"))
 
 
@@ -191,8 +190,8 @@ def test_the_end_of_a_long_text_counts():
 
 
 def test_features_that_are_read_for_each_batch_train_as_cached_ones_do(monkeypatch):
-    vocabulary = Vocabulary(
-        (parts := train(OLD, steps=0).parts).features, parts.tensors["keys"], parts.tensors["has_vector"]
+    vocabulary = FeatureVocabulary(
+        (stored := train(OLD, steps=0).stored).features, stored.tensors["keys"], stored.tensors["has_vector"]
     )
     texts, places = [text for text, _ in NEW] + ["my bill " * 3000], np.array([3, len(NEW), 0])
     cached = TrainingTexts(texts, vocabulary).batch(places, np.random.default_rng(0))
@@ -216,7 +215,7 @@ def test_the_unit_is_stored_and_a_label_that_is_not_held_out_has_no_macro_f1():
     charlm.train(files, unit="paragraph", output="m.safetensors", **options)
     for model in charlm.load("m.safetensors"), charlm.train(files, init="m.safetensors", **options):
         assert model.evaluate(files, label_by_file=True).examples == len(OLD) + 1
-        assert model.parts.flags(resuming=True)["unit"] == "paragraph"
+        assert model.stored.flags(resuming=True)["unit"] == "paragraph"
         assert model.info()["training"]["valid"]["macro_f1"] is None
 
 

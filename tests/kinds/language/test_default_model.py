@@ -13,15 +13,16 @@ import pytest
 from conftest import CORPORA
 
 import charlm
-from charlm.kinds.language.learning import planner
-from charlm.kinds.language.learning.batches import Batches
-from charlm.kinds.language.learning.corpus import Corpus
-from charlm.kinds.language.learning.repeats import Selection
+from charlm.kinds.language import planner
+from charlm.kinds.language.batches import TokenBatches
+from charlm.kinds.language.dataset import LanguageDataset
+from charlm.kinds.language.repeats import IndexedText
+from charlm.kinds.language.train import LanguageTask
 from charlm.kinds.train import train_model
-from charlm.layers.counts import reference
-from charlm.layers.counts.reference import MATCH_LIMIT
+from charlm.layers import counts_reference
+from charlm.layers.counts_reference import MATCH_LIMIT
 from charlm.text.tokenizers import EOS
-from charlm.training import processes
+from charlm.training import distributed
 from charlm.training.events import Note, ignore
 from charlm.training.options import TrainOptions
 from charlm.training.task import Cursor, Sources
@@ -59,8 +60,8 @@ def bits(model, texts):
 
 
 def counted_lines(model):
-    text = model.parts.tensors.get("counted_text", np.zeros(MATCH_LIMIT))[MATCH_LIMIT:]
-    return [model.parts.tokenizer.decode(ids) for ids in np.split(text, np.flatnonzero(text == EOS) + 1)[:-1]]
+    text = model.stored.tensors.get("counted_text", np.zeros(MATCH_LIMIT))[MATCH_LIMIT:]
+    return [model.stored.tokenizer.decode(ids) for ids in np.split(text, np.flatnonzero(text == EOS) + 1)[:-1]]
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +74,7 @@ def once(tmp_path_factory):
 @pytest.mark.parametrize("tokenizer", ["char", "word", "sentencepiece"])
 def test_probabilities_sum_to_one_and_samples_match_scores(tokenizer):
     model, _ = train(sentences(1500, 0), tokenizer=tokenizer, steps=30)
-    assert model.parts.architecture.counted_tokens and model.parts.architecture.recent
+    assert model.stored.architecture.counted_tokens and model.stored.architecture.recent
     for prompt in ("", OLD[0][:30], NEW[0] + " " + NEW[0][:20]):
         assert sum(each.prob for each in model.next(prompt, k=0)) == pytest.approx(1, abs=1e-4)
     if tokenizer == "char":
@@ -93,20 +94,20 @@ def test_the_index_pays(once):
 
 def test_the_trainer_looks_up_what_a_model_without_that_line_would():
     options = TrainOptions.from_keywords(SMALL | {"steps": 1, "bptt": 256, "batch_size": 1})
-    corpus = Corpus.read(Sources([], OLD), options, None, ignore)
-    with processes.join("cpu", ignore) as ranks:
-        plan, parts = corpus.start(options, 1, None, ranks, ignore)
+    corpus = LanguageDataset.read(Sources([], OLD), options, None, ignore)
+    with distributed.join("cpu", ignore) as ranks:
+        plan, stored = LanguageTask.initialize(corpus, options, 1, None, ranks, ignore)
         plan = replace(plan, index_dropout=0.0)
-        followers, _ = corpus.task(plan, parts, Cursor(), ranks, 1)._tally(
-            batch := Batches(corpus, plan, Cursor(), parts.architecture).next()
+        followers, _ = LanguageTask(corpus, plan, stored, Cursor(), ranks, 1)._tally(
+            batch := TokenBatches(corpus, plan, Cursor(), stored.architecture).next()
         )
     first, last = np.flatnonzero(batch.resets)[1:3]
     start, end = MATCH_LIMIT + batch.places[first, 0], MATCH_LIMIT + batch.places[last - 1, 0] + 1
-    order = parts.tensors["counted_order"]
+    order = stored.tensors["counted_order"]
     line = batch.ids[first:last, 0].astype(corpus.tokens.dtype)
-    index = parts.tensors["counted_text"], order[(order < start) | (order >= end)], parts.architecture.settings
+    index = stored.tensors["counted_text"], order[(order < start) | (order >= end)], stored.architecture.settings
     places = np.arange(1, len(line) + 1)
-    expected, _ = reference.tally(*index, parts.tensors["embedding"], line, places, places, None)
+    expected, _ = counts_reference.tally(*index, stored.tensors["embedding"], line, places, places, None)
 
     def dense(followers):
         table, (entries, owners) = np.zeros((len(followers.spans), corpus.tokenizer.size, 10)), followers.entries()
@@ -183,7 +184,7 @@ def test_a_source_of_few_lines_comes_out_at_its_probabilities(cell):
     source = {"ab": 0.4, "abc": 0.2, "ba": 0.2, "c": 0.1, "cab": 0.1}
     lines = random.Random(0).choices(list(source), list(source.values()), k=20_000)
     model, _ = train(lines, cell=cell, layers=2, steps=400)
-    assert model.parts.architecture.counted_tokens
+    assert model.stored.architecture.counted_tokens
     assert {score.text: math.exp(score.log_prob) for score in model.score(list(source))} == pytest.approx(
         source, abs=0.02
     )
@@ -252,7 +253,7 @@ def test_filter_judges_the_models_own_corpus_as_new_text(labels):
 
 
 def test_naming_both_sizes_keeps_the_index_and_the_cache():
-    shape = train(OLD, embedding=16, steps=0)[0].parts.architecture
+    shape = train(OLD, embedding=16, steps=0)[0].stored.architecture
     assert shape.embedding == 16 and shape.counted_tokens and shape.recent
 
 
@@ -264,14 +265,14 @@ def test_an_index_that_is_short_of_room_counts_evenly_and_says_so(monkeypatch):
     assert "taken evenly" in notes
     place = {line: number for number, line in enumerate(lines)}
     thirds = np.bincount([3 * place[line] // len(lines) for line in counted_lines(model)])
-    assert 120_000 < model.parts.architecture.counted_tokens <= 150_000
+    assert 120_000 < model.stored.architecture.counted_tokens <= 150_000
     assert thirds.min() > 0.5 * thirds.max()
     assert bits(model, NEW) < 1.5
 
 
 def test_each_place_is_hidden_from_its_own_lookup():
-    corpus = Corpus.read(Sources([], KOREAN + KOREAN[::3]), TrainOptions(), None, ignore)
-    selection = Selection(corpus.repeats, len(corpus.tokens))
+    corpus = LanguageDataset.read(Sources([], KOREAN + KOREAN[::3]), TrainOptions(), None, ignore)
+    selection = IndexedText(corpus.repeats, len(corpus.tokens))
     text, ends = np.concatenate(list(selection.text())), np.flatnonzero(corpus.tokens == EOS)
     counted = 0
     for ids, (start, end) in zip(np.split(corpus.tokens, ends + 1), selection.hidden(ends), strict=False):

@@ -27,7 +27,7 @@ def base(request, trained):
 def test_old_ids_stay_and_old_text_scores_as_before(base, new_text):
     before = base.read_bytes()
     grown = Run(new_text, init=base, steps=0, output=MODEL, **TUNING).model
-    old, new = (charlm.load(path).parts.tokenizer for path in (base, MODEL))
+    old, new = (charlm.load(path).stored.tokenizer for path in (base, MODEL))
     assert new.pieces[: old.size] == old.pieces
     assert new.size == old.size if old.kind == "sentencepiece" else new.size > old.size
     assert grown.perplexity(new_text).unknown == 0
@@ -39,7 +39,7 @@ def test_old_ids_stay_and_old_text_scores_as_before(base, new_text):
 def test_it_learns_the_new_text_and_novel_covers_both_corpora(base, new_text):
     tuned = Run(new_text, init=base, steps=120, output=MODEL, **TUNING).model
     assert tuned.perplexity(new_text).bits_per_char < 1 < charlm.load(base).perplexity(new_text).bits_per_char
-    fingerprints = charlm.load(MODEL).parts.fingerprints
+    fingerprints = charlm.load(MODEL).stored.fingerprints
     assert all(line in fingerprints for line in [*NEW_LINES, *KOREAN.read_text("utf-8").split("\n")[:-1]])
     assert {sample.text for sample in tuned.sample(20, seed=1)} & set(NEW_LINES)
     assert not {sample.text for sample in tuned.sample(5, seed=1, novel=True)} & set(NEW_LINES)

@@ -5,11 +5,11 @@ import pytest
 import torch
 from random_models import random_model
 
-from charlm.kinds.language.learning.batches import Batch
-from charlm.kinds.language.learning.plan import LanguagePlan
-from charlm.kinds.language.learning.trainable import Step, TrainableNetwork
-from charlm.kinds.language.learning.version1 import OldTables
+from charlm.format1.training import OldTables
+from charlm.kinds.language.batches import Batch
+from charlm.kinds.language.config import LanguagePlan
 from charlm.kinds.language.network import Stream
+from charlm.kinds.language.torch_network import TrainableLanguageModel, TrainingBatch
 from charlm.layers import CELLS
 from charlm.layers.inputs import reach_since
 from charlm.text.tokenizers import EOS
@@ -37,21 +37,21 @@ def random_ids():
 
 def torch_losses(model, ids, resets, bptt, sampled=False):
     """The loss of each stretch of `bptt` steps, with the state carried as in training."""
-    shape, random = model.parts.architecture, np.random.default_rng(0)
+    shape, random = model.stored.architecture, np.random.default_rng(0)
     network, tables = (
-        TrainableNetwork(shape, model.parts.tensors),
-        OldTables(model.parts, LanguagePlan(**NO_DROPOUT), None),
+        TrainableLanguageModel(shape, model.stored.tensors),
+        OldTables(model.stored, LanguagePlan(**NO_DROPOUT), None),
     )
     network.old_tables = tables
     weights = dict(network.named_parameters()) | {f".{name}": each.vectors for name, each in tables.named_children()}
-    copy_into({network.file_name(name): weight for name, weight in weights.items()}, model.parts.tensors)
+    copy_into({network.file_name(name): weight for name, weight in weights.items()}, model.stored.tensors)
     text = np.pad(ids.T, [(0, 0), (LEAD, 0)]).astype(np.uint8)
     ends = LEAD + 1 + np.arange(STEPS)[:, None] + text.shape[1] * np.arange(ROWS)
     reach, state = reach_since(resets, np.arange(1, STEPS + 1)[:, None]), network.stack.start(ROWS)
     for part in (slice(start, start + bptt) for start in range(0, STEPS, bptt)):
         batch = Batch(ids[:-1][part], ids[1:][part], resets[part], None, text.ravel(), ends[part], reach[part])
         followers, mixed = network.inputs.tally(Contexts(batch.text, batch.ends.ravel(), batch.reach.ravel()))
-        step = Step(*map(torch.from_numpy, batch[:3]), followers=followers, mixed=mixed)
+        step = TrainingBatch(*map(torch.from_numpy, batch[:3]), followers=followers, mixed=mixed)
         if shape.labels:
             step = step._replace(labels=torch.from_numpy(np.tile(LABELS, (bptt, 1))))
         if shape.has_old_tables:
@@ -65,7 +65,7 @@ def torch_losses(model, ids, resets, bptt, sampled=False):
 
 
 def start(model, rows=slice(None)):
-    labels = LABELS[rows] * bool(model.parts.labels)
+    labels = LABELS[rows] * bool(model.stored.labels)
     return model.network.start(len(labels), labels)
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from random_models import old_entries, old_hit
 
-from charlm.kinds.language.learning.version1 import unseen_hits
-from charlm.layers.counts.version1 import Tables
+from charlm.format1.tables import Tables
+from charlm.format1.training import unseen_hits
 from charlm.text.tokenizers import EOS
 
 ORDERS = (1, 3, 5)

@@ -7,9 +7,9 @@ from functools import cache
 import pytest
 from conftest import CORPORA
 
-from charlm.kinds.language.learning import regimes
-from charlm.kinds.language.learning.corpus import Corpus
-from charlm.kinds.language.learning.planner import Machine, Planner
+from charlm.kinds.language import planner
+from charlm.kinds.language.dataset import LanguageDataset
+from charlm.kinds.language.planner import Machine, Planner
 from charlm.training.events import ignore
 from charlm.training.options import TrainOptions
 from charlm.training.task import Sources
@@ -28,7 +28,7 @@ def corpus_of(name, tokenizer=None):
         "korean": (CORPORA / "korean.txt").read_text("utf-8").splitlines(),
         "prose": [" ".join(chance.choices(NAMES, k=15)) for _ in range(10_000)],
     }[name]
-    corpus = Corpus.read(Sources([], texts), TrainOptions(tokenizer=tokenizer), None, ignore)
+    corpus = LanguageDataset.read(Sources([], texts), TrainOptions(tokenizer=tokenizer), None, ignore)
     return replace(corpus, seconds_to_read=0)
 
 
@@ -39,15 +39,15 @@ def choose(name, speed=SPEED, **options):
 @pytest.mark.parametrize(
     ("name", "tokenizer", "regime"),
     [
-        ("names", None, regimes.LIST),
-        ("prose", None, regimes.LETTERS),
-        ("korean", None, regimes.LARGE_SCRIPT),
-        ("prose", "word", regimes.WORDS),
-        ("korean", "sentencepiece", regimes.PIECES),
+        ("names", None, planner.LIST),
+        ("prose", None, planner.LETTERS),
+        ("korean", None, planner.LARGE_SCRIPT),
+        ("prose", "word", planner.WORDS),
+        ("korean", "sentencepiece", planner.PIECES),
     ],
 )
 def test_the_regime_follows_from_the_tokens(name, tokenizer, regime):
-    assert regimes.regime_of(corpus_of(name, tokenizer)) is regime
+    assert planner.regime_of(corpus_of(name, tokenizer)) is regime
 
 
 def test_more_time_buys_a_wider_network_and_more_dropout():

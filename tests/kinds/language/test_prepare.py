@@ -11,7 +11,7 @@ import pytest
 from conftest import CORPORA, TINY
 
 import charlm
-from charlm.kinds.language.learning.corpus import Corpus
+from charlm.kinds.language.dataset import LanguageDataset
 from charlm.training.events import Note
 from charlm.training.options import TrainOptions
 from charlm.training.task import Sources
@@ -25,7 +25,7 @@ def prepared(lines, **options):
     """What preparation gives, and its notes as one text."""
     events = []
     Path("corpus.txt").write_text("\n".join(lines) + "\n", "utf-8")
-    result = Corpus.read(Sources(["corpus.txt"]), TrainOptions(**options), None, events.append)
+    result = LanguageDataset.read(Sources(["corpus.txt"]), TrainOptions(**options), None, events.append)
     return result, " ".join(event.text for event in events if isinstance(event, Note))
 
 

@@ -20,7 +20,7 @@ from benchmarks.samples import copied, repeated
 from charlm.cli import console
 from charlm.kinds.language.copying import SuffixArray, copy_finder
 from charlm.kinds.language.network import Stream
-from charlm.layers.counts.reference import MATCH_LIMIT, sorted_places
+from charlm.layers.counts_reference import MATCH_LIMIT, sorted_places
 
 FORMATS = Path(__file__).parents[2] / "formats"
 TOKENIZERS = ["char", "word", "sentencepiece"]
@@ -50,7 +50,7 @@ def prose_model(tokenizer="char"):
 def indexed_text(model):
     """The lines that the index has: not those held out."""
     ids = model.network.inputs.index.text[MATCH_LIMIT:]
-    return "\n".join(model.parts.tokenizer.decode(line.tolist()) for line in np.split(ids, np.flatnonzero(ids == 0)))
+    return "\n".join(model.stored.tokenizer.decode(line.tolist()) for line in np.split(ids, np.flatnonzero(ids == 0)))
 
 
 def joined(model, n=1, **options):
@@ -137,7 +137,7 @@ def test_longest_copy_is_the_longest_common_substring(tokenizer):
     for sample in model.sample(3, temperature=0.6, exact=True, seed=1):
         match = difflib.SequenceMatcher(None, sample.text, corpus, autojunk=False).find_longest_match()
         assert sample.longest_copy == sample.text[match.a : match.a + match.size]
-    assert copy_finder(model.reader).longest(f"😀{corpus[3:200]}😀") == corpus[3:200]
+    assert copy_finder(model.runtime).longest(f"😀{corpus[3:200]}😀") == corpus[3:200]
 
 
 @pytest.mark.parametrize("tokenizer", TOKENIZERS)

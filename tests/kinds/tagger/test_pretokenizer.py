@@ -45,9 +45,9 @@ def test_multiword_tokens_are_split_as_the_range_rows_were():
     rows = []
     for sentence in sentences:
         number = 1
-        for spelling, _, parts in (field.partition("=") for field in sentence.split()):
-            rows += [f"{number}-{number + 1}\t{spelling}" + "\t_" * 8] if parts else []
-            for word in (parts or spelling).split("+"):
+        for spelling, _, stored in (field.partition("=") for field in sentence.split()):
+            rows += [f"{number}-{number + 1}\t{spelling}" + "\t_" * 8] if stored else []
+            for word in (stored or spelling).split("+"):
                 rows.append(f"{number}\t{word}\t_\tX" + "\t_" * 6)
                 number += 1
         rows.append("")

@@ -9,7 +9,7 @@ from seqeval.metrics.sequence_labeling import get_entities
 
 from charlm.kinds.tagger.network import Search
 from charlm.kinds.tagger.schemes import Tagset, rewritten
-from charlm.text.span_tags import spans_of
+from charlm.text.spans import spans_of
 
 WRITTEN = {
     "BIO": "B-A I-A I-A B-A O B-X B-A I-A",

@@ -16,9 +16,9 @@ import charlm
 from charlm import CharlmError
 from charlm.kinds.tagger.features import features_of
 from charlm.kinds.tagger.model import Tagger
-from charlm.kinds.tagger.network import Network
+from charlm.kinds.tagger.network import TaggerNetwork
 from charlm.kinds.tagger.schemes import rewritten
-from charlm.kinds.tagger.task import TrainableTagger
+from charlm.kinds.tagger.torch_network import TrainableTagger
 from charlm.layers import CELLS
 from charlm.text.files import Reading
 from charlm.text.tagged import read_tagged
@@ -88,7 +88,7 @@ def test_spelling_tags_new_words_in_any_script():
 def test_a_poor_model_gives_possible_tags_and_the_figures_of_seqeval(scheme):
     sentences = [(tokens, rewritten(tags, scheme)) for tokens, tags in [*SENTENCES, (["Ada", "Omar"], ["B-PER"] * 2)]]
     texts, answers = map(list, zip(*sentences, strict=True))
-    poor = train(sentences, valid=CORPUS, **TINY | {"steps": 0}).parts
+    poor = train(sentences, valid=CORPUS, **TINY | {"steps": 0}).stored
     noise = np.random.default_rng(0)
     noisy = {
         name: noise.normal(size=poor.tensors[name].shape).astype(np.float32) for name in ("features", "output.weight")
@@ -107,11 +107,11 @@ def test_a_poor_model_gives_possible_tags_and_the_figures_of_seqeval(scheme):
 @pytest.mark.parametrize("cell", CELLS)
 def test_every_cell_learns_in_two_layers_and_numpy_agrees_with_torch(cell):
     model = train(SENTENCES[:60], cell=cell, layers=2, **TINY)
-    assert model.parts.curve[-1].train_loss < model.parts.curve[0].train_loss
-    twin, sentences = TrainableTagger(model.parts), [tokens for tokens, _ in SENTENCES[-5:]]
+    assert model.stored.curve[-1].train_loss < model.stored.curve[0].train_loss
+    twin, sentences = TrainableTagger(model.stored), [tokens for tokens, _ in SENTENCES[-5:]]
     for name, weight in twin.named_parameters():
-        weight.data = torch.tensor(model.parts.tensors[name])
-    network = Network(model.parts)
+        weight.data = torch.tensor(model.stored.tensors[name])
+    network = TaggerNetwork(model.stored)
     inputs, lengths = network.inputs(sentences)
     expected = twin(torch.from_numpy(inputs), lengths, lambda values: values).detach().numpy()
     np.testing.assert_allclose(network.scores(sentences, 1), expected, atol=1e-4)
@@ -160,7 +160,7 @@ SECRETS = ["zqx7-kettle", "jo.vance@mailbox.org", "@quill_77", "Wrenfield", "o'q
 
 def leaks(file):
     """The secrets that a file spells out, or has a key for: the word's own, or that of a pair with it."""
-    data, keys = Path(file).read_bytes().lower(), charlm.load(file).parts.tensors["feature_keys"]
+    data, keys = Path(file).read_bytes().lower(), charlm.load(file).stored.tensors["feature_keys"]
     features = features_of([SECRETS])
     known = np.isin(np.hstack([features.of_words[:, :2], features.of_tokens[:, 1:]]), keys).any(axis=1)
     return [word for word, has_key in zip(SECRETS, known, strict=True) if has_key or word.lower().encode() in data]
@@ -176,7 +176,7 @@ def test_a_file_keeps_no_word_that_only_one_example_has():
     shared = train([*SENTENCES[:20], once, short], overwrite=True, **TINY | {"steps": 1})
     assert leaks("tagger.safetensors") == SECRETS
     # Such a file stands for one of format 2, which had every word.
-    Tagger(replace(shared.parts, training={})).save("old.safetensors")
+    Tagger(replace(shared.stored, training={})).save("old.safetensors")
     train([*SENTENCES[:20], short], overwrite=True, init="old.safetensors", steps=1)
     assert leaks("tagger.safetensors") == []
 
@@ -250,7 +250,7 @@ def test_a_corpus_with_nothing_to_learn_is_refused():
 )
 def test_a_damaged_file_is_refused(model, section, damage):
     broken = pickle.loads(pickle.dumps(model))
-    broken.parts = replace(model.parts, **{section: replace(getattr(model.parts, section), **damage)})
+    broken.stored = replace(model.stored, **{section: replace(getattr(model.stored, section), **damage)})
     broken.save("broken.safetensors")
     with pytest.raises(CharlmError, match="damaged"):
         charlm.load("broken.safetensors")

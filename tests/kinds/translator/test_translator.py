@@ -20,9 +20,9 @@ from conftest import CORPORA
 
 import charlm
 from charlm import CharlmError, limits
-from charlm.kinds.translator.examples import Pairs
-from charlm.kinds.translator.sides import suited_kind
-from charlm.kinds.translator.task import TrainableTranslator
+from charlm.kinds.translator.dataset import TranslatorDataset
+from charlm.kinds.translator.torch_network import TrainableTranslator
+from charlm.kinds.translator.vocabulary import suited_kind
 from charlm.layers import CELLS
 from charlm.text.tokenizers import UNK
 from charlm.training.options import TrainOptions
@@ -52,11 +52,11 @@ def model(file):
 
 def log_probs_by_torch(model, source, targets):
     """By teacher forcing, all in one padded batch beside a longer source."""
-    parts, twin = model.parts, TrainableTranslator(model.parts)
+    stored, twin = model.stored, TrainableTranslator(model.stored)
     for name, weight in twin.named_parameters():
-        weight.data = torch.tensor(parts.tensors[name])
-    ids, lengths = parts.target.encode([*targets, "a"])
-    sources = parts.source.encode([*[source] * len(targets), source * 2])
+        weight.data = torch.tensor(stored.tensors[name])
+    ids, lengths = stored.target.encode([*targets, "a"])
+    sources = stored.source.encode([*[source] * len(targets), source * 2])
     logits = twin(*sources, ids, lengths, lambda values: values).detach()
     logits[:, UNK] = -math.inf
     steps = logits.log_softmax(dim=1).numpy()[np.arange(len(ids)), ids]
@@ -70,7 +70,7 @@ def log_probs_by_torch(model, source, targets):
 )
 def test_a_wide_beam_finds_the_true_best_and_numpy_agrees_with_torch(options):
     model = train(REVERSED, **TINY, **options)
-    assert model.parts.curve[-1].train_loss < model.parts.curve[0].train_loss
+    assert model.stored.curve[-1].train_loss < model.stored.curve[0].train_loss
     truth = log_probs_by_torch(model, "abc", ["", *WORDS])
     best = sorted(truth, key=truth.get, reverse=True)[:5]
     hyps = model.translate("abc", beam=200, n=5).hyps
@@ -140,7 +140,7 @@ def test_figures_are_those_of_the_libraries_and_any_right_target_counts(model):
 
 
 def test_all_pairs_of_a_source_stay_on_one_side():
-    pairs = Pairs([(word, target) for target in "xy" for word in WORDS], [])
+    pairs = TranslatorDataset([(word, target) for target in "xy" for word in WORDS], [])
     assert pairs.valid and not {source for source, _ in pairs.valid} & {source for source, _ in pairs.train}
 
 
@@ -178,8 +178,8 @@ def test_a_vocabulary_lists_no_word_of_a_single_pair(tokenizer):
     pairs = [(text, text.upper()) for text in (" ".join(chance.choices(words, k=5)) for _ in range(200))]
     pairs += [(line, line), (line, f"{line} too"), (f"{line} thanks", line)]
     Path("valid").write_text("a\tb")
-    parts = train(pairs, tokenizer=tokenizer, steps=0, valid="valid", output="m.safetensors").parts
-    listed = b" ".join([*parts.source.tokenizer.pieces, *parts.target.tokenizer.pieces])
+    stored = train(pairs, tokenizer=tokenizer, steps=0, valid="valid", output="m.safetensors").stored
+    listed = b" ".join([*stored.source.tokenizer.pieces, *stored.target.tokenizer.pieces])
     assert b"cat" in listed and b"CAT" in listed
     assert not re.search(rb"zqx|xjv|Xyl|kjq|qzw", listed)
     assert not re.search(rb"zqxjv|Xylq|kjqzw", Path("m.safetensors").read_bytes())
@@ -189,7 +189,7 @@ def test_a_vocabulary_of_single_words_is_refused_with_the_size_that_lists_them()
     with pytest.raises(CharlmError, match=r"--vocab-size \d+") as refusal:
         train(REVERSED, tokenizer="word", steps=0)
     size = int(re.findall(r"--vocab-size (\d+)", str(refusal.value))[0])
-    assert train(REVERSED, tokenizer="word", steps=0, vocab_size=size).parts.source.tokenizer.vocab_size == size
+    assert train(REVERSED, tokenizer="word", steps=0, vocab_size=size).stored.source.tokenizer.vocab_size == size
 
 
 def test_features_are_symbols_of_the_source(cli):
@@ -211,9 +211,9 @@ def test_valid_finds_its_targets_by_name():
         Path(name).write_text(text)
     options = TrainOptions(target_file="a.fr", valid="dev.en")
     with pytest.raises(CharlmError, match=r"beside it, in dev\.fr"):
-        Pairs.read_valid(options)
+        TranslatorDataset.read_valid(options)
     Path("dev.fr").write_text("trois")
-    assert Pairs.read_valid(options) == [("three", "trois")]
+    assert TranslatorDataset.read_valid(options) == [("three", "trois")]
 
 
 def test_an_untrained_model_still_ends():

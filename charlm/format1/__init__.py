@@ -1,0 +1,1 @@
+"""All that only files of format 1 need."""

@@ -1,0 +1,154 @@
+"""A classifier's labelled texts, and their features batch by batch."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from charlm.arrays import Ids, Tensors
+from charlm.kinds.classifier.config import StoredClassifier
+from charlm.kinds.classifier.features import WINDOW, Bags, FeatureSettings, FeatureVocabulary, TextFeatures
+from charlm.kinds.classifier.model import Classifier
+from charlm.kinds.supervised.dataset import Document, SupervisedDataset, runs
+from charlm.kinds.supervised.labelling import labelled_batches
+from charlm.kinds.supervised.model import Example, in_runs
+from charlm.text.labelled import LabelCounts, LabelSpellings
+from charlm.training.events import Note, Report
+from charlm.training.options import TrainOptions
+from charlm.training.task import PriorModel, Sources
+
+if TYPE_CHECKING:
+    pass
+
+_RUN_CHARACTERS = 2**18
+_CACHED_CHARACTERS = 2**22  # features take about 40 bytes for each character
+_SAMPLED_CHARACTERS = 2**24  # enough to find and weigh as many features as a file has room for
+
+
+class TrainingTexts:
+    """The features of a small corpus are worked out once, and those of a large one for each batch."""
+
+    def __init__(self, texts: Sequence[str], vocabulary: FeatureVocabulary) -> None:
+        self._texts, self._vocabulary = texts, vocabulary
+        self._sizes = np.fromiter(map(len, texts), np.int64, len(texts))
+        self._cache: TextFeatures | None = None
+        if self._sizes.sum() <= _CACHED_CHARACTERS:
+            self._cache = seen = TextFeatures.joined(map(vocabulary.read_whole, in_text_runs(texts)))
+            self._token_bounds, self._text_bounds = _bounds(seen.lengths), _bounds(seen.by_text.sizes)
+            self._vector_bounds = _bounds(seen.by_token.sizes)[self._token_bounds]
+            tokens = seen.lengths
+        else:
+            sample = [text[:1000] for text in texts[:: len(texts) // 200 + 1]]
+            tokens = np.ceil(self._sizes * (vocabulary.read(sample).lengths.sum() / sum(map(len, sample))))
+        # The tokens that the recurrent network reads of each text, which for a large corpus are estimates.
+        self.lengths: Ids = _in_one_window(tokens, self._sizes)
+
+    def batch(self, places: Ids, random: np.random.Generator) -> TextFeatures:
+        """The linear model gets all of a long text, and the recurrent network one window from a random place in it."""
+        seen = self._whole(places)
+        lengths = _in_one_window(seen.lengths, self._sizes[places])
+        if (lengths == seen.lengths).all():
+            return seen
+        kept = runs(_bounds(seen.lengths)[:-1] + random.integers(seen.lengths - lengths + 1), lengths)
+        rows, sizes = seen.by_token
+        return TextFeatures(lengths, Bags(rows[runs(_bounds(sizes)[kept], sizes[kept])], sizes[kept]), seen.by_text)
+
+    def sampled_bags(self) -> Iterator[tuple[Ids, Bags]]:
+        """The places of texts from all over the corpus, and their features."""
+        for run in in_runs(even_sample(self._texts), _RUN_CHARACTERS, lambda place: len(self._texts[place])):
+            yield np.array(run), self._whole(np.array(run)).by_text
+
+    def _whole(self, places: Ids) -> TextFeatures:
+        if (seen := self._cache) is None:
+            seen = self._vocabulary.read_whole([self._texts[place] for place in places.tolist()])
+            return TextFeatures(seen.lengths, *(Bags(rows.astype(np.int64), sizes) for rows, sizes in seen[1:]))
+        by_token = Bags(
+            _slices(seen.by_token.rows, self._vector_bounds, places),
+            _slices(seen.by_token.sizes, self._token_bounds, places),
+        )
+        by_text = Bags(_slices(seen.by_text.rows, self._text_bounds, places), seen.by_text.sizes[places])
+        return TextFeatures(seen.lengths[places], by_token, by_text)
+
+
+def even_sample(texts: Sequence[str]) -> list[int]:
+    """The places of all the texts or, in a large corpus, of a random part. Every nth could be all of one label."""
+    wanted = math.ceil(len(texts) * _SAMPLED_CHARACTERS / sum(map(len, texts)))
+    places: list[int] = np.sort(np.random.default_rng(0).permutation(len(texts))[: max(wanted, 2)]).tolist()
+    return places
+
+
+def in_text_runs(texts: Iterable[str]) -> Iterator[list[str]]:
+    return in_runs(texts, _RUN_CHARACTERS)
+
+
+def _in_one_window(tokens: Any, characters: Ids) -> Ids:
+    lengths: Ids = np.ceil(tokens * np.minimum(1, WINDOW / characters)).astype(np.int64)
+    return lengths
+
+
+def _bounds(sizes: Ids) -> Ids:
+    return np.append(0, sizes.cumsum())
+
+
+def _slices(values: Any, bounds: Ids, places: Ids) -> Ids:
+    """The values of the texts at `places`, end to end. Text n has those from `bounds[n]` to `bounds[n + 1]`."""
+    pairs = zip(bounds[places].tolist(), bounds[places + 1].tolist(), strict=True)
+    return np.concatenate([values[start:end] for start, end in pairs], dtype=np.int64)
+
+
+class ClassifierDataset(SupervisedDataset):
+    model_class = Classifier
+    stored_class = StoredClassifier
+    own_flags = (*Classifier.reading_flags, "bidirectional", "drop_labels")
+    answers_keyword = Classifier.answers_keyword
+
+    _texts: TrainingTexts | None = None
+
+    @staticmethod
+    def stratum(example: Example) -> str:
+        return str(example[1])
+
+    @classmethod
+    def read(cls, sources: Sources, options: TrainOptions, earlier: PriorModel | None, report: Report) -> Self:
+        return super().read(
+            sources, replace(options, unit=unit_of(options, earlier and earlier.stored)), earlier, report
+        )
+
+    @classmethod
+    def read_corpus(
+        cls, sources: Sources, options: TrainOptions, earlier: PriorModel | None, report: Report
+    ) -> Iterator[list[Example]]:
+        known = earlier.stored.labels if earlier else ()
+        counts, spellings = LabelCounts(), LabelSpellings(known)
+        # A run of release 2 read only the start of a long text, and goes on as it began.
+        end = WINDOW if earlier and earlier.resuming and not earlier.stored.features.one_bag else None
+        for batch in labelled_batches(sources, options):
+            counts.add(batch := batch._replace(labels=spellings.of(batch.labels)))
+            examples = [(text[:end], label) for text, label in zip(batch.texts, batch.labels, strict=True)]
+            yield Document(examples, batch.source) if batch.is_document else examples
+        for note in counts.finish(() if options.drop_labels else known):
+            report(Note(note))
+
+    def forgotten_labels(self, base: StoredClassifier) -> list[str]:
+        present = {label for _, label in self.train}
+        return [label for label in base.labels if label not in present]
+
+    def texts(self, features: FeatureSettings, tensors: Tensors) -> TrainingTexts:
+        """A run has one vocabulary, so this is made once."""
+        if self._texts is None:
+            vocabulary = FeatureVocabulary(features, tensors["keys"], tensors["has_vector"])
+            self._texts = TrainingTexts([text for text, _ in self.train], vocabulary)
+        return self._texts
+
+
+def answers_of(examples: list[Example], labels: Sequence[str]) -> Ids:
+    """Each example's place among `labels`, or -1."""
+    places = {label: place for place, label in enumerate(labels)}
+    spelt = LabelSpellings(labels).of([label for _, label in examples])
+    return np.fromiter((places.get(label, -1) for label in spelt), np.int64, len(spelt))
+
+
+def unit_of(options: TrainOptions, base: Any) -> str:
+    return options.unit or (base and base.unit) or "line"

@@ -1,0 +1,249 @@
+"""A language model's architecture, what its file holds, and the settings of its training. See docs/model-file.md."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from charlm import limits
+from charlm.arrays import Tensors
+from charlm.layers import CELLS
+from charlm.layers.index import id_type, sort_places
+from charlm.layers.inputs import COUNTED, INDEX, InputShape
+from charlm.options import UNITS
+from charlm.storage.container import Contents
+from charlm.storage.stored_model import StoredModel, checked_tensors, is_count
+from charlm.text import tokenizers
+from charlm.text.fingerprints import Fingerprints
+from charlm.text.tokenizers import EOS, UNK, Tokenizer
+from charlm.text.tokenizers.base import SharedTokens
+from charlm.training.task import Plan
+
+_EXACT, _COARSE = "fingerprints", "coarse_fingerprints"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture(InputShape):
+    cell: str
+    layers: int
+    tied: bool  # the output layer is a projection, then the embedding itself
+    index_optional: bool = False  # it was trained to work without its index too, as every model is since format 3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cell not in CELLS or type(self.layers) is not int or not 1 <= self.layers <= limits.LAYERS:
+            raise ValueError("the architecture has an unknown cell or a size outside charlm's limits")
+
+    def layer_shapes(self, index: int) -> dict[str, tuple[int, ...]]:
+        return CELLS[self.cell].weight_shapes(self.hidden if index else self.embedding, self.hidden)
+
+    def output_shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes: dict[str, tuple[int, ...]] = {"output_weight": (self.vocabulary, self.hidden)}
+        if self.tied:
+            shapes = {"projection_weight": (self.embedding, self.hidden), "projection_bias": (self.embedding,)}
+        return shapes | {"output_bias": (self.vocabulary,)}
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes = super().shapes()
+        for index in range(self.layers):
+            shapes |= {f"layers.{index}.{name}": shape for name, shape in self.layer_shapes(index).items()}
+        return shapes | self.output_shapes()
+
+    @property
+    def recurrent_parameters(self) -> int:
+        return sum(math.prod(shape) for index in range(self.layers) for shape in self.layer_shapes(index).values())
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusFacts:
+    """How the training text was cut, and its size."""
+
+    unit: str
+    carry: bool
+    sequences: int
+    characters: int
+    longest: int
+    unwrap: bool = False  # the lines of each paragraph were joined
+    strip: str = ""  # the pattern whose matches were left out
+    weight_column: str = ""
+    layout: str = ""  # "text", whole "records", or "raw" under --raw. Empty before release 3
+
+    def __post_init__(self) -> None:
+        counts = (self.sequences, self.characters, self.longest)
+        if self.unit not in UNITS or {type(self.carry), type(self.unwrap)} != {bool} or not all(map(is_count, counts)):
+            raise ValueError("the corpus section is invalid")
+        try:
+            re.compile(self.strip)
+            (self.strip + self.weight_column + self.layout).encode()
+        except (re.error, OverflowError, RecursionError):
+            raise ValueError("the pattern to strip is invalid") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredLanguageModel(StoredModel):
+    kind = "language-model"
+
+    architecture: Architecture
+    tokenizer: Tokenizer
+    corpus: CorpusFacts
+    fingerprints: Fingerprints | None
+    labels: Mapping[str, int] = field(default_factory=dict)  # the number of sequences of each, if it has any
+    is_split: bool = False  # from its corpus file
+
+    def sections(self) -> dict[str, Any]:
+        return {
+            "architecture": asdict(self.architecture),
+            "tokenizer": tokenizers.to_json(self.tokenizer),
+            "corpus": asdict(self.corpus),
+            "labels": dict(self.labels),
+        }
+
+    def pack(self) -> Contents:
+        contents = super().pack()
+        if self.fingerprints:
+            contents.tensors[_EXACT if self.fingerprints.exact else _COARSE] = self.fingerprints.bits
+        if self.is_split:
+            contents.sections["has_corpus_file"] = True
+        return contents
+
+    @property
+    def holds_text(self) -> bool:
+        shape = self.architecture
+        return bool(shape.counted_tokens or shape.has_old_tables or (self.fingerprints and self.fingerprints.exact))
+
+    @property
+    def works_alone(self) -> bool:
+        shape = self.architecture
+        return not shape.has_old_tables and (shape.index_optional or not shape.counted_tokens)
+
+    @property
+    def lacks_corpus(self) -> bool:
+        return self.is_split
+
+    def without_index(self) -> Self:
+        weights = {name: tensor for name, tensor in self.tensors.items() if name not in INDEX}
+        return replace(self, architecture=replace(self.architecture, counted_tokens=0), tensors=weights)
+
+    def split(self) -> tuple[Self, Tensors]:
+        if not self.holds_text:
+            return self, {}
+        private, fingerprints = {name: self.tensors[name] for name in INDEX if name in self.tensors}, self.fingerprints
+        if fingerprints and fingerprints.exact:
+            private[_EXACT], fingerprints = fingerprints.bits, fingerprints.coarse()
+        training = self._training_with("valid_alone")
+        alone = replace(self.without_index(), fingerprints=fingerprints, training=training)
+        return replace(alone, is_split=True, corpus_file=None), private
+
+    def joined(self, private: Tensors) -> Self:
+        tensors = {**self.tensors, **private}
+        fingerprints = _pop_fingerprints(tensors) or self.fingerprints
+        architecture = replace(self.architecture, counted_tokens=len(tensors.get("counted_order", ())))
+        checked = checked_tensors(tensors, architecture.shapes(), COUNTED)
+        architecture.check_counted(checked)
+        whole = replace(self, architecture=architecture, tensors=checked, fingerprints=fingerprints, is_split=False)
+        return replace(whole, training=self._training_with("valid_with_corpus"))
+
+    def as_start(self) -> Self:
+        """Release 2 listed words that only one sequence has. Its index tells which, and they become UNK."""
+        tokenizer, is_fixed = self.tokenizer, self.training.get("asked", {}).get("vocab_size")
+        is_old = self.format_version < 3 and self.architecture.counted_tokens and not self.architecture.has_old_tables
+        if not (is_old and tokenizer.implies_spaces) or tokenizer.pretokenized or is_fixed:
+            return self
+        text, shared = self.tensors["counted_text"], SharedTokens[int]()
+        for sequence in np.split(text, np.flatnonzero(text == EOS) + 1):
+            # A long sequence counts in chunks, as it does when a vocabulary is learnt.
+            for chunk in np.array_split(sequence, 1 + len(sequence) // max(200, min(len(text) // 4, 4000))):
+                shared.add(chunk.tolist(), hash(chunk.tobytes()))
+        kept = sorted({EOS, UNK, *shared.found})
+        ids = np.full(tokenizer.size, UNK, id_type(len(kept)))
+        ids[kept] = np.arange(len(kept))
+        by_token = self.tensors.keys() & {"embedding", "output_weight", "output_bias"}
+        tensors = {**self.tensors, **{name: self.tensors[name][kept] for name in by_token}}
+        tensors["counted_text"], tensors["counted_order"] = ids[text], np.empty_like(tensors["counted_order"])
+        sort_places(tensors["counted_text"], tensors["counted_order"], 1, lambda done: None)
+        words = [tokenizer.label(token) for token in kept[UNK + 1 :]]
+        letters = {"", *"".join(words)}
+        spelling = {letter: count for letter, count in tokenizer.describe()["spelling"].items() if letter in letters}
+        tokenizer = tokenizers.from_json(tokenizers.to_json(tokenizer) | {"tokens": words, "spelling": spelling})
+        architecture = replace(self.architecture, vocabulary=len(kept))
+        return replace(self, architecture=architecture, tokenizer=tokenizer, tensors=tensors)
+
+    def _training_with(self, figures: str) -> Mapping[str, Any]:
+        """The validation figure is always that of the model as it stands."""
+        return {**self.training, "valid": self.training[figures]} if figures in self.training else self.training
+
+    @classmethod
+    def own_fields(cls, sections: Mapping[str, Any], tensors: Tensors) -> dict[str, Any]:
+        architecture, tensors = Architecture(**sections["architecture"]), dict(tensors)
+        json.dumps(sections["tokenizer"], ensure_ascii=False).encode()  # JSON can spell half a character
+        tokenizer = tokenizers.from_json(sections["tokenizer"])
+        if tokenizer.size != architecture.vocabulary:
+            raise ValueError("the tokenizer does not fit the weights")
+        fingerprints = _pop_fingerprints(tensors)
+        tensors = checked_tensors(tensors, architecture.shapes(), COUNTED)
+        architecture.check_counted(tensors)
+        labels = dict(sections.get("labels", {}))
+        json.dumps(labels, ensure_ascii=False).encode()
+        if len(labels) != architecture.labels or not all(is_count(count) and count for count in labels.values()):
+            raise ValueError("the labels do not fit the weights")
+        return {
+            "architecture": architecture,
+            "tensors": tensors,
+            "labels": labels,
+            "tokenizer": tokenizer,
+            "corpus": CorpusFacts(**sections["corpus"]),
+            "fingerprints": fingerprints,
+            "is_split": bool(sections.get("has_corpus_file")),
+        }
+
+    def flags(self, resuming: bool) -> dict[str, Any]:
+        architecture, tokenizer = self.architecture, self.tokenizer
+        flags = {name: getattr(architecture, name) for name in ("cell", "layers", "hidden", "embedding")}
+        flags |= {
+            "tokenizer": tokenizer.kind,
+            "pretokenized": tokenizer.pretokenized,
+            "ngrams": architecture.matches_recent,
+        }
+        if resuming or self.corpus.unwrap:
+            flags["unwrap"] = self.corpus.unwrap
+        if resuming or self.corpus.strip:
+            flags["strip"] = self.corpus.strip or None
+        if resuming:
+            flags["weight_column"] = self.corpus.weight_column or None
+            return flags | {"unit": self.corpus.unit, "carry": self.corpus.carry}
+        return flags if tokenizer.can_grow else flags | {"vocab_size": tokenizer.size}
+
+
+def _pop_fingerprints(tensors: dict[str, Any]) -> Fingerprints | None:
+    name = _EXACT if _EXACT in tensors else _COARSE
+    if (bits := tensors.pop(name, None)) is None:
+        return None
+    if bits.dtype != np.uint8 or bits.ndim != 1 or bits.size.bit_count() != 1:
+        raise ValueError("the fingerprints have the wrong shape")
+    return Fingerprints(bits, exact=name == _EXACT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LanguagePlan(Plan):
+    bptt: int
+    dropout: float  # on each layer's outputs
+    input_dropout: float
+    weight_dropout: float  # on the recurrent weights
+    candidates: int  # drawn for the sampled softmax; 0 for the exact one
+    inherited_tokens: int  # the index starts with these, from the model of --init
+    counted_room: int  # the most tokens of this corpus that the index takes
+    index_dropout: float  # the share of the rows that see no index, so that the network also works alone
+    # For the tables of format version 1
+    ngram_lr: float = 0.06
+    ngram_dropout: float = 0.3
+    recall_lr: float = 0.005
+    table_decay: float = 0.0  # in one step at the peak rate
+
+    def __post_init__(self) -> None:
+        rates = (self.dropout, self.input_dropout, self.weight_dropout, self.ngram_dropout)
+        if min(self.batch_size, self.bptt) < 1 or max(rates) >= 1:
+            raise ValueError("the plan is out of range")
