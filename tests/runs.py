@@ -8,7 +8,7 @@ import numpy as np
 from conftest import CORPORA, TINY
 
 import charlm
-from charlm.kinds import model_class
+from charlm.kinds import find_kind
 from charlm.kinds.language.dataset import LanguageDataset
 from charlm.kinds.language.train import LanguageTask
 from charlm.kinds.train import Interrupted, train_model
@@ -46,7 +46,7 @@ class Run:
 
 
 def checkpoint(path=RESUME):
-    return checkpoints.read(path, lambda kind: model_class(kind).examples_class())
+    return checkpoints.read(path, find_kind)
 
 
 def saved_step(path=RESUME):

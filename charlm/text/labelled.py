@@ -46,7 +46,6 @@ class LabelledReading(Reading):
     label_by_file: bool = option(
         False, "The label is the file's stem or, in a folder of folders, the subfolder's name."
     )
-    drop_labels: bool = option(False, "With train --init: give up the model's labels that the corpus lacks.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -357,3 +356,13 @@ def _as_label(label: object, what: str) -> str:
 def quoted(labels: Iterable[str], most: int = 5) -> str:
     shown = [repr(label[:40]) for label in islice(labels, most + 1)]
     return ", ".join(shown[:most] + ["..."] * (len(shown) > most))
+
+
+def refuse_forgetting(labels: Sequence[str]) -> None:
+    """`labels` are those of the model of --init that the corpus lacks."""
+    if labels:
+        raise CharlmError(
+            f"The corpus has no example of {len(labels):,} label{'s' * (len(labels) > 1)} that the model of --init knows "
+            f"({quoted(labels, 20)}), so training would unlearn them. Add examples of each, for instance by "
+            "naming the model's own corpus too, or add --drop-labels to go on without them."
+        )

@@ -117,6 +117,7 @@ class TrainOptions(ThreadOptions, Hyperparameters, CorpusOptions, DataReading, B
         "60s", "Time between saves of <output>.resume.", metavar="DURATION", parse=duration, above=0
     )
     resume: bool = option(False, "Go on with an interrupted run.")
+    drop_labels: bool = option(False, "With --init: give up the model's labels that the corpus lacks.")
     base: str = option(
         "auto", "The pretrained model to start from. auto takes one where it helps.", choices=("auto", "none", *BASES)
     )
@@ -127,5 +128,5 @@ class TrainOptions(ThreadOptions, Hyperparameters, CorpusOptions, DataReading, B
 KIND_FLAGS = (
     *(declared.name for declared in fields(DataReading) if not hasattr(Reading, declared.name)),
     *("bidirectional", "attention", "tokenizer", "vocab_size", "pretokenized", "unit", "carry", "unwrap"),
-    *("strip", "weight_column", "base", "ngrams", "recall", "bptt"),
+    *("strip", "weight_column", "drop_labels", "base", "ngrams", "recall", "bptt"),
 )

@@ -239,7 +239,7 @@ def _refuse_changes(options: TrainOptions, resumed: Checkpoint, fixed: dict[str,
         used["fingerprints"] = getattr(resumed.best, "fingerprints", None) is None
         own |= {name: _as_json(getattr(options, name)) for name in used if used[name]}
     for name, value in _given(options).items():
-        only_reads = hasattr(DataReading, name) and name != "drop_labels"  # the digest checks these
+        only_reads = hasattr(DataReading, name)  # the digest checks these
         if name in fixed or only_reads or value in (own.get(name), getattr(resumed.plan, name, None)):
             continue
         has = f"has {_as_typed(name, own[name])}" if name in own else "was started without it"

@@ -122,9 +122,9 @@ def _choose(contexts: Ids, distance: int) -> tuple[Ids, int]:
 
 
 def _windows(model: LanguageModel, inputs: Ids, origins: Ids, starts: Ids, length: int, threads: int) -> "list[Window]":
+    """The text is read from each window's origin, under the commonest label if the model has any."""
     from charlm.jobs.gradient_flow.input_gradients import Window
 
-    """The text is read from each window's origin, under the commonest label if the model has any."""
     network, windows = model.network, []
     fresh = network.start(1, np.array([np.argmax([*model.stored.labels.values(), 0])]))
     state, place = fresh, 0

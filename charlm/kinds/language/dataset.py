@@ -24,7 +24,7 @@ from charlm.layers.index import id_type
 from charlm.storage.stored_model import checking, is_count
 from charlm.text import overlaps, progress, tokenizers
 from charlm.text.fingerprints import Fingerprints, Hashes, hashes_of
-from charlm.text.labelled import LabelCounts
+from charlm.text.labelled import LabelCounts, refuse_forgetting
 from charlm.text.tokenizers import EOS, UNK, Tokenizer
 from charlm.text.tokenizers.word import joined_fields
 from charlm.training.events import Note, Preparing, Report, ignore
@@ -47,7 +47,7 @@ class LanguageDataset(Dataset):
     stored_class, answers_keyword = StoredLanguageModel, "labels"
     own_flags = (
         *("tokenizer", "vocab_size", "pretokenized", "unit", "carry", "unwrap", "ngrams", "recall", "bptt"),
-        *("label_column", "label_by_file", "strip", "weight_column", "base"),
+        *("label_column", "label_by_file", "strip", "weight_column", "drop_labels", "base"),
     )
 
     facts: CorpusFacts
@@ -77,6 +77,7 @@ class LanguageDataset(Dataset):
             raise OptionError("--unwrap joins the lines of each paragraph, so it cannot go with --unit line.")
         options = replace(options, unit="paragraph") if options.unwrap else options
         known = list(earlier.stored.labels) if earlier else []
+        known = [] if options.drop_labels else known
         if known and not (options.names_labels or sources.answers):
             raise CharlmError(
                 "The model has labels, so its text needs them too. Add --label-by-file or --label-column."
@@ -116,7 +117,10 @@ def _prepared(spool: Spool, options: TrainOptions, earlier: PriorModel | None, r
         weight_column=options.weight_column or "",
         layout=spool.layout,
     )
-    labels = Counter(before.labels if before else {})
+    known = before.labels if before else {}
+    if not (resumed or options.drop_labels):
+        refuse_forgetting([label for label in known if label not in survey.sequences])
+    labels = Counter({label: count for label, count in known.items() if label in survey.sequences or resumed})
     labels.update({label: count for label, count in survey.sequences.items() if label})
     given = _kept_valid(earlier.valid) if earlier and earlier.valid else _read_valid(options, facts, labels, report)
     fingerprints = Fingerprints.sized_for(facts.sequences) if options.fingerprints and not resumed else None

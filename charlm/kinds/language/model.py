@@ -150,6 +150,9 @@ class LanguageModel(ClassificationMixin, BaseModel[StoredLanguageModel]):
     def label_scores(self, texts: Sequence[str], threads: int) -> Doubles:
         return label_log_probs(self.runtime, texts, threads)
 
+    def known_characters(self, characters: set[str]) -> set[str]:
+        return characters & self.stored.tokenizer.alphabet
+
     def score_file(self, file: PathLike, options: PerplexityOptions) -> Perplexity:
         runtime, facts = self.runtime, self.stored.corpus
         unit = options.unit or facts.unit

@@ -393,7 +393,12 @@ def initialize(
         report(Note(note))
     facts, fingerprints = corpus.facts, corpus.fingerprints
     if base:
-        weights = grown_weights(base.tensors, shape, corpus.counts, seed)
+        inherited = dict(base.tensors)
+        if kept := [row for row, label in enumerate(base.labels) if label in corpus.labels]:
+            inherited["label_vectors"] = inherited["label_vectors"][kept]
+        else:
+            inherited.pop("label_vectors", None)
+        weights = grown_weights(inherited, shape, corpus.counts, seed)
         if (
             shape.counted_tokens
             and base.architecture.has_counts

@@ -50,7 +50,7 @@ def grown_weights(
     }
     weights |= {name: tensor for name, tensor in base.items() if name in shapes}
     if architecture.labels:
-        known = base.get("label_vectors", np.zeros((1, architecture.embedding), np.float32))
+        known = weights.get("label_vectors", np.zeros((1, architecture.embedding), np.float32))
         weights["label_vectors"] = np.pad(known, [(0, architecture.labels - len(known)), (0, 0)], "mean")
     new_counts = counts[len(base["output_bias"]) :] + 1.0
     if not len(new_counts):

@@ -15,7 +15,7 @@ from charlm.kinds.supervised.config import DatasetFacts
 from charlm.kinds.supervised.model import EvaluationMixin, Example
 from charlm.kinds.supervised.split import Copies, coarse_filter, held_out, matches_any, ranks_among_equals
 from charlm.text.features import distinct
-from charlm.text.labelled import quoted
+from charlm.text.labelled import refuse_forgetting
 from charlm.training.events import Note, Preparing, Report, counted
 from charlm.training.options import TrainOptions
 from charlm.training.task import Cursor, Dataset, PriorModel, RandomStream, Sources
@@ -169,12 +169,8 @@ class SupervisedDataset(Dataset):
         if earlier and earlier.resuming:
             return cls(examples, [(text, answer) for text, answer in earlier.valid or ()], whole, earlier)
         self = cls(examples, cls.read_valid(options), whole, earlier)
-        if earlier and not options.drop_labels and (forgotten := self.forgotten_labels(earlier.stored)):
-            raise CharlmError(
-                f"The corpus has no example of {counted(len(forgotten), 'label')} that the model of --init knows "
-                f"({quoted(forgotten, 20)}), so training would unlearn them. Add examples of each, for instance by "
-                "naming the model's own corpus too, or add --drop-labels to go on without them."
-            )
+        if earlier and not options.drop_labels:
+            refuse_forgetting(self.forgotten_labels(earlier.stored))
         for note in self._notes(options, earlier):
             report(Note(note))
         return self

@@ -1,7 +1,6 @@
 """A new tagger's features, sizes, rates and first weights, which follow from the corpus and the budget."""
 
 import math
-from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from charlm.arrays import Tensors
 from charlm.kinds.supervised.planner import Size, SupervisedPlan, first_weights, plan_fields, sized
 from charlm.kinds.tagger.config import StoredTagger, weight_shapes
-from charlm.kinds.tagger.dataset import FEWEST_SENTENCES, SentencePart, TaggerDataset, check_tag_count, cut_sentences
+from charlm.kinds.tagger.dataset import SentencePart, TaggerDataset, check_tag_count, cut_sentences
 from charlm.kinds.tagger.features import LEAST_EXAMPLES, features_of, shared_keys
 from charlm.kinds.tagger.pretokenizer import Pretokenizer
 from charlm.kinds.tagger.schemes import Tagset
@@ -32,7 +31,6 @@ _FEWEST_EPOCHS = 10
 _FEATURE_COST = 1000  # of one column of a token's features, in weights
 _DROPOUT, _MOST_DROPOUT = 0.075, 0.35  # for each doubling of the epochs
 _RECASED = {"lowercased": 0.1, "uppercased": 0.03}  # shares of the sentences, so that names are found in any case
-_COPIES_COUNTED_ONCE = 5
 
 
 def _vocabulary(
@@ -77,9 +75,10 @@ def initialize(
         options,
         ranks,
         _SIZES if tokens >= _LARGE_CORPUS else _SIZES[:2],
-        lambda shape: tokens * (shape.encoder_parameters + _FEATURE_COST * shape.embedding),
+        lambda shape: tokens * shape.encoder_parameters,
         batch_size=batch_size,
         fewest_epochs=_FEWEST_EPOCHS,
+        cpu_cost=lambda shape: tokens * _FEATURE_COST * shape.embedding,
     )
     most = min(40, max(10, 8000 / math.sqrt(tokens)))
     dropout = min(_MOST_DROPOUT, _DROPOUT * math.log2(1 + min(epochs, most)))
@@ -124,12 +123,6 @@ def _tagset(dataset: TaggerDataset, base: StoredTagger | None, drop_labels: bool
 
 def _counted_sentences(dataset: TaggerDataset) -> list[list[str]]:
     """The sentences to count words in. A long one counts once, and so does one with a few copies."""
-    owners = (tokens.sentence if isinstance(tokens, SentencePart) else tokens for tokens, _ in dataset.train)
-    wholes = {id(tokens): tokens for tokens in owners}.values()
-    copies: Counter[tuple[str, ...]] = Counter()
-    counted = []
-    for tokens in wholes:
-        if copies[key := tuple(tokens)] % _COPIES_COUNTED_ONCE == 0:
-            counted.append(tokens)
-        copies[key] += 1
-    return counted if len(copies) >= FEWEST_SENTENCES else list(wholes)
+    sentences = (dataset.train[first][0] for first in np.unique(dataset.copy_sets()).tolist())
+    wholes = (tokens.sentence if isinstance(tokens, SentencePart) else tokens for tokens in sentences)
+    return list({id(tokens): tokens for tokens in wholes}.values())

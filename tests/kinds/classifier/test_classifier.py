@@ -21,7 +21,7 @@ from charlm.kinds.classifier.torch_network import TrainableClassifier
 from charlm.layers import CELLS
 
 CORPUS = CORPORA / "messages.csv"
-ROWS = [tuple(row) for row in csv.runtime(CORPUS.read_text("utf-8").splitlines()[1:])]
+ROWS = [tuple(row) for row in csv.reader(CORPUS.read_text("utf-8").splitlines()[1:])]
 NEW, OLD = ROWS[::6], [row for place, row in enumerate(ROWS) if place % 6]
 TINY = {"hidden": 12, "embedding": 12, "steps": 60}
 

@@ -22,7 +22,7 @@ from charlm.training.events import Note
 from charlm.training.options import TrainOptions
 from charlm.training.task import PriorModel, Sources
 
-ROWS = [tuple(row) for row in csv.runtime((CORPORA / "messages.csv").read_text("utf-8").splitlines()[1:])]
+ROWS = [tuple(row) for row in csv.reader((CORPORA / "messages.csv").read_text("utf-8").splitlines()[1:])]
 FORMS = {
     ClassifierDataset: lambda text, label: (text, label),
     TranslatorDataset: lambda text, label: (text, label),
