@@ -6,7 +6,7 @@ import numpy as np
 
 from charlm import LanguageModel
 from charlm.format1 import tables
-from charlm.kinds.language.config import Architecture, CorpusFacts, StoredLanguageModel
+from charlm.kinds.language.config import Architecture, CorpusFacts, Format1Architecture, StoredLanguageModel
 from charlm.layers import counts_reference
 from charlm.text.tokenizers import EOS
 from charlm.text.tokenizers.char import CharTokenizer
@@ -63,7 +63,7 @@ def random_model(
     if recall:
         counted["recall_entries"] = entries = old_entries(random.integers(0, tokenizer.size, 600), recall)
         sizes |= {"recall_orders": recall, "recall_entries": len(entries)}
-    architecture = Architecture(
+    architecture = (Format1Architecture if orders or recall else Architecture)(
         cell=cell, layers=layers, hidden=5, embedding=3, vocabulary=tokenizer.size, tied=tied, **sizes
     )
     weights = {name: random.normal(0, 0.6, shape).astype(np.float32) for name, shape in architecture.shapes().items()}

@@ -1,18 +1,18 @@
-"""Training on from a model of format version 1. Its tables count nothing new, but their vectors go on learning."""
+"""Resuming or fine-tuning a model that has the tables. Their entries are fixed, but their vectors go on learning."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from charlm.arrays import Ids
-from charlm.format1.tables import GRADES, HITS, Tables, clue_rows, clues_of, keys_of, tags_of
-from charlm.kinds.language.batches import Batch
-from charlm.kinds.language.config import LanguagePlan, StoredLanguageModel
+from charlm.arrays import Ids, Tensors
+from charlm.format1.tables import GRADES, HITS, TableShape, clue_rows, clues_of, keys_of, tags_of
 from charlm.layers.counts_reference import Text
+from charlm.storage.stored_model import checking
 from charlm.text.tokenizers import EOS
 from charlm.training.nn.tables import SparseTable
 
@@ -22,27 +22,58 @@ _TOKENS = HITS // GRADES
 _COUNT_STEPS, _SHARE_STEPS = (1, 2, 4, 8, 24), (0.25, 0.5, 0.75, 0.9999)
 
 
-class OldTables(nn.Module):
-    """`counted` is the training text if the recall table has counted it."""
+class TableRates(NamedTuple):
+    ngram_lr: float
+    ngram_dropout: float
+    recall_lr: float
+    table_decay: float  # in one step at the peak rate
 
-    def __init__(self, stored: StoredLanguageModel, plan: LanguagePlan, counted: Text | None) -> None:
+    @classmethod
+    def of_run(cls, training: Mapping[str, Any], lr: float) -> "TableRates":
+        """A run that an earlier release began has them in its training record. Any other derives them from `lr`."""
+        usual = cls(5 * lr, training.get("asked", {}).get("dropout", 0.3), lr / 2, 0.0)
+        rates = cls(*(training.get(name, rate) for name, rate in usual._asdict().items()))
+        with checking(Path("The resume file")):
+            if not all(0 <= float(rate) == rate for rate in rates) or rates.ngram_dropout >= 1:
+                raise ValueError("the tables' learning rates are invalid")
+        return rates
+
+
+class _Batch(Protocol):
+    """What the tables read of a language model's `Batch`."""
+
+    @property
+    def text(self) -> Text: ...
+    @property
+    def ends(self) -> Ids: ...
+    @property
+    def places(self) -> Ids: ...
+    @property
+    def targets(self) -> Ids: ...
+
+
+class TrainableTables(nn.Module):
+    """`counted` is the training text, if the recall table was built from it."""
+
+    def __init__(
+        self, shape: TableShape, tensors: Tensors, rates: TableRates, counted: Text | None, carry: bool
+    ) -> None:
         super().__init__()
-        shape, self._ngram_dropout = stored.architecture, plan.ngram_dropout
-        self._tables = Tables(shape.ngram_orders, shape.ngram_slots, shape.recall_orders, stored.tensors)
+        self._tables, self._ngram_dropout = shape.load(tensors), rates.ngram_dropout
         self._unseen_hits = None
         if shape.ngram_orders:
-            self.ngram_vectors = SparseTable(shape.ngram_rows, shape.embedding, plan.ngram_lr, plan.table_decay)
+            self.ngram_vectors = SparseTable(shape.ngram_rows, shape.embedding, rates.ngram_lr, rates.table_decay)
         if shape.recall_orders:
             self._clue_rows = clue_rows(shape.recall_orders)
             self.recall_bias = nn.Parameter(torch.empty(self._clue_rows))
             rows = self._clue_rows + shape.vocabulary
-            self.recall_vectors = SparseTable(rows, shape.embedding, plan.recall_lr, plan.table_decay)
+            self.recall_vectors = SparseTable(rows, shape.embedding, rates.recall_lr, rates.table_decay)
             self.recall_vectors.decayed_rows = slice(self._clue_rows, None)
             if counted is not None:
-                self._unseen_hits = unseen_hits(counted, shape.recall_orders, stored.corpus.carry)
+                self._unseen_hits = unseen_hits(counted, shape.recall_orders, carry)
 
     def forward(
-        self, batch: Batch, random: np.random.Generator, own: slice, device: torch.device
+        self, batch: _Batch, random: np.random.Generator, own: slice, device: torch.device
     ) -> tuple[Tensor, tuple[Tensor, Tensor] | None, Ids]:
         """For the rows `own`: the vectors to add, and any guesses with their boosts. Then all rows' wrong guesses."""
 
@@ -75,9 +106,9 @@ class _ContextCounts(NamedTuple):
 
 
 def unseen_hits(tokens: Text, orders: Sequence[int], carry: bool) -> NDArray[np.int32]:
-    """Hits [tokens, orders], each from the counts outside its own sequence or, under carry, its own stretch of text.
+    """Hits [tokens, orders], each counted without its own sequence or, under carry, its own block of text.
 
-    Training sees these, so that the network learns how far to trust the table on new text.
+    These leave-one-out hits prevent leakage, so the network learns how far to trust the table on new text.
     """
     tokens = tokens[:COUNTED_TOKENS]
     starts = np.arange(len(tokens)) % (len(tokens) // _CARRIED_BLOCKS + 1) == 0

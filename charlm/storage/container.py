@@ -252,13 +252,18 @@ def hasher(version: int, data: bytes) -> Any:
 def migrate(version: int, kind: str, sections: dict[str, Any], tensors: dict[str, Any]) -> str:
     """Bring the sections and tensors up to date, in place, and give the model's kind."""
     if version == 1 and kind == "resume":
-        # Version 1 knew one kind of model, and called a resume file another.
+        # Format 1 has only language models, and gives a resume file the kind "resume".
         del sections["run"]["plan"]["architecture"]
         sections["run"]["plan"] |= {"inherited_tokens": 0, "counted_room": 0, "averaging": 0.0}
         for table in ("ngram", "recall"):
             if (squares := tensors.pop(f"run.optimizer.{table}_squares", None)) is not None:
                 tensors[f"run.optimizer.squares.{table}_vectors"] = squares
         kind = "language-model"
-    if version < 3 and kind == "language-model" and "run" in sections:
-        sections["run"]["plan"]["index_dropout"] = 0.0
+    if kind == "language-model" and "run" in sections:
+        plan = sections["run"]["plan"]
+        if version < 3:
+            plan["index_dropout"] = 0.0
+        # The tables of format 1 read these from the "training" section, which has a copy.
+        for name in ("ngram_lr", "ngram_dropout", "recall_lr", "table_decay"):
+            plan.pop(name, None)
     return kind

@@ -16,6 +16,7 @@ from charlm.storage import container
 
 FORMATS = Path(__file__).parents[1] / "formats" / "1"
 FILES = ["char.safetensors", "word.safetensors", "sentencepiece.safetensors", "run.safetensors.resume"]
+NEWER = container.FORMAT_VERSION + 1
 ODD_VALUES = [None, True, -1, 0, 1, 7, 2**40, 10**400, 0.5, -1e300, "", "x", "\ud800", [], [[]], [3, 2], {}, {"a": 1}]
 GONE = object()
 TRIES = 3  # wrong values for each field
@@ -72,7 +73,7 @@ def damage_header(data, draw):
 
 
 def everything_in(path):
-    kind, sections, tensors, _ = container.read(path)
+    kind, sections, tensors, *_ = container.read(path)
     return kind, sections, {name: (tensor.dtype, tensor.shape, tensor.tobytes()) for name, tensor in tensors.items()}
 
 
@@ -80,11 +81,13 @@ def everything_in(path):
 @pytest.mark.parametrize("name", FILES)
 def test_a_damaged_file_opens_unchanged_or_is_refused(name, damage):
     data, intact, draw = (FORMATS / name).read_bytes(), everything_in(FORMATS / name), random.Random(name)
-    refusals = 0
+    refusals, load = 0, checkpoint if name.endswith(".resume") else charlm.load
+    MODEL.write_bytes(data)
+    load(MODEL)
     for _ in range(200):
         MODEL.write_bytes(damage(data, draw))
         try:
-            (checkpoint if name.endswith(".resume") else charlm.load)(MODEL)
+            load(MODEL)
         except CharlmError as error:
             assert str(MODEL) in str(error)
             refusals += 1
@@ -107,8 +110,10 @@ def forgeries(contents, draw, chosen):
 
 
 def check_forgeries(name, path, chosen, use):
-    faults = []
-    for change, contents in forgeries(container.read(FORMATS / name), random.Random(name), chosen):
+    faults, sound = [], container.read(FORMATS / name)
+    container.write(path, sound)
+    use()  # or refusing every file would pass
+    for change, contents in forgeries(sound, random.Random(name), chosen):
         container.write(path, contents)
         try:
             use()
@@ -140,13 +145,15 @@ def test_a_resume_file_with_a_wrong_field_resumes_or_is_refused():
 @pytest.mark.parametrize(("place", "value"), [(("tokenizer", "tokens", 0), "\ud800"), (("run", "plan", "bptt"), True)])
 def test_values_that_only_look_right_are_refused(place, value):
     contents = container.read(FORMATS / FILES[3])
+    container.write(RESUME, contents)
+    assert checkpoint(RESUME).plan.bptt == 8
     container.write(RESUME, contents._replace(sections=changed(contents.sections, place, value)))
     with pytest.raises(CharlmError, match="damaged"):
         checkpoint(RESUME)
 
 
 def newer(header):
-    return changed(header, ("__metadata__", "format_version"), "3")
+    return changed(header, ("__metadata__", "format_version"), str(NEWER))
 
 
 def huge(header):
@@ -162,19 +169,23 @@ def huge(header):
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum does not match"),
         (lambda data: b"anna\nemma\nolivia\n", "not a charlm model"),
         (lambda data: safetensors.numpy.save({"weight": np.zeros(3)}), "another program"),
-        (lambda data: with_header(data, newer), "newer format 3.*Upgrade"),
+        (lambda data: with_header(data, newer), f"newer format {NEWER}.*Upgrade"),
         (lambda data: with_header(data, huge), "header is invalid"),
         (lambda data: (2**60).to_bytes(8, "little") + data[8:], "claims a size"),
     ],
 )
 def test_a_refusal_says_what_is_wrong(damage, message):
-    MODEL.write_bytes(damage((FORMATS / FILES[0]).read_bytes()))
+    MODEL.write_bytes(data := (FORMATS / FILES[0]).read_bytes())
+    charlm.load(MODEL)
+    MODEL.write_bytes(damage(data))
     with pytest.raises(CharlmError, match=message):
         charlm.load(MODEL)
 
 
 def test_huge_sizes_under_a_good_checksum_take_no_memory():
     contents = container.read(FORMATS / FILES[0])
+    container.write(MODEL, contents)
+    charlm.load(MODEL)
     contents.sections["architecture"] |= {"hidden": 8192, "layers": 16}
     container.write(MODEL, contents)
     tracemalloc.start()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from charlm.errors import CharlmError
 from charlm.jobs.outputs import filled_page, packaged_text, script_value
-from charlm.kinds.language.config import Architecture, StoredLanguageModel
+from charlm.kinds.language.config import StoredLanguageModel
 from charlm.kinds.language.drawing import banned_tokens
 from charlm.layers import counts_reference
 from charlm.layers.reference import LAYER_NORM_EPSILON
@@ -20,7 +20,7 @@ from charlm.text.tokenizers import EOS, Tokenizer
 from charlm.text.tokenizers.word import run_cost
 from charlm.version import __version__
 
-_MOST_SORTED_ON_LOAD = 200_000  # tokens. The order is four fifths of an index, and this many sort in a blink.
+_MOST_SORTED_ON_LOAD = 200_000  # tokens. Up to here the script sorts the index itself, which saves 80% of its size.
 _MOST_CHARACTERS = 400_000_000  # V8 cannot read a script of over 2**29
 _GLOBAL_FLAGS = re.compile(r"(?:\(\?[aimsu]+\))*")
 _PART = re.compile(
@@ -59,15 +59,11 @@ def _script(stored: StoredLanguageModel, title: str) -> str:
     packed = {name: {"type": tensor.dtype.name, "data": _base64(tensor)} for name, tensor in tensors.items()}
     data = script_value({"name": title, **_described(stored), "tensors": packed})
     heading = f"// A language model, exported by charlm {__version__}.\n\nconst MODEL = {data};\n"
-    needed = {
-        "text": True,
-        "network": True,
-        "counts": stored.architecture.has_counts,
-        "version1": stored.architecture.has_old_tables,
-        "novelty": True,
-        "api": True,
-    }
-    return "\n".join([heading, *(packaged_text(__package__, f"web/{name}.js") for name in needed if needed[name])])
+    names = ["text", "network", *["counts"] * stored.architecture.has_counts, "novelty", "api"]
+    scripts = [packaged_text(__package__, f"web/{name}.js") for name in names]
+    if stored.architecture.old_tables:
+        scripts.insert(-2, packaged_text("charlm.format1", "tables.js"))
+    return "\n".join([heading, *scripts])
 
 
 def _described(stored: StoredLanguageModel) -> dict[str, Any]:
@@ -91,7 +87,7 @@ def _described(stored: StoredLanguageModel) -> dict[str, Any]:
         "context": architecture.context,
         "carried": architecture.carried,
         "counts": _counts(architecture.settings) if architecture.has_counts else None,
-        "version1": _old_tables(architecture) if architecture.has_old_tables else None,
+        "version1": architecture.old_tables and architecture.old_tables.for_javascript(),
     }
 
 
@@ -113,15 +109,11 @@ def _counts(settings: counts_reference.Settings) -> dict[str, Any]:
     }
 
 
-def _old_tables(architecture: Architecture) -> dict[str, Any]:
-    return {"ngramOrders": architecture.ngram_orders, "recallOrders": architecture.recall_orders}
-
-
 def _tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
     described = {"kind": tokenizer.kind, **tokenizer.describe()}
     if "spelling" in described:
         described["spelling"] = list(described["spelling"].items())
-        # JavaScript's own logarithms and Unicode tables differ a little, which would change some cuts.
+        # JavaScript's own logarithms and Unicode tables differ a little, which would change some tokenizations.
         described["runCosts"] = [(id_, run_cost(id_)) for id_ in range(2, tokenizer.size) if not tokenizer.words[id_]]
         described["letters"] = ranges_of(regex.compile(r"\w+"))
     if "model" in described:

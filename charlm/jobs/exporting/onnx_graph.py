@@ -10,7 +10,6 @@ from onnx import GraphProto, NodeProto, TensorProto, checker, helper, numpy_help
 
 from charlm.arrays import Floats, Tensors
 from charlm.errors import CharlmError
-from charlm.jobs.exporting import onnx_format1
 from charlm.kinds.language.config import Architecture, StoredLanguageModel
 from charlm.layers import CELLS, counts_reference
 from charlm.layers.counts_reference import LONGEST, MATCH_LIMIT, MIXED_TALLIES, RECENT_LONGEST, TALLIES, Settings
@@ -66,9 +65,10 @@ class Builder:
 
 
 def onnx_file(stored: StoredLanguageModel) -> bytes:
-    # Protobuf cannot so much as count the bytes of a larger message. gru-simple gains a third gate.
+    # The size is estimated first, because Protobuf fails on a message over its limit. gru-simple gains a third gate.
     architecture = stored.architecture
-    added = architecture.ngram_slots + architecture.recurrent_parameters // 2 * (architecture.cell == "gru-simple")
+    added = architecture.old_tables.ngram_slots if architecture.old_tables else 0
+    added += architecture.recurrent_parameters // 2 * (architecture.cell == "gru-simple")
     added += architecture.vocabulary * architecture.mixed_width
     if sum(tensor.nbytes for tensor in stored.tensors.values()) + 4 * added > 0.9 * checker.MAXIMUM_PROTOBUF:
         raise CharlmError(
@@ -103,8 +103,8 @@ def build_graph(architecture: Architecture, tensors: Tensors) -> GraphProto:
 
     float32 holds such numbers exactly. EOS is 0, so the start state is all zeros.
     """
-    op, cell = Builder(), CELLS[architecture.cell]
-    context = architecture.context if architecture.has_counts else onnx_format1.context(architecture)
+    op, cell, old_tables = Builder(), CELLS[architecture.cell], architecture.old_tables
+    context = old_tables.lookback if old_tables and not architecture.has_counts else architecture.context
     widths = [architecture.hidden] * (architecture.layers * cell.state_parts)
     widths += [context] * bool(context) + [1] * architecture.has_counts
     parts = op.node("Split", ["state", widths], len(widths), axis=1)
@@ -132,8 +132,10 @@ def build_graph(architecture: Architecture, tensors: Tensors) -> GraphProto:
         earlier, reach = _contexts(op, architecture, window, known)
         tallies, mixed = _tally(op, index, tensors["embedding"], earlier, reach)
         vectors = op("Add", vectors, by_step(linear("count", mixed)))
-    if architecture.has_old_tables:
-        added, old_boosts = onnx_format1.looked_up(op, architecture, tensors, window, context)
+    if old_tables:
+        from charlm.format1.onnx_nodes import looked_up
+
+        added, old_boosts = looked_up(op, old_tables, tensors, window, context)
         vectors = op("Sum", vectors, *added)
 
     vectors = op("Transpose", vectors, perm=[1, 0, 2])
@@ -223,7 +225,7 @@ def _contexts(op: Builder, shape: InputShape, window: str, known: str) -> tuple[
 
 
 def _tally(op: Builder, index: Index, embedding: Floats, earlier: str, reach: str) -> tuple[list[_Tally], str]:
-    """`counts.reference.tally`, dense over the vocabulary: the five tallies and the mixed vectors [N, columns]."""
+    """`counts_reference.tally`, dense over the vocabulary: the five tallies and the mixed vectors [N, columns]."""
     settings, one = index.settings, np.float32(1)
     context_lengths = op("Min", reach, MATCH_LIMIT)
     corpus = recent = _Matches(*[op("Mul", reach, 0)] * 3)

@@ -42,8 +42,7 @@ class TokenBatches:
         self.cursor = cursor
         self._tokens, self._carry, self._plan = corpus.tokens, corpus.facts.carry, plan
         self._withheld = corpus.repeats.withheld_places
-        # Only the tables of format version 1 look back past the start of a row.
-        self._lead = max((1, *shape.ngram_orders, *shape.recall_orders)) - 1
+        self._lead = shape.old_tables.lookback if shape.old_tables else 0  # tokens kept before each row's start
         self._recent = shape.recent
         self._unknown_rates = unknown_rates(corpus).astype(np.float32)
         self._is_odd = _in_rare_pairs(corpus) if shape.index_optional else None

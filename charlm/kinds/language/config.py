@@ -3,17 +3,19 @@
 import json
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from charlm import limits
 from charlm.arrays import Tensors
 from charlm.layers import CELLS
-from charlm.layers.index import id_type, sort_places
-from charlm.layers.inputs import COUNTED, INDEX, InputShape
+from charlm.layers.counts_reference import MATCH_LIMIT
+from charlm.layers.index import check_index, id_type, sort_places
+from charlm.layers.inputs import INDEX, InputShape
 from charlm.options import UNITS
 from charlm.storage.container import Contents
 from charlm.storage.stored_model import StoredModel, checked_tensors, is_count
@@ -23,6 +25,9 @@ from charlm.text.tokenizers import EOS, UNK, Tokenizer
 from charlm.text.tokenizers.base import SharedTokens
 from charlm.training.task import Plan
 
+if TYPE_CHECKING:
+    from charlm.format1.tables import TableShape
+
 _EXACT, _COARSE = "fingerprints", "coarse_fingerprints"
 
 
@@ -30,13 +35,35 @@ _EXACT, _COARSE = "fingerprints", "coarse_fingerprints"
 class Architecture(InputShape):
     cell: str
     layers: int
-    tied: bool  # the output layer is a projection, then the embedding itself
+    tied: bool  # weight tying: the output layer is a projection, then the embedding matrix
     index_optional: bool = False  # it was trained to work without its index too, as every model is since format 3
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.cell not in CELLS or type(self.layers) is not int or not 1 <= self.layers <= limits.LAYERS:
             raise ValueError("the architecture has an unknown cell or a size outside charlm's limits")
+
+    @property
+    def old_tables(self) -> "TableShape | None":
+        """The one way to the n-gram and recall tables of format 1."""
+        return None
+
+    def without_old_tables(self) -> "Architecture":
+        return Architecture(**{each.name: getattr(self, each.name) for each in fields(Architecture)})
+
+    @property
+    def matches_recent(self) -> bool:
+        """What --ngrams stands for: the cache, or in format 1 the n-gram table."""
+        return bool(self.recent or (self.old_tables and self.old_tables.ngram_orders))
+
+    @property
+    def holds_phrases(self) -> bool:
+        """What --recall stands for: the n-gram index, or in format 1 the recall table."""
+        return bool(self.counted_tokens or (self.old_tables and self.old_tables.recall_orders))
+
+    @property
+    def context(self) -> int:
+        return super().context or (MATCH_LIMIT if self.old_tables else 0)
 
     def layer_shapes(self, index: int) -> dict[str, tuple[int, ...]]:
         return CELLS[self.cell].weight_shapes(self.hidden if index else self.embedding, self.hidden)
@@ -48,10 +75,28 @@ class Architecture(InputShape):
         return shapes | {"output_bias": (self.vocabulary,)}
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        shapes = super().shapes()
+        shapes = super().shapes() | (self.old_tables.shapes() if self.old_tables else {})
         for index in range(self.layers):
             shapes |= {f"layers.{index}.{name}": shape for name, shape in self.layer_shapes(index).items()}
         return shapes | self.output_shapes()
+
+    @property
+    def integer_tensors(self) -> tuple[str, ...]:
+        """The names of the tensors that are counted, not learnt."""
+        return (*INDEX, *self.old_tables.integer_tensors) if self.old_tables else INDEX
+
+    def checked(self, tensors: Tensors) -> Tensors:
+        """The tensors, if they fit this architecture."""
+        tensors = checked_tensors(tensors, self.shapes(), self.integer_tensors)
+        if self.counted_tokens:
+            check_index(tensors["counted_text"], tensors["counted_order"], self.vocabulary)
+        if self.old_tables:
+            self.old_tables.check(tensors)
+        return tensors
+
+    @property
+    def parameters(self) -> int:
+        return sum(math.prod(shape) for name, shape in self.shapes().items() if name not in self.integer_tensors)
 
     @property
     def recurrent_parameters(self) -> int:
@@ -59,8 +104,27 @@ class Architecture(InputShape):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Format1Architecture(Architecture):
+    """An architecture from a file that lists the tables' sizes. Formats 1 and 2 always do, if only as zeros."""
+
+    ngram_orders: Sequence[int] = ()
+    ngram_rows: int = 0
+    ngram_slots: int = 0
+    recall_orders: Sequence[int] = ()
+    recall_entries: int = 0
+
+    @cached_property
+    def old_tables(self) -> "TableShape | None":
+        if not (self.ngram_orders or self.recall_orders):
+            return None
+        from charlm.format1.tables import TableShape
+
+        return TableShape(**{each.name: getattr(self, each.name) for each in fields(TableShape)})
+
+
+@dataclass(frozen=True, kw_only=True)
 class CorpusFacts:
-    """How the training text was cut, and its size."""
+    """How the training text was split into sequences, and its size."""
 
     unit: str
     carry: bool
@@ -92,11 +156,12 @@ class StoredLanguageModel(StoredModel):
     corpus: CorpusFacts
     fingerprints: Fingerprints | None
     labels: Mapping[str, int] = field(default_factory=dict)  # the number of sequences of each, if it has any
-    is_split: bool = False  # from its corpus file
+    is_split: bool = False  # its corpus file was split off, and is not loaded
 
     def sections(self) -> dict[str, Any]:
+        shape = self.architecture
         return {
-            "architecture": asdict(self.architecture),
+            "architecture": asdict(shape if shape.old_tables else shape.without_old_tables()),
             "tokenizer": tokenizers.to_json(self.tokenizer),
             "corpus": asdict(self.corpus),
             "labels": dict(self.labels),
@@ -113,12 +178,12 @@ class StoredLanguageModel(StoredModel):
     @property
     def holds_text(self) -> bool:
         shape = self.architecture
-        return bool(shape.counted_tokens or shape.has_old_tables or (self.fingerprints and self.fingerprints.exact))
+        return bool(shape.counted_tokens or shape.old_tables or (self.fingerprints and self.fingerprints.exact))
 
     @property
     def works_alone(self) -> bool:
         shape = self.architecture
-        return not shape.has_old_tables and (shape.index_optional or not shape.counted_tokens)
+        return not shape.old_tables and (shape.index_optional or not shape.counted_tokens)
 
     @property
     def lacks_corpus(self) -> bool:
@@ -142,15 +207,14 @@ class StoredLanguageModel(StoredModel):
         tensors = {**self.tensors, **private}
         fingerprints = _pop_fingerprints(tensors) or self.fingerprints
         architecture = replace(self.architecture, counted_tokens=len(tensors.get("counted_order", ())))
-        checked = checked_tensors(tensors, architecture.shapes(), COUNTED)
-        architecture.check_counted(checked)
+        checked = architecture.checked(tensors)
         whole = replace(self, architecture=architecture, tensors=checked, fingerprints=fingerprints, is_split=False)
         return replace(whole, training=self._training_with("valid_with_corpus"))
 
     def as_start(self) -> Self:
-        """Release 2 listed words that only one sequence has. Its index tells which, and they become UNK."""
+        """A format 2 vocabulary has words that occur in only one sequence. For privacy, they become UNK."""
         tokenizer, is_fixed = self.tokenizer, self.training.get("asked", {}).get("vocab_size")
-        is_old = self.format_version < 3 and self.architecture.counted_tokens and not self.architecture.has_old_tables
+        is_old = self.format_version < 3 and self.architecture.counted_tokens and not self.architecture.old_tables
         if not (is_old and tokenizer.implies_spaces) or tokenizer.pretokenized or is_fixed:
             return self
         text, shared = self.tensors["counted_text"], SharedTokens[int]()
@@ -173,19 +237,19 @@ class StoredLanguageModel(StoredModel):
         return replace(self, architecture=architecture, tokenizer=tokenizer, tensors=tensors)
 
     def _training_with(self, figures: str) -> Mapping[str, Any]:
-        """The validation figure is always that of the model as it stands."""
+        """The training record, with the validation score under `figures` as the model's own."""
         return {**self.training, "valid": self.training[figures]} if figures in self.training else self.training
 
     @classmethod
     def own_fields(cls, sections: Mapping[str, Any], tensors: Tensors) -> dict[str, Any]:
-        architecture, tensors = Architecture(**sections["architecture"]), dict(tensors)
-        json.dumps(sections["tokenizer"], ensure_ascii=False).encode()  # JSON can spell half a character
+        sizes, tensors = sections["architecture"], dict(tensors)
+        architecture = (Format1Architecture if "ngram_orders" in sizes else Architecture)(**sizes)
+        json.dumps(sections["tokenizer"], ensure_ascii=False).encode()  # refuses lone surrogates, which JSON allows
         tokenizer = tokenizers.from_json(sections["tokenizer"])
         if tokenizer.size != architecture.vocabulary:
             raise ValueError("the tokenizer does not fit the weights")
         fingerprints = _pop_fingerprints(tensors)
-        tensors = checked_tensors(tensors, architecture.shapes(), COUNTED)
-        architecture.check_counted(tensors)
+        tensors = architecture.checked(tensors)
         labels = dict(sections.get("labels", {}))
         json.dumps(labels, ensure_ascii=False).encode()
         if len(labels) != architecture.labels or not all(is_count(count) and count for count in labels.values()):
@@ -236,14 +300,9 @@ class LanguagePlan(Plan):
     candidates: int  # drawn for the sampled softmax; 0 for the exact one
     inherited_tokens: int  # the index starts with these, from the model of --init
     counted_room: int  # the most tokens of this corpus that the index takes
-    index_dropout: float  # the share of the rows that see no index, so that the network also works alone
-    # For the tables of format version 1
-    ngram_lr: float = 0.06
-    ngram_dropout: float = 0.3
-    recall_lr: float = 0.005
-    table_decay: float = 0.0  # in one step at the peak rate
+    index_dropout: float  # the share of rows whose index is masked, so that the network also works without it
 
     def __post_init__(self) -> None:
-        rates = (self.dropout, self.input_dropout, self.weight_dropout, self.ngram_dropout)
+        rates = (self.dropout, self.input_dropout, self.weight_dropout)
         if min(self.batch_size, self.bptt) < 1 or max(rates) >= 1:
             raise ValueError("the plan is out of range")

@@ -62,7 +62,7 @@ class LanguageDataset(Dataset):
     valid: list[Texts]
     kept_valid: Any
     fingerprints: Fingerprints | None
-    recalled: bool  # a recall table of format version 1 has counted this text
+    in_old_tables: bool  # see `TableShape.has_counted`
     pretrained: StoredLanguageModel | None = None  # the base that suits it
     seconds_to_read: float = 0.0
 
@@ -167,7 +167,7 @@ def _prepared(spool: Spool, options: TrainOptions, earlier: PriorModel | None, r
         kept_valid=[list(batch) for batch in given] or None,
         fingerprints=fingerprints,
         pretrained=pretrained,
-        recalled=release == split.FIRST_RELEASE or _is_recalled(spool, unit, before),
+        in_old_tables=release == split.FIRST_RELEASE or _is_in_old_tables(spool, unit, before),
     )
 
 
@@ -234,11 +234,11 @@ def _held_out_too(base: StoredLanguageModel, facts: CorpusFacts, texts: list[str
     return same_size and (base.corpus.sequences, base.corpus.characters) == (facts.sequences, facts.characters)
 
 
-def _is_recalled(spool: Spool, unit: str, before: StoredLanguageModel | None) -> bool:
-    if not (before and before.architecture.recall_orders and before.fingerprints):
+def _is_in_old_tables(spool: Spool, unit: str, before: StoredLanguageModel | None) -> bool:
+    if not (before and (tables := before.architecture.old_tables)):
         return False
     texts = next(spool.sequences(unit, "checking")).texts
-    return bool(before.fingerprints.holds(map(before.tokenizer.canonical, texts)).mean() > 0.5)
+    return tables.has_counted(before.fingerprints, map(before.tokenizer.canonical, texts))
 
 
 def _hashed(

@@ -61,7 +61,8 @@ class LanguageNetwork:
 
     def __init__(self, architecture: Architecture, tensors: Tensors) -> None:
         self.architecture, self.tensors = architecture, tensors
-        self.inputs = InputLayer(architecture, tensors)
+        self.old_tables = architecture.old_tables.load(tensors) if architecture.old_tables else None
+        self.inputs = InputLayer(architecture, tensors, self.old_tables)
         layers = [
             {name: tensors[f"layers.{index}.{name}"] for name in architecture.layer_shapes(index)}
             for index in range(architecture.layers)

@@ -86,7 +86,7 @@ class Regime:
     averages: bool  # whether a run of several passes averages its weights, and so needs less dropout
     candidates: int  # drawn for a sampled softmax
     bptt: int  # where sequences are long
-    # `counts.reference.Settings`
+    # `counts_reference.Settings`
     neighbours: int
     recent: int
     recent_least: int
@@ -230,9 +230,6 @@ class Planner:
             inherited_tokens=self._inherited,
             counted_room=self._room,
             index_dropout=_INDEX_DROPOUT if architecture.counted_tokens else 0.0,
-            ngram_lr=5 * lr,
-            ngram_dropout=either(options.dropout, 0.3),
-            recall_lr=lr / 2,
         )
         return plan, architecture
 
@@ -264,7 +261,7 @@ class Planner:
         columns = min(architecture.vocabulary, candidates + batch / 3 if candidates else math.inf)
         hidden, embedding = architecture.hidden, architecture.embedding
         output = embedding * (hidden + columns) if architecture.tied else hidden * columns
-        update = _UPDATE_COST * replace(architecture, recall_orders=(), ngram_orders=()).parameters / batch
+        update = _UPDATE_COST * architecture.without_old_tables().parameters / batch
         followers = 0 if architecture.recent_least else min(architecture.recent, self._reach)
         lookup = _LOOKUP_COST * architecture.has_counts + _FOLLOWER_COST * followers
         machine = self._machine
@@ -298,14 +295,14 @@ class Planner:
         corpus, regime, counted = self._corpus, self._regime, self._inherited + self._room
         architecture = replace(architecture, vocabulary=corpus.tokenizer.size, labels=len(corpus.labels))
         architecture = replace(architecture, index_optional=True)
-        had_ngrams = bool(architecture.ngram_orders)
+        had_ngrams = architecture.matches_recent
         if not self._options.with_corpus:
             architecture = architecture.without_old_tables()
         if corpus.pretrained:
             architecture = replace(architecture, carried=corpus.facts.carry)
         if self._base and architecture.has_counts:
             return replace(architecture, counted_tokens=counted)
-        recent = self._recent() if not self._base or (had_ngrams and not architecture.ngram_orders) else 0
+        recent = self._recent() if not self._base or (had_ngrams and not architecture.matches_recent) else 0
         if not (counted or recent):
             return architecture
         return replace(

@@ -75,7 +75,7 @@ class RepetitionPenalty:
         self.spelling_temperature = options.temperature**2 if is_cold else options.temperature
         self._pieces = [runtime.separator, *(piece.decode(errors="ignore") for piece in tokenizer.pieces[1:])]
         self._words, self._by_character = tokenizer.words, tokenizer.by_character
-        self._copies, self._old_tables = copy_finder(runtime), inputs.old_tables
+        self._copies, self._old_tables = copy_finder(runtime), runtime.network.old_tables
         self._suffixes = SuffixArray(inputs.index.text, inputs.index.order) if inputs.index and self._copies else None
         self._prompt, self._earlier = prompt[-_WINDOW:], ""
 
@@ -180,11 +180,8 @@ class RepetitionPenalty:
         """How many characters at the end of `ids` are in the corpus."""
         if self._suffixes:
             count = self._suffixes.match_length(ids)
-        elif (tables := self._old_tables) and tables.recall_orders:
-            # A file of format 1 holds only the hashes of contexts of a few lengths, and none crosses an EOS.
-            ids = ids[len(ids) - ids[::-1].index(EOS) :] if EOS in ids else ids
-            hits = tables.hits(np.array((EOS,) * MATCH_LIMIT + ids), np.array([MATCH_LIMIT + len(ids)]))
-            count = min(len(ids), max(order * bool(hit) for order, hit in zip(tables.recall_orders, hits, strict=True)))
+        elif self._old_tables:
+            count = self._old_tables.match_length(ids)
         else:
             return 0
         if self._by_character or not count:

@@ -60,8 +60,8 @@ def grown_weights(
     for name in sorted({"embedding", "output_weight"} & weights.keys()):
         noise = random.normal(0, 0.1 * base[name].std(), (len(new_counts), base[name].shape[1]))
         weights[name] = np.concatenate([base[name], base[name][UNK] + noise], dtype=np.float32)
-    if "recall_vectors" in weights:
-        weights["recall_vectors"] = np.pad(base["recall_vectors"], [(0, len(new_counts)), (0, 0)])
+    if architecture.old_tables:
+        weights |= architecture.old_tables.grown_weights(base)
     biases = base["output_bias"][UNK] + np.log(_NEW_TOKENS_SHARE * new_counts / new_counts.sum())
     weights["output_bias"] = np.concatenate([base["output_bias"], biases], dtype=np.float32)
     return weights

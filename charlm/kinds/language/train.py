@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from charlm.arrays import Tensors
-from charlm.format1.training import OldTables
 from charlm.kinds.language.batches import Batch, TokenBatches
 from charlm.kinds.language.config import LanguagePlan, StoredLanguageModel
 from charlm.kinds.language.dataset import LanguageDataset
@@ -55,8 +54,12 @@ class LanguageTask(Task):
         self._rows = ranks.own_rows(plan.batch_size)
         self.network = network = TrainableLanguageModel(shape, stored.tensors)
         self._old_tables = None
-        if shape.has_old_tables:
-            network.old_tables = self._old_tables = OldTables(stored, plan, corpus.tokens if corpus.recalled else None)
+        if shape.old_tables:
+            from charlm.format1.training import TableRates, TrainableTables
+
+            rates, text = TableRates.of_run(stored.training, plan.lr), corpus.tokens if corpus.in_old_tables else None
+            self._old_tables = TrainableTables(shape.old_tables, stored.tensors, rates, text, stored.corpus.carry)
+            network.old_tables = self._old_tables
         self.blind_loss = math.log(shape.vocabulary)
         self._state = network.to(ranks.device).stack.start(plan.batch_size // ranks.size)
         self._batches = TokenBatches(corpus, plan, cursor, shape)

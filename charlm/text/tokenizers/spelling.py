@@ -11,6 +11,7 @@ _PAGES = 0x110000 // _PAGE
 _PAGE_PRIOR = 0.01
 _START = "\n"  # no word has one
 _DISCOUNT = 0.9
+_LARGEST_TOTAL = 2**48  # above it, a probability could round to 0 or 1
 
 
 class NewCharacters:
@@ -41,6 +42,8 @@ class Spelling:
         characters = {character: count for character, count in counts.items() if character}
         escapes = 1 + unlisted + sum(count == 1 for count in characters.values())
         total = sum(characters.values()) + escapes + counts[""] + 1
+        if total > _LARGEST_TOTAL:
+            raise ValueError("the spelling model's counts are too large")
         self._unigrams = {letter: count / total for letter, count in {**characters, "": counts[""] + 1}.items()}
         self._escape = escapes / total
         self._new = NewCharacters(characters)

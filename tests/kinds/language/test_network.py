@@ -5,9 +5,8 @@ import pytest
 import torch
 from random_models import random_model
 
-from charlm.format1.training import OldTables
+from charlm.format1.training import TableRates, TrainableTables
 from charlm.kinds.language.batches import Batch
-from charlm.kinds.language.config import LanguagePlan
 from charlm.kinds.language.network import Stream
 from charlm.kinds.language.torch_network import TrainableLanguageModel, TrainingBatch
 from charlm.layers import CELLS
@@ -26,7 +25,6 @@ INPUTS = {
     "version 1": {"orders": (2, 3), "recall": (1, 3, 5)},
     "version 1 with an index": {"recall": (1, 3), "index": 300},
 }
-NO_DROPOUT = dict.fromkeys(LanguagePlan.__dataclass_fields__, 0) | {"batch_size": ROWS, "bptt": 1}
 
 
 def random_ids():
@@ -38,12 +36,13 @@ def random_ids():
 def torch_losses(model, ids, resets, bptt, sampled=False):
     """The loss of each stretch of `bptt` steps, with the state carried as in training."""
     shape, random = model.stored.architecture, np.random.default_rng(0)
-    network, tables = (
-        TrainableLanguageModel(shape, model.stored.tensors),
-        OldTables(model.stored, LanguagePlan(**NO_DROPOUT), None),
-    )
-    network.old_tables = tables
-    weights = dict(network.named_parameters()) | {f".{name}": each.vectors for name, each in tables.named_children()}
+    network = TrainableLanguageModel(shape, model.stored.tensors)
+    weights = {}
+    if shape.old_tables:
+        tables = TrainableTables(shape.old_tables, model.stored.tensors, TableRates(0, 0, 0, 0), None, False)
+        network.old_tables = tables
+        weights = {f".{name}": each.vectors for name, each in tables.named_children()}
+    weights |= dict(network.named_parameters())
     copy_into({network.file_name(name): weight for name, weight in weights.items()}, model.stored.tensors)
     text = np.pad(ids.T, [(0, 0), (LEAD, 0)]).astype(np.uint8)
     ends = LEAD + 1 + np.arange(STEPS)[:, None] + text.shape[1] * np.arange(ROWS)
@@ -54,7 +53,7 @@ def torch_losses(model, ids, resets, bptt, sampled=False):
         step = TrainingBatch(*map(torch.from_numpy, batch[:3]), followers=followers, mixed=mixed)
         if shape.labels:
             step = step._replace(labels=torch.from_numpy(np.tile(LABELS, (bptt, 1))))
-        if shape.has_old_tables:
+        if shape.old_tables:
             added, guesses, _ = tables(batch, random, slice(None), "cpu")
             step = step._replace(added=added, guesses=guesses)
         if sampled:

@@ -1,14 +1,22 @@
-"""The recall table of format version 1, against plain counting."""
+"""The tables of format 1: the recall table against plain counting, and that no other model meets them."""
+
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from random_models import old_entries, old_hit
 
+import charlm
 from charlm.format1.tables import Tables
-from charlm.format1.training import unseen_hits
+from charlm.format1.training import TableRates, unseen_hits
+from charlm.storage import container
 from charlm.text.tokenizers import EOS
 
 ORDERS = (1, 3, 5)
+FORMATS = Path(__file__).parents[2] / "formats"
+SIZES = {"ngram_orders", "ngram_rows", "ngram_slots", "recall_orders", "recall_entries"}
 
 
 def random_tokens(seed, size=400):
@@ -45,3 +53,24 @@ def test_training_is_never_told_what_its_own_text_holds(carry):
         # Only the two commonest followers are tracked, so now and then a third should have won.
         assert np.mean(hits == expected) > 0.97
         assert not hits[np.equal(expected, 0)].any()
+
+
+@pytest.mark.parametrize("with_corpus", [False, True])
+def test_only_a_model_that_keeps_the_tables_writes_their_sizes(with_corpus):
+    base = FORMATS / "1" / "char.safetensors"
+    assert charlm.load(base).info()["architecture"].keys() >= SIZES
+    texts = ["otto fed a zebra again"] * 20
+    charlm.train(texts=texts, init=base, with_corpus=with_corpus, output="new.safetensors", steps=2, seed=1, threads=1)
+    contents = container.read(Path("new.safetensors"))
+    assert SIZES & contents.sections["architecture"].keys() == (SIZES if with_corpus else set())
+    assert ("recall_vectors" in contents.tensors) == with_corpus
+    assert not contents.sections["training"].keys() & set(TableRates._fields)
+
+
+def test_a_model_without_the_tables_never_imports_them():
+    program = (
+        "import sys, charlm; model = charlm.load(sys.argv[1]); model.sample(1, temperature=0.5, max_length=5); "
+        "model.save('again.safetensors'); assert 'charlm.format1' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program, FORMATS / "2" / "char.safetensors"], check=True)
+    assert not SIZES & container.read(Path("again.safetensors")).sections["architecture"].keys()

@@ -94,7 +94,7 @@ def test_every_flag_overrides_its_rule():
     plan, shape = choose("prose", **recipe, **sizes)
     assert {name: getattr(plan, name) for name in recipe} == recipe
     assert {name: getattr(shape, name) for name in sizes} == sizes
-    assert max(plan.input_dropout, plan.weight_dropout, plan.ngram_dropout) == 0.01
+    assert max(plan.input_dropout, plan.weight_dropout) == 0.01
 
 
 @pytest.mark.parametrize(
