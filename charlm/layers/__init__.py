@@ -1,6 +1,6 @@
 """Recurrent cells and the kernels that inference needs. Nothing here imports torch.
 
-Arrays are float32 and time-major. Every kernel is compiled, and has a NumPy twin for installs with no compiler.
+Arrays are float32 and time-major. Every kernel is compiled, and has a NumPy version for installs with no compiler.
 """
 
 from charlm.layers.cells import CELLS, Cell

@@ -1,6 +1,7 @@
-"""The counts in NumPy: their definition, the reference for the C, and the fallback without it.
+"""The n-gram index and cache lookups in NumPy: their definition, the reference for the C, and the fallback without it.
 
-docs/counts.md explains them. A place is an index into a text, and its context is the tokens before it, latest first.
+docs/counts.md explains them. A place is an offset in a text, and its context is the tokens before it, latest first.
+A follower is a token that came after a matching context, and a tally is a weighted count of those matches.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -31,8 +32,8 @@ SUMMARY = 3 * LENGTH_CLASSES + 7
 
 class Settings(NamedTuple):
     neighbours: int  # rows of the index that one lookup reads
-    recent: int  # how far back in the text just read it looks
-    recent_least: int  # the shortest match that counts there
+    recent: int  # the cache's size: how many earlier tokens of the same input are searched
+    recent_least: int  # the shortest match that counts in the cache
     sharpness: float
     mixed_width: int  # the columns of the embedding that are mixed
 
@@ -80,7 +81,7 @@ def tally(
 ) -> tuple[Followers, Floats]:
     """The followers of the contexts of `ends` [N] in `text`, each `reach` tokens long, and their mixed vectors.
 
-    The index answers as if it lacked its places from `hidden[:, 0]` up to `hidden[:, 1]`.
+    The index's places from `hidden[:, 0]` up to `hidden[:, 1]` are masked.
     """
     context_lengths = np.minimum(reach, MATCH_LIMIT)
     contexts = _contexts(text, ends)
@@ -191,7 +192,7 @@ def _corpus_matches(
 
 
 def _chosen_rows(probed: Ids, visible: Flags, wanted: int) -> tuple[Ids, Flags]:
-    """The same choice among the visible rows. The arrays hold the full matches, the rows before and the rows after."""
+    """The same choice among the unmasked rows. The arrays hold the full matches, the rows before and the rows after."""
     counts, picks = visible.sum(axis=2, keepdims=True), np.arange(wanted)
     spare = np.maximum(wanted - counts[0], 0)
     full = picks * np.maximum(counts[0], wanted) // wanted

@@ -1,4 +1,4 @@
-"""The suffix index: a corpus's tokens, and its places in the order of their contexts."""
+"""The n-gram index, a suffix array: a corpus's tokens, and its positions sorted by the context before each."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -44,7 +44,7 @@ def check_index(text: Text, order: NDArray[Any], vocabulary: int) -> None:
 
 
 class Index:
-    """With an empty `order`, only the text just read is looked at."""
+    """With an empty `order`, only the cache is searched."""
 
     def __init__(self, text: Text, order: NDArray[np.int32], settings: Settings) -> None:
         self.text, self.order, self.settings = text, order, settings
@@ -56,7 +56,7 @@ class Index:
     def tally(
         self, embedding: Floats, text: Text, ends: Ids, reach: Ids, hidden: Ids | None = None, threads: int = 1
     ) -> tuple[Followers, Floats]:
-        """As `reference.tally`, but for the order of each context's followers."""
+        """As `counts_reference.tally`, except that a context's followers may come in another order."""
         if self._path == "numpy":
             return self._tally_in_parts(embedding, text, ends, reach, hidden)
         followers, mixed = self.room_for(len(ends), len(embedding))

@@ -1,6 +1,6 @@
 """The kernels in NumPy: the reference for the compiled ones, and the fallback without them.
 
-Each takes the arguments of its compiled twin, and refuses the same ones.
+Each takes the arguments of its compiled version, and refuses the same ones.
 """
 
 import math

@@ -127,7 +127,7 @@ class Stepper:
         return log_probs
 
     def damped_step(self, counted: tuple[Any, ...], damping: float, sure: float) -> tuple[Floats, Floats]:
-        """`counted_step(*counted)`, and the same less `damping` times the cache's boost unless one is above `sure`."""
+        """`counted_step(*counted)`, and a copy less `damping` times the cache's boost, unless one is over `sure`."""
         log_probs, damped = np.empty(self._tokens, np.float32), np.empty(self._tokens, np.float32)
         (vectors, row, counts, end, reach), stack, head = counted, self._packed_stack, self._packed_head
         try:

@@ -89,7 +89,7 @@ def remove_leftovers(path: Path) -> None:
 def read(path: Path) -> Contents:
     """The file's contents, laid out as in the present version. Weights are float32.
 
-    Nothing is memory-mapped, for a mapped file that is overwritten changes the model or crashes the process.
+    Nothing is memory-mapped, because a mapped file that is overwritten changes the model or crashes the process.
     """
     with _opened(path) as file:
         try:
@@ -187,7 +187,7 @@ def _temporary_for(path: Path) -> Iterator[Path]:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Make a rename outlast a power cut, on the systems that can."""
+    """Make a rename durable, on the systems that can fsync a folder."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -204,7 +204,7 @@ def _finite(text: str) -> float:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[IO[bytes]]:
-    """Tell a missing, foreign or cut file apart, which the library's errors do not."""
+    """Open the file. Unlike the library, this tells a missing file from a truncated one or one of another type."""
     try:
         if path.exists() and not path.is_file():
             raise CharlmError(f"{path} is not a charlm model: it is not a regular file.")
@@ -239,7 +239,7 @@ def _version_of(path: Path, metadata: Mapping[str, str]) -> int:
 
 
 def hasher(version: int, data: bytes) -> Any:
-    """SHA-256 would take longer on a large index than all the rest of a command's start."""
+    """Format 1 uses SHA-256. Later ones use XXH3, because SHA-256 of a large index would dominate start-up."""
     if version == 1:
         import hashlib
 

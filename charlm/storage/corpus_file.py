@@ -1,4 +1,4 @@
-"""A model on disk: a file that can be shared and, beside it, a private corpus file with all that reveals its text.
+"""A model on disk: a shareable file, and a private corpus file with the n-gram index and the exact fingerprints.
 
 The corpus file records the checksum of its model. docs/model-file.md describes both.
 """

@@ -54,7 +54,7 @@ class StoredModel:
 
     @property
     def works_alone(self) -> bool:
-        """Whether it still works once `split` has taken that text away."""
+        """Whether it still works without its corpus file, into which `split` moves that text."""
         return True
 
     @property
@@ -71,7 +71,7 @@ class StoredModel:
         return self
 
     def as_start(self) -> Self:
-        """The model as --init takes it, without what an earlier release stored and this one keeps private."""
+        """The model for --init, without any private data that an older format stored in it."""
         return self
 
     def shareable(self) -> Self:
@@ -94,7 +94,7 @@ class StoredModel:
         return {"tensors": tensors}
 
     def flags(self, resuming: bool) -> dict[str, Any]:
-        """The options of `train` that this model settles for --init or --resume."""
+        """The options of `train` that this model fixes for --init or --resume."""
         return {}
 
     def pack(self) -> Contents:

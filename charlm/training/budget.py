@@ -1,4 +1,4 @@
-"""What sets the learning rate and ends a run: the schedule, the clock, and the watchdog for divergence."""
+"""What sets the learning rate and ends a run: the schedule, the clock, and the divergence check."""
 
 import math
 import time
@@ -34,18 +34,18 @@ def training_seconds(seconds: float, preparation: float = 0.0) -> float:
 
 
 def rate_share_for(cell: str | None, fine_tuning: bool = False) -> float:
-    """Of the usual learning rate. With no gate to damp it, the plain RNN's state blows up at the other cells' rate."""
+    """A factor for the learning rate. A plain RNN has no gates, so its state explodes at the other cells' rate."""
     return (_PLAIN_RNN_SHARE if cell == "rnn" else 1) * (_FINE_TUNING_SHARE if fine_tuning else 1)
 
 
 def schedule(step: int, progress: float, averaging: float = 0.0) -> float:
-    """The share of the peak rate: a short warm-up, a plateau, then a straight line down to `averaging`."""
+    """The share of the peak learning rate: a short warm-up, a plateau, then linear decay to `averaging`."""
     falling = min(1, (1 - progress) / _DECAYING_SHARE)
     return min(1, (step + 1) / _WARM_UP_STEPS) * (averaging + (1 - averaging) * falling)
 
 
 def is_averaged(step: int, progress: float, averaging: float) -> bool:
-    """Whether the weights after this step count towards the model's."""
+    """Whether the weights after this step go into the weight average."""
     return progress > 1 - _AVERAGED_SHARE * averaging and step % _AVERAGED_STRIDE == 0
 
 
@@ -110,7 +110,7 @@ class DivergenceGuard:
     setbacks: int = 0
     first_loss: float | None = None
     recent_loss: float = 0.0
-    recent_steps: int = 0  # since the start or the last setback
+    recent_steps: int = 0  # since the start or the last rollback
     kept_loss: float | None = None  # the lowest of any weights that were kept
 
     @property
@@ -122,14 +122,14 @@ class DivergenceGuard:
         return self.setbacks > _TRIES
 
     def accepts(self, loss: float, gradient_norm: float, tokens: int, blind_loss: float) -> bool:
-        """Judge a step. A loss has exploded when it stays well above both a blind guess and the run's first."""
+        """Judge a step. A loss has exploded when it stays well above both a uniform guess and the first loss."""
         if math.isfinite(loss + gradient_norm):
             if self.first_loss is None:
                 self.first_loss = loss
             horizon = max(_HORIZON_STEPS, _HORIZON_TOKENS / tokens)
             self.recent_steps += 1
             self.recent_loss += (loss - self.recent_loss) / min(self.recent_steps, horizon)
-            # An average over less than the horizon must be further out to count.
+            # An average over fewer steps is noisier, so it must be higher to count.
             ceiling = 1.25 * max(blind_loss, self.first_loss) + 1
             if self.recent_loss * min(1, self.recent_steps / horizon) < ceiling:
                 return True
@@ -138,7 +138,7 @@ class DivergenceGuard:
         return False
 
     def keeps(self, step: int) -> bool:
-        """Decide whether the weights that gave the last accepted loss become those to go back to."""
+        """Decide whether the weights that gave the last accepted loss become the rollback point."""
         lowest = self.first_loss if self.kept_loss is None else self.kept_loss
         if lowest is None or (step + 1) % _KEEP_EVERY or self.recent_loss > 1.2 * lowest + 0.2:
             return False

@@ -1,4 +1,4 @@
-"""The resume file: the best model so far, and everything that the next step depends on."""
+"""Checkpoints. A resume file holds the best model so far, and everything that the next step depends on."""
 
 import json
 import sys
@@ -55,7 +55,7 @@ class Origin:
             raise ValueError(str(error).rstrip(".")) from None
         if not isinstance(self.valid, list | dict | None):
             raise ValueError("the validation text is invalid")
-        json.dumps(self.valid, ensure_ascii=False).encode()  # JSON can spell half a character
+        json.dumps(self.valid, ensure_ascii=False).encode()  # refuses lone surrogates, which JSON allows
 
 
 @dataclass(frozen=True, kw_only=True)

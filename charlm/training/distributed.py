@@ -117,7 +117,7 @@ def join(device_name: str | None, report: Report = ignore) -> Iterator[Ranks]:
 def meet() -> Iterator[Ranks | None]:
     """The group that torchrun's environment describes, if any.
 
-    It meets on the CPU, because the device can depend on a resume file that only the leader has.
+    The rendezvous uses the CPU, because the device can depend on a resume file that only the leader has.
     """
     if world_size() == 1:
         yield None

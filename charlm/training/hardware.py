@@ -1,4 +1,4 @@
-"""The machine that trains: its threads, its speed, for planning, and its memory, for refusing in time."""
+"""The training machine: its threads, its speed for the planner, and its memory, to refuse too large a model early."""
 
 import ctypes
 import math
@@ -68,7 +68,7 @@ def using_threads(threads: int) -> Iterator[None]:
 
 
 def _flushes_denormals() -> bool:
-    """Torch can set this, but not tell it."""
+    """Torch has a setter for this, but no getter."""
     smallest_normal = torch.tensor(torch.finfo(torch.float32).tiny, dtype=torch.float32, device="cpu")
     return (smallest_normal / 2).item() == 0
 
@@ -105,7 +105,7 @@ def weights_per_second(device: torch.device, resets_per_token: float = 0.0) -> f
         assert inputs.grad is not None
         inputs.grad[0, 0, 0].item()  # waits for a GPU
         durations.append(time.perf_counter() - began)
-    # The first steps warm up. The quickest of the rest would be luck, which a long run does not keep.
+    # The first steps warm up. The fastest of the rest would overestimate a long run's speed.
     return sum(weight.numel() for weight in stack.parameters()) * steps * rows / statistics.median(durations[2:])
 
 

@@ -26,7 +26,7 @@ _QUICKLY_SAVED_BYTES = 2**25
 
 
 class Loop:
-    """Trains on from a checkpoint. `started` is when the command began, on `time.monotonic`."""
+    """Trains from a checkpoint, even at step 0. `started` is when the command began, on `time.monotonic`."""
 
     def __init__(self, task: Task, start: Checkpoint, ranks: Ranks, threads: int, started: float) -> None:
         self._task, self._start, self._ranks, self._threads = task, start, ranks, threads
@@ -122,7 +122,7 @@ class Loop:
         return self._tokens / max(self._stepping_seconds, 1e-9)
 
     def _present(self) -> StoredModel | None:
-        """The model that the weights make now, unless they have overflowed."""
+        """The model with the current weights, or None if they have overflowed."""
         weights = self._weights.export()
         with np.errstate(all="ignore"):
             return self._task.export(self._best, weights) if are_usable(weights) else None
@@ -133,7 +133,7 @@ class Loop:
         self._ranks.wait_for_leader()
 
     def _keep_if_best(self) -> None:
-        """With nothing held out, the latest usable weights count as the best."""
+        """With no validation data, the latest usable weights count as the best."""
         position = self._position
         began, present = time.monotonic(), self._present()
         exported = time.monotonic()

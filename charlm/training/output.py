@@ -1,4 +1,4 @@
-"""Where a run writes: its claim on that name, and the record from which commands take their default model."""
+"""A run's output path, the lock on it, and the record of runs from which commands take their default model."""
 
 import contextlib
 import itertools
@@ -57,11 +57,11 @@ def claim(paths: Sequence[PathLike], options: TrainOptions, name_by_corpus: bool
 
 
 def write_model(output: Path, stored: StoredModel, keep_resume: bool, with_corpus: bool) -> StoredModel:
-    """The resume file goes only once the model is safely on disk."""
+    """The resume file is deleted only once the model is safely on disk."""
     try:
         written = corpus_file.write_model(output, stored, with_corpus)
     except CharlmError as error:
-        # The last checkpoint may be as old as the fault, so the weights are worth a try on another disk.
+        # Checkpoints may have been failing too, so try to save the weights on another disk.
         rescue = Path(tempfile.gettempdir(), f"charlm-{os.urandom(4).hex()}{MODEL_SUFFIX}")
         advice = ["Once that is mended, --resume goes on from the last checkpoint."] * resume_path(output).exists()
         with contextlib.suppress(CharlmError):
@@ -150,7 +150,7 @@ def _check_explicit(output: Path, paths: Sequence[PathLike], options: TrainOptio
 
 
 def _is_read_from(source: PathLike, file: Path) -> bool:
-    """A folder gives all of its files but charlm's own."""
+    """Whether `file` is an input. In a folder, every file is, except charlm's own."""
     with contextlib.suppress(OSError):
         if file.samefile(source):
             return True

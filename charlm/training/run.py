@@ -1,4 +1,4 @@
-"""A whole run: claim the output, read the examples, plan, train and write. torch comes after the quick checks."""
+"""A whole run: lock the output, read the dataset, plan, train and write. torch is imported after the quick checks."""
 
 import json
 import os
@@ -31,7 +31,7 @@ from charlm.version import __version__
 FindKind: TypeAlias = Callable[[str | None], TrainableKind]
 
 _SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # the last is Ctrl-Break on Windows
-# These say where and how a run goes on, not what it learns, so --resume may change them.
+# These affect where and how a run executes, not what it learns, so --resume may change them.
 _SESSION_FLAGS = ("output", "overwrite", "resume", "threads", "device", "checkpoint_every", "with_corpus")
 
 
@@ -208,7 +208,7 @@ def _is_model_of(checkpoint: Checkpoint, path: Path) -> bool:
 def _settle(
     options: TrainOptions, resumed: Checkpoint | None, base: StoredModel | None
 ) -> tuple[TrainOptions, PriorModel | None]:
-    """The options in force, which take over whatever a checkpoint or the model of --init has settled."""
+    """The options in force, including those that the checkpoint or the model of --init fixes."""
     if base:
         fixed = {"task": base.kind, **base.flags(resuming=False)}
         _refuse_contradictions(options, fixed, "the model given to --init")

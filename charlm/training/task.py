@@ -1,4 +1,4 @@
-"""All that training knows of a kind of model: its `Dataset`, which need no torch, and its `Task`, which does."""
+"""All that training knows of a kind of model: its `Dataset`, which needs no torch, and its `Task`, which does."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -46,12 +46,12 @@ class Plan:
     weight_decay: float
     clip: float
     validations: int
-    averaging: float = 0.0  # from 0, where the rate falls to zero, to 1, where it stays and late weights are averaged
+    averaging: float = 0.0  # 0: the learning rate decays to zero. 1: it stays, and late weights are averaged
 
 
 @dataclass
 class Cursor:
-    """A task's place in its data, which it moves on and a checkpoint keeps: which shuffle, and which batch of it."""
+    """A task's place in its data, which a checkpoint saves: which shuffled pool, and which batch of it."""
 
     pool: int = 0
     step: int = 0
@@ -59,7 +59,7 @@ class Cursor:
 
 @dataclass(frozen=True)
 class Sources:
-    """Files and folders, or else `texts` and what was given beside them, such as `labels`."""
+    """Files and folders, or else `texts` and their targets, such as `labels`."""
 
     paths: list[PathLike]
     texts: Iterable[Any] | None = None
@@ -88,7 +88,7 @@ class Sources:
 
 @dataclass(frozen=True, kw_only=True)
 class PriorModel:
-    """What a run goes on from: the model of --init, or the best so far of the run that it resumes."""
+    """The model that a run starts from: the model of --init, or the best so far of the run that it resumes."""
 
     stored: Any
     resuming: bool = False
@@ -121,7 +121,7 @@ class Validation(NamedTuple):
 
     loss: float
     bits_per_char: float | None = None
-    error: float | None = None  # for a network that goes on getting more answers right while its loss rises
+    error: float | None = None  # the error rate, which can keep falling while the loss rises
 
 
 class Task(ABC):
@@ -132,9 +132,9 @@ class Task(ABC):
     initialize: "ClassVar[staticmethod[[Any, TrainOptions, int, Any, Ranks, Report], tuple[Plan, StoredModel]]]"
 
     network: "nn.Module"
-    blind_loss: float  # of a guess that has learnt nothing: far above it, a run has diverged
+    blind_loss: float  # of a uniform guess: far above it, a run has diverged
     final_cost: float = 1.0  # the time of `finish`, in validations
-    rate_shares: Mapping[str, float] = {}  # of the weights that learn more slowly, by their names in the file
+    rate_shares: Mapping[str, float] = {}  # learning rate factors, by the weights' names in the file
 
     @abstractmethod
     def __init__(self, dataset: Any, plan: Any, stored: Any, cursor: Cursor, ranks: "Ranks", threads: int) -> None:
@@ -146,7 +146,7 @@ class Task(ABC):
 
     @abstractmethod
     def validate(self, stored: Any) -> Validation | None:
-        """A quick measure of exported weights, or None if nothing is held out."""
+        """A quick validation of exported weights, or None if there is no validation data."""
 
     def file_name(self, name: str) -> str:
         """A weight's name in the model file, from its name in `network`."""
@@ -157,11 +157,11 @@ class Task(ABC):
         return exported
 
     def finish(self, stored: Any) -> tuple[StoredModel, dict[str, Any] | None]:
-        """The model to write, from the best one, and its figures on the held-out data."""
+        """The model to write, from the best one, and its validation scores."""
         return stored, None
 
     def carried(self) -> "dict[str, Tensor]":
-        """States [layers, this process's rows, width] that flow from step to step. The loop may write into them."""
+        """States [layers, this process's rows, width] carried between steps (BPTT). The loop may write into them."""
         return {}
 
     def describe(self) -> dict[str, str]:

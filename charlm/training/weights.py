@@ -1,4 +1,4 @@
-"""A task's weights as they learn: their gradients, their optimisers, their average, and the last good ones."""
+"""A task's weights in training: gradients, optimisers, the weight average, and a copy for rollback."""
 
 from typing import Any
 
@@ -62,7 +62,7 @@ class Weights:
 
     @torch.no_grad()
     def go_back(self) -> None:
-        """Return to the last good weights, and forget the average, moments and state that led away from them."""
+        """Roll back to the last good weights, and reset the average, the optimiser's moments and the carried state."""
         for name, weight in self.by_name.items():
             weight.copy_(self._good[name])
         self._averaged_steps.zero_()

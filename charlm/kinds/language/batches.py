@@ -1,6 +1,6 @@
 """Rows of training tokens, packed with no padding.
 
-The corpus is dealt into pools that fit in memory. A pool depends only on the seed and its number, so a run can
+The corpus is shuffled in pools that fit in memory. A pool depends only on the seed and its number, so a run can
 resume at any step.
 """
 
@@ -20,7 +20,7 @@ from charlm.training.task import Cursor, RandomStream
 _POOL_TOKENS = 2**21
 _FEWEST_STEPS = 32  # in a pool: each row's start cuts a sequence, which should be rare
 _BLOCK_TOKENS = {False: 2**12, True: 2**14}  # by carry
-_MOST_NOISED_TOKENS = 2**22  # a larger corpus is read too few times to be learnt by heart
+_MOST_NOISED_TOKENS = 2**22  # a larger corpus is read too few times to be memorised
 _RARE_PAIR, _MOST_NOISE, _NOISE_RATE = 3, 0.01, 0.75
 _RESETS_UNDER_CARRY = 0.1  # so that the model also meets the start state
 
@@ -66,7 +66,7 @@ class TokenBatches:
         )
 
     def rows_without_index(self) -> Flags:
-        """[B], for the last batch. They stay the same for many steps, because a row's state remembers its index."""
+        """[B]: the last batch's rows with the index masked. They seldom change, because a row's state carries over."""
         phase = self.cursor.pool + self.cursor.step // _FEWEST_STEPS
         share = self._plan.index_dropout
         rows: Flags = np.diff(np.floor(share * (phase + np.arange(self._plan.batch_size + 1)))) > 0
@@ -97,7 +97,7 @@ class TokenBatches:
         self._resets = openings = np.ascontiguousarray(self._pool[:, self._lead : -1].T == EOS)
         if self._carry:
             draws, openings = random.random(self._resets.sum()), self._resets.copy()
-            # Contexts start afresh less often than the state does, or they would seldom be as long as in use.
+            # The cache is reset less often than the state, or it would seldom be as full as at inference.
             openings[openings] = draws < min(_RESETS_UNDER_CARRY, len(stream) / max(len(draws) * 4 * self._recent, 1))
             self._resets[self._resets] = draws < _RESETS_UNDER_CARRY
         self._resets[0] = openings[0] = True
@@ -121,7 +121,7 @@ class TokenBatches:
 
 
 def unknown_rates(corpus: LanguageDataset) -> np.ndarray:
-    """How often each id stands in for UNK. The rarest tokens show how often new ones come, as in Good-Turing."""
+    """How often training replaces each id by UNK. As in Good-Turing, the rarest tokens stand for unseen ones."""
     if corpus.tokenizer.has_bytes:
         return np.zeros(len(corpus.counts))
     floor = min(1e-3, max(2e-5, 1 / len(corpus.tokens)))

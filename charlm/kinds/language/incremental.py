@@ -1,7 +1,7 @@
-"""Scoring step by step, for a decoder: `start`, `advance` and `finish`.
+"""Incremental scoring, as for a beam search: `start`, `advance` and `finish`.
 
-More text can change the last tokens, as "t" does after "ca". So a state keeps its last few tokens with the position
-before each. A step encodes their text again with the new text, and goes on from the last token that stayed the same.
+More text can change the last tokens, as "t" does after "ca". So a state keeps its last few tokens open, with the
+position before each. A step tokenizes their text again with the new text, and continues from the last unchanged token.
 """
 
 import zlib
@@ -42,16 +42,16 @@ class TextState:
     text: str  # of the open tokens, and any space after them
     tokens: list[int] = field(default_factory=list, compare=False, repr=False)
     stops: tuple[Stop, ...] = field(default=(), compare=False, repr=False)  # before each open token, then after all
-    spelling: float = field(default=0.0, compare=False, repr=False)  # of the open tokens
+    spelling: float = field(default=0.0, compare=False, repr=False)  # of the unknown open tokens
     neutral: bool = field(default=False, compare=False, repr=False)  # no text has come since a start with no BOS
 
     @property
     def log_prob(self) -> float:
-        """Up to a constant, which the states before it share."""
+        """Of the text so far, up to a constant that cancels between a state and its successors."""
         return self.stops[-1].position.log_prob + self.spelling
 
     def kept(self, tokens: Sequence[int]) -> int:
-        """How many of the open tokens begin `tokens` too."""
+        """The length of the common prefix of the open tokens and `tokens`."""
         for count, (old, new) in enumerate(zip(self.tokens, tokens, strict=False)):
             if old != new:
                 return count
@@ -60,7 +60,7 @@ class TextState:
 
 @dataclass(slots=True)
 class _Walk:
-    """One step under way: `stops` lies along `tokens`, and ends before `tokens[reached]`."""
+    """One `advance` in progress: `stops` has the positions along `tokens`, up to before `tokens[reached]`."""
 
     encoded: Encoded
     tokens: list[int]
@@ -72,8 +72,8 @@ class _Walk:
 class IncrementalScorer:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._network, self._tokenizer = runtime, runtime.network, runtime.tokenizer
-        self._model = zlib.crc32(runtime.stored.tensors["output_bias"].tobytes())  # a pickled copy has the same
-        # Words that begin alike share their first positions, for as long as any state holds them.
+        self._model = zlib.crc32(runtime.stored.tensors["output_bias"].tobytes())  # an id that survives pickling
+        # Texts with a common prefix share its positions, for as long as any state refers to them.
         self._positions: WeakValueDictionary[int, Position] = WeakValueDictionary()
 
     def start(self, conditions: Conditions) -> TextState:
@@ -125,12 +125,12 @@ class IncrementalScorer:
         if state.neutral:
             text = text.removeprefix(" ")
         elif state.text[-1:].strip() and text[:1].strip() and is_word(state.text[-1]) and is_word(text[0]):
-            text = " " + text  # a model of words cannot add to a word
+            text = " " + text  # a word model cannot extend the previous word
         return self._runtime.as_read(clean_prompt(state.text + text))
 
     @cached_property
     def _word_start(self) -> str:
-        """What comes before a word in mid-sentence: a space, where pieces hold their spaces and the script has any."""
+        """The prefix of a word in mid-sentence: a space, if tokens include spaces and the script uses them."""
         pieces = self._tokenizer.pieces
         spaced = sum(piece[:1] == b" " and len(piece) > 1 for piece in pieces)
         learnt = sum(len(piece) > 1 for piece in pieces[UNK + 1 :])
@@ -143,7 +143,7 @@ class IncrementalScorer:
         return _Walk(encoded, tokens, space, list(state.stops[: kept + 1]), kept)
 
     def _complete(self, walks: Sequence[_Walk], threads: int) -> None:
-        """Take all walks to their ends, side by side."""
+        """Read the remaining tokens of all walks, in batches."""
         network = self._network
         for walk in walks:
             if len(walk.tokens) - walk.reached >= _LONG_STEP:

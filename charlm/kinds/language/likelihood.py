@@ -17,7 +17,7 @@ _BLOCK_LOGITS, _FEWEST_LOGIT_ROWS = 2**18, 48
 
 
 class Predicted(NamedTuple):
-    """Some rows' state, and the log probabilities [rows, V] of the token that each reads next."""
+    """The state of a batch, and each row's log probabilities [rows, V] for the next token."""
 
     state: NetworkState
     log_probs: Floats
@@ -41,9 +41,9 @@ def separate_log_probs(
     threads: int,
     ending: int | None = None,
 ) -> Floats:
-    """Score sequences, which lie end to end in `ids`, each from the one row of `origin`.
+    """Score the sequences concatenated in `ids`, each starting from the single row of `origin`.
 
-    Neighbours in `order` share the work on a common prefix. The token `ending` counts as another way to say EOS.
+    Neighbours in `order` share the work on a common prefix. The token `ending` also counts as EOS.
     """
     state, firsts = origin
     log_probs = np.empty(len(ids), np.float32)
@@ -78,7 +78,7 @@ def log_probs_with_hidden(
     threads: int,
     ending: int | None,
 ) -> Doubles:
-    """The total of each of some sequences in `ids`, which is read with its own range of the index hidden."""
+    """Each sequence's total log probability, with its own range of the n-gram index masked."""
     ids, log_probs = np.append(np.int32(EOS), ids), np.zeros(len(ids) + 1, np.float32)
     for first in range(0, len(starts), _GROUP_ROWS):
         group = slice(first, first + _GROUP_ROWS)
@@ -110,14 +110,14 @@ def carried_log_probs(
 
 
 def state_after(network: LanguageNetwork, ids: Tokens, state: NetworkState, threads: int) -> NetworkState:
-    """Read one stream in a state of one row, and predict nothing."""
+    """The state of one row after `ids`, without computing any probabilities."""
     for start in range(0, len(ids), _BLOCK_TOKENS):
         _, state = network.read(ids[start : start + _BLOCK_TOKENS, None].astype(np.int64), state, threads)
     return state
 
 
 def with_ending(log_probs: Floats, ending: int | None) -> Floats:
-    """Log probabilities [..., V] in which that of EOS includes that of `ending`."""
+    """Log probabilities [..., V], with the probability of `ending` added to that of EOS."""
     if ending is None:
         return log_probs
     merged = log_probs.copy()
@@ -135,11 +135,11 @@ def _score_group(
     threads: int,
     ending: int | None,
 ) -> None:
-    """Advance all sequences together, a block of steps at a time. Those that have been alike so far share a row."""
+    """Advance all sequences together, a block of steps at a time. Those with the same prefix so far share a row."""
     rows = np.arange(len(places)) % len(state.labels)  # `state` has one row for all, or one for each
     while len(places):
         steps = min(max(1, _BLOCK_TOKENS // len(places)), int((ends - places).max()))
-        # The first line of `tokens` is only read, and the last only predicted.
+        # The first step of `tokens` is only an input, and the last only a target.
         positions = places + np.arange(-1, steps)[:, None]
         inside = positions < ends
         tokens = np.where(inside, ids.take(positions, mode="clip"), np.int64(EOS))
@@ -149,7 +149,7 @@ def _score_group(
         led = tokens.take(leaders, axis=1)
         outputs, state = network.read(led[:-1], state.select(rows[leaders]), threads)
         picked = _pick(network, outputs.flat(), led[1:].ravel(), threads, ending).reshape(steps, -1)
-        del outputs  # or its followers, which are large, would lie beside the next block's
+        del outputs  # frees the large lookup results before the next block's are made
         rows = np.append(0, differs.cumsum())
         log_probs[positions[1:][inside[1:]]] = picked[:, rows][inside[1:]]
 

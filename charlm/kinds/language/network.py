@@ -96,7 +96,7 @@ class LanguageNetwork:
         return log_softmax(logits, threads)
 
     def damped(self, log_probs: Floats, outputs: Outputs, damping: float) -> Floats:
-        """Logits [N, V] that lack this share of the cache's boost, except in rows where the model is sure."""
+        """Logits [N, V] with the share `damping` of the cache's boost removed, except in very confident rows."""
         if not (damping and outputs.hints.followers):
             return log_probs
         gains = self.inputs.gains(np.ascontiguousarray(outputs.hidden)) * _IS_FROM_CACHE * np.float32(-damping)

@@ -51,7 +51,7 @@ _SORTING_COST = 4_500  # of one token of the index
 _FEWEST_COUNTED = 10_000  # in a smaller corpus it would only make samples copy
 _MOST_COUNTED, _MOST_COUNTED_BY_NUMPY = 200_000_000, 2**24  # about 1 GB of file, and 1 GB of memory
 _INDEX_DROPOUT = 0.66  # a larger share costs the model with its index, and a smaller one the model alone
-_SORTING_SHARE = 0.25  # a guess: the most of the budget that it may take
+_SORTING_SHARE = 0.25  # the most of the time budget that building it may take
 
 # The network. The widest bounds the memory of sampling and scoring.
 _NARROWEST, _WIDEST, _WIDEST_TIED = 96, 704, 256
@@ -114,8 +114,8 @@ LETTERS = Regime(
     sharpness=1.0,
     mixed_width=48,
 )
-# Names and other short entries have next to no text behind them to match. A list is read so often that the network
-# comes to know its counts, and would read the answer from the follower that is missing among the mixed vectors.
+# Names and other short entries are too short for a cache. A list gets so many epochs that the network memorises its
+# counts, so the mixed vectors are off: the target would leak, as the one follower that leave-one-out removed.
 LIST = replace(
     LETTERS,
     lr=0.006,
@@ -148,7 +148,7 @@ WORDS = replace(
     sharpness=3.0,
     mixed_width=128,
 )
-# A guess: pieces lie between syllables and words.
+# Not tuned: pieces lie between syllables and words.
 PIECES = replace(WORDS, sharpness=2.0)
 
 
@@ -272,7 +272,7 @@ class Planner:
         return self._regime.candidates if architecture.vocabulary > _LARGEST_EXACT_SOFTMAX else 0
 
     def _averaging(self, doublings: float) -> float:
-        """An average must be calibrated, which takes held-out text."""
+        """Averaged weights must be calibrated, which needs validation text."""
         share = (doublings - _UNAVERAGED_DOUBLINGS) / (_AVERAGED_DOUBLINGS - _UNAVERAGED_DOUBLINGS)
         return min(1, max(0, share)) if self._regime.averages and self._corpus.valid else 0
 
@@ -317,7 +317,7 @@ class Planner:
         )
 
     def _recent(self) -> int:
-        """How far back the text being read is matched. Without carry, that is within one sequence."""
+        """The cache's size in tokens. Without carry, it need not exceed one sequence."""
         options, facts = self._options, self._corpus.facts
         usual = self._regime.recent if facts.carry else min(self._regime.recent, facts.longest + 1)
         if options.ngrams is None:

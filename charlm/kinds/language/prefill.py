@@ -1,4 +1,4 @@
-"""Prefill: the network's state after a text, from which scoring and sampling go on.
+"""Prefill: the network's state after a text, from which scoring and sampling continue.
 
 A position has one row for each label that it allows. Each row is weighted by that label's share of the corpus times
 the probability of the text so far, so the rows together are the exact mixture. A model without labels has one row.
@@ -17,7 +17,7 @@ _BATCH_LOGITS = 2**22
 
 
 class Position:
-    """The place after `token` is read in the state `before`. It is read when first needed, and only once."""
+    """The state after reading `token` in the state `before`. It is computed lazily, and only once."""
 
     __slots__ = ("__weakref__", "before", "log_weights", "predicted", "token")
 
@@ -27,7 +27,7 @@ class Position:
 
     @property
     def log_prob(self) -> float:
-        """That of the text so far."""
+        """The log probability of the text so far."""
         return float(np.logaddexp.reduce(self.log_weights))
 
     def predict(self, network: LanguageNetwork) -> Predicted:
@@ -40,7 +40,7 @@ class Position:
         return self.predicted
 
     def mixed(self, log_probs: Floats) -> Doubles:
-        """Each row's log probabilities [rows, ...] of what comes next, as those of the mixture."""
+        """Combine each label's log probabilities [rows, ...] into those of the mixture over labels."""
         joint = self.log_weights + log_probs.T
         mixture: Doubles = np.logaddexp.reduce(joint, axis=-1) - self.log_prob
         return mixture
@@ -66,7 +66,7 @@ class Position:
 
 
 def predict_all(network: LanguageNetwork, positions: Sequence[Position], threads: int) -> None:
-    """Read in one batch what these distinct positions, of one model, have not read yet."""
+    """Compute in batches the predictions that these positions still lack. They are distinct, and of one model."""
     waiting = [position for position in positions if position.predicted is None]
     if len(waiting) < 2:
         return

@@ -1,8 +1,10 @@
-"""What a corpus repeats, and so what its index counts, and what the index hides from each token in training.
+"""Deduplication: which text goes into the n-gram index, and which part of it is masked for each training token.
 
-The network has to learn how far to trust the index on new text, so each line's own entry is hidden while that line is
-learnt (leave-one-out). A frequent line has an entry each time it comes, as new text will repeat it too. Copies that are
-an accident of the file, as in a corpus given twice or in overlapping chunks, share one entry.
+The network has to learn how far to trust the index on new text, so each line's own entry is masked while it trains on
+that line (leave-one-out). A frequent line has an entry for each occurrence, as new text will repeat it too. Accidental
+duplicates, as in a corpus given twice or in overlapping chunks, share one entry.
+
+The unit is the segment: one sequence, or a part of a long one.
 """
 
 import math
@@ -21,9 +23,9 @@ from charlm.text import overlaps
 from charlm.text.copies import Segments, find_copies
 from charlm.text.tokenizers import EOS
 
-_MOST_STRETCHES = 2**23  # beyond this, several sequences make one stretch, which bounds the memory
-_SHORTEST_CUT, _LONGEST_CUT = 2**9, 2**14  # a longer sequence is several stretches
-_NEARBY_SHARE = 1 / 32  # of running text, hidden around a stretch: it shares its names and its subject
+_MOST_SEGMENTS = 2**23  # beyond this, several sequences make one segment, which bounds the memory
+_SHORTEST_CUT, _LONGEST_CUT = 2**9, 2**14  # a longer sequence is several segments
+_NEARBY_SHARE = 1 / 32  # of continuous text is masked around a segment, or its names and topic would leak
 _MOST_WITHHELD_SHARE = 0.25
 _MOST_ACCIDENTAL_COPIES, _FEWEST_COPIED_LINES = 10, 8
 _THINNING_TOKENS = 2**14
@@ -32,16 +34,16 @@ _CHUNK_TOKENS = 2**22
 
 @dataclass(frozen=True, kw_only=True)
 class Repeats:
-    """Stretches are numbered through the index of --init, if there is one, and then through the corpus."""
+    """Segments are numbered through the index of --init, if there is one, and then through the corpus."""
 
     inherited: Segments
     corpus: Segments
-    originals: Ids  # for each of the corpus's stretches, the one whose entry in the index stands for it
-    withheld: Flags  # those that copy held-out text, and are neither learnt nor counted
+    originals: Ids  # for each of the corpus's segments, the one whose entry in the index stands for it
+    withheld: Flags  # those that duplicate validation text, and are left out of training and the index
     running: Flags  # those that are part of a longer text
-    frequent: Flags  # those that come so often that they are never held out
-    distinct_tokens: int  # what there is to learn
-    seen: Flags  # for each validation token: whether the model has it in other text too, so that it measures nothing
+    frequent: Flags  # those that occur so often that they are never held out
+    distinct_tokens: int  # the corpus's size without accidental duplicates
+    seen: Flags  # for each validation token: whether it leaks, by also occurring in text that the model learns
 
     @classmethod
     def of(cls, tokens: Text, valid: Text, inherited: Text, *, carry: bool, is_given: bool, count_once: bool) -> Self:
@@ -54,7 +56,7 @@ class Repeats:
         first, last = np.cumsum([len(text.edges) - 1 for text in texts[:2]])
         equal, similar = find_copies(texts)
         sizes, own = np.diff(texts[1].edges), np.arange(first, last)
-        # Copies of a held-out line would flatter its score. A line with very many stays, for it is worth learning.
+        # Copies of a validation line would inflate its score. A very frequent line stays, as it is worth learning.
         copies = np.bincount(similar[own], minlength=len(similar))
         held_copies = copies[similar[last:]]
         rare = held_copies <= (max(2, np.median(held_copies)) if len(held_copies) else 0)
@@ -79,7 +81,7 @@ class Repeats:
 
     @classmethod
     def of_chunks(cls, tokens: Text, valid: Text, inherited: Text, length: int, *, is_given: bool) -> Self:
-        """For sequences that overlap. Stretches end wherever a repeat of `length` tokens begins or ends."""
+        """For sequences that overlap. Segments end wherever a repeat of `length` tokens begins or ends."""
         if len(tokens) + len(inherited) > limits.OVERLAPPING_TOKENS:
             raise CharlmError(
                 "This corpus's sequences overlap, like chunks of one text, and charlm can allow for that only up to "
@@ -89,7 +91,7 @@ class Repeats:
         sources = overlaps.first_occurrences(np.concatenate([inherited, tokens, valid]), EOS, length)
         sources, valid_sources = sources[first:last], sources[last:]
         is_repeat = sources != np.arange(first, last)
-        # The end before a repeat is not counted either, so that the index runs on as the text did.
+        # The EOS before a repeat is left out too, so that the index holds the original continuous text.
         joints = 1 + np.flatnonzero((tokens[1:-1] == EOS) & is_repeat[2:])
         sources[joints], is_repeat[joints] = sources[joints - 1], True
         is_withheld = np.isin(sources, valid_sources) & (tokens != EOS) & (not is_given)
@@ -115,7 +117,7 @@ class Repeats:
 
     @property
     def withheld_places(self) -> Ids:
-        """The start and the end of each withheld stretch, in order."""
+        """The start and the end of each withheld segment, in order."""
         edges = self.corpus.edges
         return np.stack([edges[:-1][self.withheld], edges[1:][self.withheld]], axis=1).ravel()
 
@@ -126,7 +128,7 @@ class Repeats:
 
 
 class IndexedText:
-    """The corpus's part of the index: its distinct stretches or, if they exceed `room`, runs from all over them."""
+    """The corpus's part of the index: its distinct segments or, if they exceed `room`, runs from all over them."""
 
     def __init__(self, repeats: Repeats, room: int) -> None:
         self._repeats = repeats
@@ -138,7 +140,7 @@ class IndexedText:
             sizes *= sizes.cumsum() <= room
         self._kept = sizes > 0
         self.tokens = int(sizes.sum())
-        # Where each stretch starts in the index. One that is not counted is empty there.
+        # Where each segment starts in the index. One that is not counted is empty there.
         self._edges = MATCH_LIMIT + np.append(repeats.inherited.edges, repeats.inherited.edges[-1] + sizes.cumsum())
 
     def text(self) -> Iterator[NDArray[Any]]:
@@ -152,15 +154,15 @@ class IndexedText:
             yield tokens[part[0] : part[-1]][np.repeat(self._kept[first : first + step], np.diff(part))]
 
     def hidden(self, places: Ids) -> Ids:
-        """For places [N] in the corpus, the range [N, 2] of the index that their lookups must not see."""
-        stretches = self._repeats.corpus.edges.searchsorted(places, "right") - 1
-        originals = self._repeats.originals[stretches]
-        margins = self._repeats.running[stretches] * int(_NEARBY_SHARE / 2 * self._edges[-1])
+        """For places [N] in the corpus, the range [N, 2] of the index that is masked in their lookups."""
+        segments = self._repeats.corpus.edges.searchsorted(places, "right") - 1
+        originals = self._repeats.originals[segments]
+        margins = self._repeats.running[segments] * int(_NEARBY_SHARE / 2 * self._edges[-1])
         return np.stack([self._edges[originals] - margins, self._edges[originals + 1] + margins], axis=1)
 
 
 def _entries(equal: Ids, similar: Ids, inherited: int) -> Ids:
-    """For each stretch after the `inherited` ones, that whose entry stands for it. The arrays are of `find_copies`."""
+    """For each segment past the `inherited` ones, the one whose entry it shares. `find_copies` gives the arrays."""
     entries = inherited + _shared(equal[inherited:])
     distinct = inherited + np.flatnonzero(entries == np.arange(inherited, len(equal)))
     merged = np.arange(len(equal))
@@ -208,10 +210,10 @@ def _ranks(groups: Ids) -> Ids:
 
 
 def _edges(tokens: Text, cut: int) -> Ids:
-    """Stretches end with their sequences, and every `cut` tokens within a longer one."""
+    """Segments end with their sequences, and every `cut` tokens within a longer one."""
     chunks = range(0, len(tokens), _CHUNK_TOKENS)
     sequences = sum(np.count_nonzero(tokens[start : start + _CHUNK_TOKENS] == EOS) for start in chunks)
-    stride = math.ceil(max(sequences, 1) / _MOST_STRETCHES)
+    stride = math.ceil(max(sequences, 1) / _MOST_SEGMENTS)
     ends = [start + 1 + np.flatnonzero(tokens[start : start + _CHUNK_TOKENS] == EOS)[::stride] for start in chunks]
     edges = np.concatenate([[0], *ends, [len(tokens)]])
     cuts = [

@@ -44,7 +44,7 @@ class Runtime(Preprocessor):
         return list(self.stored.labels) if label is None and self.stored.labels else [label]
 
     def start(self, label: str | None, bos: bool = True) -> Position:
-        """The beginning of a sequence, or else a neutral place inside one."""
+        """The start of a sequence or, without `bos`, an average state in mid-sequence."""
         if label not in self._starts:
             self._starts[label] = self._beginning(label)
         start = self._starts[label]
@@ -56,7 +56,7 @@ class Runtime(Preprocessor):
         return neutral
 
     def after_sequences(self, position: Position, finished: Sequence[str]) -> Position:
-        """The start of the next sequence. Only a model that carries its state has learnt to use those before."""
+        """The start of the next sequence. Only a model trained with --carry uses the earlier ones."""
         if not finished or not self.stored.corpus.carry:
             return position
         return position.given(self.network, self.tokenizer.encode(finished).ids)
@@ -76,9 +76,9 @@ class Runtime(Preprocessor):
         return self._neutral[label]
 
     def _mean_inside(self, start: NetworkState) -> Predicted:
-        """The mean state and prediction within text that the model writes itself, with a fixed seed.
+        """The mean state and prediction over text sampled from the model with a fixed seed.
 
-        A fragment begins with a word, so a model of characters counts only the places after a space, if it writes any.
+        A fragment begins with a word, so a character model averages only over positions after a space, if any.
         """
         network, random = self.network, np.random.default_rng(0)
         space = self.tokenizer.encode([" "]).ids[0] if self.tokenizer.by_character else UNK
@@ -96,7 +96,7 @@ class Runtime(Preprocessor):
         origin = first.select(np.array([0]))
         if not mean.count:
             return origin
-        # After an unknown token, the counts match nothing before the fragment.
+        # Reading UNK first keeps the index and the cache from matching anything before the fragment.
         blank = state_after(network, np.array([UNK], np.int32), origin.state, 1)
         recurrent = (mean.recurrent / mean.count).astype(np.float32)
         log_probs = np.log(np.maximum(mean.probs / mean.count, 1e-300)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""The probabilities of texts and of the next token: the network's, times the spelling of what is unknown."""
+"""The probabilities of texts and of the next token. An UNK also pays for its text, by the spelling model."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -62,7 +62,7 @@ def score_texts(
 
 
 def label_log_probs(runtime: Runtime, texts: Sequence[str], threads: int) -> Doubles:
-    """log P(label, text) [texts, labels], less the spelling of what is unknown, which is the same for all labels."""
+    """log P(label, text) [texts, labels], without the spelling of unknown tokens, which is the same for all labels."""
     start = runtime.start(None)
     if not texts:
         return np.empty((0, len(start.log_weights)))
@@ -136,7 +136,7 @@ def _mixture(
 def _without_context(
     tokenizer: Tokenizer, context: TextState, encoded: Encoded, log_probs: Floats
 ) -> tuple[Encoded, Floats]:
-    """Take the context's open tokens off each text. Where a text changed some, its first token gets their cost back."""
+    """Remove the context's last tokens from each text. If a text retokenized them, correct its first token's score."""
     is_own = np.ones(len(encoded.ids), bool)
     spellings = np.zeros(len(encoded.ids))
     spellings[encoded.ids == UNK] = list(map(tokenizer.spelling_log_prob, encoded.unknown))
@@ -159,7 +159,7 @@ def _add_unknown(total: Totals, tokenizer: Tokenizer, unknown: str) -> None:
 
 
 class Steps(Sequence[Step]):
-    """A text's steps, made as they are gone through: a list of them takes a hundred times the text's memory."""
+    """A text's per-token scores, built lazily: a list of them takes a hundred times the text's memory."""
 
     def __init__(self, tokenizer: Tokenizer, tokens: Encoded, log_probs: Floats) -> None:
         self._tokenizer, self._tokens, self._log_probs = tokenizer, tokens, log_probs
@@ -184,7 +184,7 @@ class Steps(Sequence[Step]):
         return self._listed[index]
 
     def surfaces(self) -> list[bytes]:
-        """What each step adds to the text."""
+        """The surface text of each token."""
         return self._tokenizer.surfaces(self._tokens)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Choosing the text that is held out for validation. The choice depends on the corpus alone, never on the seed."""
+"""The training and validation split. It depends on the corpus alone, never on the seed."""
 
 import math
 import statistics
@@ -13,15 +13,15 @@ from charlm.text.fingerprints import Hashes
 
 FIRST_RELEASE, SECOND_RELEASE = "0.1.0", "0.2.0"
 _SMALLEST_CORPUS = 500
-_MOST_SHARE = 1.5  # of the rare lines that are held out, over that of the corpus
+_MOST_SHARE = 1.5  # the share of rare lines held out may be this many times the target share
 _BLOCKS = 8
 _FEWEST_DISTINCT = 8
 _DRAWS = 4  # a much repeated line can make one draw far too large, and a small corpus can make it empty
 
 
-# From the next batch of a pass over the corpus, to its text to train on and its text to hold out.
+# Divides the next batch of a pass over the corpus into training text and validation text.
 Divider: TypeAlias = Callable[[list[str]], tuple[list[str], list[str]]]
-Split: TypeAlias = Callable[[], Divider]  # it starts a pass
+Split: TypeAlias = Callable[[], Divider]  # each call starts a new pass
 
 
 def nothing_held() -> Divider:
@@ -29,14 +29,14 @@ def nothing_held() -> Divider:
 
 
 def target_size(characters: int) -> int:
-    """Characters to hold out: enough to rank a run's weights, and an ever smaller share of a larger corpus."""
+    """Characters to hold out: enough to compare checkpoints, and an ever smaller share of a larger corpus."""
     return round(min(characters / 10, 16 * math.sqrt(characters)))
 
 
 def choose(facts: CorpusFacts, batches: Iterable[tuple[list[str], Hashes]], release: object = None) -> Split:
     """Split a corpus, given as batches of sequences with their hashes. It may stop reading them early.
 
-    A run that an earlier `release` began has to go on with that release's split.
+    A resumed run must keep the split of the `release` that began it.
     """
     if facts.characters < _SMALLEST_CORPUS:
         return nothing_held
@@ -81,7 +81,7 @@ def _is_fair(held: int, target: int) -> bool:
 def _rare_lines(
     characters: int, target: int, batches: Iterable[tuple[list[str], Hashes]], most_share: float
 ) -> set[str]:
-    """Copies of a sequence have one hash, so they stay on one side. One with more than the usual number is learnt."""
+    """Duplicates share a hash, so they stay on one side. A line with more copies than the median is never held out."""
     copies: dict[int, Counter[str]] = defaultdict(Counter)
     for texts, hashes in batches:
         for index in np.flatnonzero(hashes[:, 0] < _DRAWS * target / characters * 2**32).tolist():
@@ -128,7 +128,7 @@ class _Blocks:
         self._position = self._period // 2
 
     def sides(self, texts: list[str]) -> tuple[list[str], list[str]]:
-        """The next batch's text to train on, and its text to hold out."""
+        """The next batch's training text and validation text."""
         sides: tuple[list[str], list[str]] = [], []
         for text in texts:
             while text:

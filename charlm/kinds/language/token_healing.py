@@ -1,7 +1,7 @@
 """Reading a prompt (the prefill), with token healing.
 
 A prompt may stop inside a token: "the ca" can be "the", then the start of " cat". Reading it as whole tokens would
-give the model a split that it never saw in training, so every healing to finish its last token is weighed as well.
+give the model a split that it never saw in training, so every way to finish its last token is weighed as well.
 """
 
 from bisect import bisect_left, bisect_right
@@ -22,7 +22,7 @@ _LONGEST_OVERLAP = 64  # characters of the prompt that one token may finish
 
 
 class Healing(NamedTuple):
-    """One way to finish the prompt's last token: by reading `token` after the prompt's split of that number."""
+    """One way to finish the prompt's last token: by reading `token` after the tokenization numbered `split`."""
 
     split: int
     token: int
@@ -46,7 +46,7 @@ class Prefill(NamedTuple):
         return np.array([healing.token for healing in chosen]), self.state.select(splits * len(self.labels) + labels)
 
     def first_logits(self, network: LanguageNetwork, must_add: bool) -> tuple[Floats, Floats]:
-        """What to draw a label and a healing from. With `must_add`, they are given that the prompt is not the end."""
+        """The logits of the label and the healing. With `must_add`, they are conditioned on the text continuing."""
         joint = self.label_log_probs[:, None] + self.healing_log_probs
         if must_add and joint.size > 1 and not self.healings[0].text:
             labels = np.arange(len(self.labels))
@@ -83,7 +83,7 @@ class Prompt:
 
     @property
     def unknown(self) -> list[str]:
-        """The text that the model does not know, less an ending that known tokens can finish."""
+        """The prompt's out-of-vocabulary parts, except an ending that a known token can complete."""
         tokenizer = self._tokenizer
         if tokenizer.has_bytes:
             return [character for character in self.text if character not in tokenizer.alphabet]
@@ -117,7 +117,7 @@ class Prompt:
         )
 
     def _unfinished_splits(self, text: str) -> list[_Split]:
-        """Each cut of the text from which one token can run past its end."""
+        """Each split point from which one token can extend past the end of the text."""
         tokenizer, splits = self._tokenizer, []
         for cut in range(max(0, len(text) - _LONGEST_OVERLAP), len(text)):
             # A word after "word " is found one character earlier, with its implied space.
@@ -130,7 +130,7 @@ class Prompt:
                 continue
             context = tokenizer.encode([text[:cut]])
             if ends_in_word(tokenizer, context):
-                # A word cannot touch the word before it, and only a word has a space implied.
+                # After a word, another word needs the implied space, and any other token must come without it.
                 finishes = {token: added for token, added in finishes.items() if not tokenizer.words[token]}
                 finishes |= {token: added for token, added in after_space.items() if tokenizer.words[token]}
             if finishes:
@@ -147,7 +147,7 @@ class Prompt:
         """The tokens that begin with `start` and are longer, with what each adds."""
         prefix, piece_of = start.encode(), self._tokenizer.pieces.__getitem__
         first = bisect_right(self._sorted_tokens, prefix, key=piece_of)
-        last = bisect_left(self._sorted_tokens, prefix + b"\xff", key=piece_of)  # no UTF-8 holds this byte
+        last = bisect_left(self._sorted_tokens, prefix + b"\xff", key=piece_of)  # 0xff never occurs in UTF-8
         return {token: piece_of(token)[len(prefix) :].decode() for token in self._sorted_tokens[first:last]}
 
     @cached_property

@@ -1,4 +1,4 @@
-"""The trainable network and its first weights. `kinds/language/network.py` is its twin for inference."""
+"""The trainable network and its first weights. `kinds/language/network.py` is the version for inference."""
 
 from typing import Any, NamedTuple
 
@@ -68,7 +68,7 @@ def grown_weights(
 
 
 def with_new_index(weights: Tensors, architecture: Architecture) -> dict[str, NDArray[Any]]:
-    """The count weights of a network that has had only its cache, set so that an index changes little at first."""
+    """Weights for adding an n-gram index to a network trained with only a cache. At first it changes little."""
     mixer, gains, biases = (weights[name].copy() for name in ("count_weight", "gain_weight", "gain_bias"))
     width, of_index = architecture.mixed_width, np.arange(FEATURES) % TALLIES < RECENT_LONGEST
     mixer[:, : 2 * width] = 0

@@ -46,8 +46,8 @@ class LanguageTask(Task):
         threads: int,
     ) -> None:
         self._corpus, self._plan, self._ranks = corpus, plan, ranks
-        # Much of what the counts say is the same at every token. At the full rate it grows until it drowns the token.
-        boost = 2 if plan.index_dropout else 1  # for fewer rows teach those weights
+        # The count features are partly constant. At the full learning rate, they would swamp the token's embedding.
+        boost = 2 if plan.index_dropout else 1  # index dropout leaves fewer rows to train those weights
         self.rate_shares = {"count_weight": 0.15 * boost, "gain_weight": 0.2 * boost}
         self._base = stored.training.get("base")
         self._shape = shape = stored.architecture

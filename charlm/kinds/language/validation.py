@@ -1,4 +1,4 @@
-"""Measuring weights on the held-out text, with the same code that scores for users."""
+"""Validation: the loss on held-out text, computed by the same code as `charlm score`."""
 
 import math
 from bisect import bisect_right
@@ -19,7 +19,7 @@ from charlm.training.task import Validation
 
 _QUICK_TOKENS = 16_384
 _STRETCHES = 16
-_CALIBRATING_STRIDE = 4  # one number needs only a part of the sample
+_CALIBRATING_STRIDE = 4  # fitting one temperature needs only part of the sample
 _TRIED_SCALES, _LEAST_SCALE, _MOST_SCALE = (0.9, 1.15, 1.4), 0.7, 1.8
 _STATE_READERS = ("output_weight", "projection_weight", "projection_bias", "gain_weight")
 _SUMMED = ("log_prob", "unknown_log_prob", "unknown", "sequences", "tokens", "characters")
@@ -28,7 +28,7 @@ _Samples = list[tuple[list[Tokens], str | None]]  # rows of tokens, by label
 
 
 class Validator:
-    """`quick` ranks a run's weights on a bounded sample, and `exact` gives the figures for the chosen ones."""
+    """`quick` compares a run's checkpoints on a bounded sample, and `exact` scores the best on all the text."""
 
     def __init__(self, corpus: LanguageDataset, threads: int) -> None:
         self._corpus, self._threads = corpus, threads
@@ -52,16 +52,15 @@ class Validator:
         return Validation(loss, bits, self._with_frequent(loss, stored) if self._frequent else None)
 
     def _with_frequent(self, loss: float, stored: StoredLanguageModel, stride: int = 1) -> float:
-        """Only rare lines are held out, but new text repeats the frequent ones, so the weights must suit those too."""
+        """Mix in the loss on frequent training lines, which are never held out but do recur in new text."""
         if not self._frequent:
             return loss
         return loss + self._frequent_share * (self._loss(stored, self._frequent, stride) - loss)
 
     def calibrated(self, stored: StoredLanguageModel) -> StoredLanguageModel:
-        """The model with its output layer at the scale that suits the held-out text.
+        """Temperature scaling: the model with its logits scaled to minimise the validation loss.
 
-        Weights that wander have a shorter average, which is too unsure. The loss is convex in the scale, and close to
-        a parabola.
+        Averaged weights give under-confident predictions. The loss is convex in the scale, and close to a parabola.
         """
         tried, stride = (_scaled(stored, scale) for scale in _TRIED_SCALES), _CALIBRATING_STRIDE
         losses = [self._with_frequent(self._loss(each, self._samples, stride), each, stride) for each in tried]
@@ -80,7 +79,7 @@ class Validator:
         return -float(np.concatenate(log_probs).mean(dtype=np.float64))
 
     def exact(self, stored: StoredLanguageModel) -> Perplexity:
-        """Of the text given its labels."""
+        """The score of all the validation text, conditioned on its labels."""
         runtime, facts = Runtime(stored, LanguageNetwork(stored.architecture, stored.tensors)), self._corpus.facts
         total = Perplexity()
         for texts, label in self._corpus.valid:
@@ -91,7 +90,7 @@ class Validator:
 
 
 def _frequent_lines(corpus: LanguageDataset) -> tuple[float, _Samples]:
-    """Their share of the corpus, and a sample of them."""
+    """The frequent lines' share of the corpus, and a sample of them."""
     edges, lines = corpus.repeats.corpus.edges, np.flatnonzero(corpus.repeats.frequent)
     if (share := float(np.diff(edges)[lines].sum() / edges[-1])) < _LEAST_FREQUENT_SHARE:
         return 0.0, []
@@ -106,14 +105,14 @@ def _frequent_lines(corpus: LanguageDataset) -> tuple[float, _Samples]:
 
 
 def _scaled(stored: StoredLanguageModel, scale: float) -> StoredLanguageModel:
-    """All that the state adds to the logits is multiplied, and rounded as the file will hold it."""
+    """Multiply the weights from the state to the logits by `scale`, and round them to float16 as the file does."""
     names = stored.tensors.keys() & _STATE_READERS
     scaled = {name: (stored.tensors[name] * scale).astype(np.float16).astype(np.float32) for name in names}
     return replace(stored, tensors={**stored.tensors, **scaled})
 
 
 def _rows(ids: Tokens, ends: np.ndarray, carry: bool, share: float) -> list[Tokens]:
-    """Stretches from all over the text, each to be scored from the start state. They make `share` of the sample."""
+    """Segments from all over the text, each scored from the start state. They are `share` of the sample."""
     rows, stretches = [ids] if carry else np.split(ids, ends[:-1]), math.ceil(share * _STRETCHES)
     if len(rows) < stretches:
         cuts = stretches // len(rows)

@@ -1,4 +1,4 @@
-/* The suffix index. counts/reference.py defines what these compute. Texts are little-endian ids of `width` bytes. */
+/* The n-gram index and the cache, as counts_reference.py defines them. Texts are little-endian ids of `width` bytes. */
 #pragma once
 
 #include <string.h>

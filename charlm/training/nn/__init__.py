@@ -1,1 +1,1 @@
-"""The torch twins of `charlm.layers`."""
+"""The trainable torch versions of `charlm.layers`."""

@@ -1,6 +1,6 @@
 """The compiled kernels as torch autograd functions, for float32 on a CPU.
 
-Each kernel empties the caches, after which any operation of torch's takes tens of microseconds, on one thread. So
+Each kernel evicts the CPU caches, after which any operation of torch's takes tens of microseconds, on one thread. So
 these functions reshape and allocate in NumPy, and hand torch only their results.
 """
 

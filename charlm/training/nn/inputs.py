@@ -1,4 +1,4 @@
-"""The trainable twin of `layers/inputs.py`, and the loss that takes in what the counts say."""
+"""The trainable version of `layers/inputs.py`, and the loss, which includes the bias from the index and the cache."""
 
 from functools import reduce
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ _FIRST_GAINS = (0.3, 0.3, 0.3, 0.3, 0.0)  # of each tally's logarithm, so that t
 
 
 class Contexts(NamedTuple):
-    """Where N steps stand in a text, as `Index.tally` takes them."""
+    """The contexts of N steps in a text, as `Index.tally` takes them."""
 
     text: Text
     ends: Ids
@@ -39,7 +39,7 @@ class Contexts(NamedTuple):
 
 
 def initial_inputs(shape: InputShape, scale: float, random: np.random.Generator) -> dict[str, Floats]:
-    """Fresh weights. The tokens' and the labels' vectors have the spread `scale`."""
+    """Fresh weights. The tokens' and the labels' vectors have the standard deviation `scale`."""
     weights = {name: np.zeros(size, np.float32) for name, size in InputShape.shapes(shape).items() if name in _LEARNT}
     for name in sorted({"embedding", "label_vectors"} & weights.keys()):
         weights[name] = random.standard_normal(weights[name].shape, np.float32) * np.float32(scale)
@@ -51,7 +51,7 @@ def initial_inputs(shape: InputShape, scale: float, random: np.random.Generator)
 
 
 def likely_followers(followers: Followers, vocabulary: int) -> NDArray[np.float64]:
-    """For each token, a chance to compete in a sampled softmax, which grows with what the counts give it in a step."""
+    """Each token's extra probability of being in the sampled softmax, from its counts in the index and the cache."""
     entries, _ = followers.entries()
     shares = reduce(np.maximum, (followers.features[entries, TALLIES + kind] for kind in MIXED_TALLIES[1:]))
     return np.bincount(followers.tokens[entries], shares, vocabulary).astype(np.float64)
@@ -72,7 +72,7 @@ class TrainableInputs(nn.Module):
                 self.register_parameter(name, nn.Parameter(torch.empty(size)))
 
     def tally(self, contexts: Contexts) -> tuple[Followers | None, Tensor | None]:
-        """What the counts say at each step. No gradient reaches the embedding through the mixed vectors."""
+        """Look up each step in the index and the cache. No gradient reaches the embedding through the mixed vectors."""
         if not self._index:
             return None, None
         embedding = self.embedding.detach()
@@ -94,7 +94,7 @@ class TrainableInputs(nn.Module):
         targets: Tensor,
         columns: Tensor | None = None,
     ) -> Tensor:
-        """The mean cross-entropy of `logits` [T, B, C], which are used up, once the counts are added to them.
+        """The mean cross-entropy of `logits` [T, B, C], which are overwritten, after adding the counts' bias.
 
         `hidden` [T, B, H] is normalised. If the logits are not of all tokens, `columns` holds each token's, or -1.
         """
@@ -115,7 +115,7 @@ class TrainableInputs(nn.Module):
 
 
 class _CompiledLoss(torch.autograd.Function):
-    """It works out the gradients at once, while all is in the cache. The logits become their own gradient."""
+    """It works out the gradients at once, while all is in the CPU cache. Their gradient overwrites the logits."""
 
     @staticmethod
     def forward(ctx: Any, followers: Followers | None, *tensors: Tensor | None) -> Tensor:

@@ -169,7 +169,7 @@ def initial_layer(cell_name: str, inputs: int, hidden: int, random: np.random.Ge
 
 
 class TrainableEncoder(nn.Module):
-    """The twin of `layers.encoder.Encoder`. Its parameters have the names of `encoder_shapes`."""
+    """The trainable version of `layers.encoder.Encoder`. Its parameters have the names of `encoder_shapes`."""
 
     def __init__(self, cell: str, inputs: int, hidden: int, layers: int, bidirectional: bool) -> None:
         super().__init__()

@@ -14,15 +14,15 @@ class Candidates(NamedTuple):
     """The tokens that a step's softmax runs over."""
 
     ids: Tensor  # [C]
-    corrections: Tensor  # [C]: minus the log of each one's chance to be included
+    corrections: Tensor  # [C]: minus the log of each one's inclusion probability
     columns: Tensor  # [V]: each token's place in `ids`, or -1
 
 
 class CandidateSampler:
     """Takes the step's own tokens, the frequent ones, and others with a chance that grows with their count.
 
-    A rare token must compete in every row of a step in which it is a target. Otherwise Adam, which damps its few large
-    pushes down more than its pushes up, lets its probability swell.
+    A rare token must compete in every row of a step in which it is a target. Otherwise its few downward gradients
+    are large, Adam damps them more than the upward ones, and its probability grows too high.
     """
 
     def __init__(self, counts: NDArray[np.int64], size: int) -> None:
@@ -37,7 +37,7 @@ class CandidateSampler:
         self, needed: Ids, random: np.random.Generator, device: torch.device, wanted: NDArray[Any] | None = None
     ) -> Candidates:
         """`needed` holds the step's targets. `wanted` [V] is a further chance, for tokens likely in this step."""
-        # Evenly spaced points include each token with exactly its chance.
+        # Systematic sampling includes each token with exactly its probability.
         drawn = self._edges[:-1].searchsorted(random.random() + np.arange(self._size), side="right")
         included = np.zeros(len(self._edges), bool) if wanted is None else random.random(len(wanted)) < wanted
         included[drawn] = included[needed] = True

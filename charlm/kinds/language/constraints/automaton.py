@@ -36,7 +36,7 @@ class _UnsupportedError(Exception):
 
 
 def _in_library_syntax(pattern: str) -> str:
-    """Python's pattern for Rust's `regex` crate, which gives other meanings to a few of the same characters."""
+    """Translate a Python pattern for Rust's `regex` crate, in which a few characters mean something else."""
     comment = r"#[^\n]*|" if re.match(r"\(\?[a-z]*x[a-z]*\)", pattern) else ""
     return re.sub(f"(?s)(?P<comment>{comment}(?!))|{_ELEMENT}", _element, pattern)
 
@@ -59,7 +59,7 @@ def _element(match: re.Match[str]) -> str:
 
 
 def _plain(element: str) -> str:
-    """A character by its number, bare or escaped, so that it is no operator. Other escapes stay."""
+    """Write a literal character as its code point, so that it cannot be an operator. Other escapes are kept."""
     is_character = len(element) == 1 or (len(element) == 2 and not element[1].isalnum())
     return rf"\U{ord(element[-1]):08x}" if is_character else element
 
@@ -132,7 +132,7 @@ class ByteAutomaton:
 
 
 def automata_for(options: SampleOptions) -> list[ByteAutomaton]:
-    """One for each constraint on the text, and at least one, for each also checks that the bytes are UTF-8."""
+    """One automaton for each constraint. There is always at least one, because they also check for valid UTF-8."""
     patterns = []
     if options.suffix:
         patterns.append(_ANYTHING + _literal("--suffix", options.suffix))

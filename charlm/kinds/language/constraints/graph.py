@@ -29,9 +29,9 @@ _LEAST_SHARE = 1e-9
 class Graph:
     """The states that tokens can reach from the prompt. EOS leads to ACCEPTED or REJECTED.
 
-    Tokens that lead from one state to the same other, and add as many characters, share an edge. `edges`
-    [states, tokens] names it, and `sources`, `targets` and `lengths` describe it. A state's edges are neighbours,
-    from its `firsts` on. `starts` holds the state after each healing to go on from the prompt.
+    Tokens with the same source state, target state and length in characters share an edge. `edges`
+    [states, tokens] names it, and `sources`, `targets` and `lengths` describe it. A state's edges are contiguous,
+    from its entry in `firsts`. `starts` holds the state after each healing of the prompt.
     """
 
     def __init__(
@@ -117,7 +117,7 @@ class _Spellings:
 
 
 class Lookahead:
-    """Log chances by state and length, for texts of `least` to `most` new characters, under `edge_log_probs`."""
+    """By state and length, the log probability under `edge_log_probs` of ending with `least` to `most` characters."""
 
     def __init__(self, graph: Graph, edge_log_probs: Doubles, least: int, most: int) -> None:
         self._graph, self._edge_log_probs, self._least, self._most = graph, edge_log_probs, least, most
@@ -144,7 +144,7 @@ class Lookahead:
         return self._table[self._rows(lengths), states]
 
     def flattened(self) -> "Lookahead":
-        """A copy that tells only the possible from the impossible."""
+        """A copy that keeps only whether the constraints can still be met."""
         flat = copy.copy(self)
         flat._table = np.where(self._table > -np.inf, 0.0, -np.inf)
         return flat

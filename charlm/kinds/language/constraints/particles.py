@@ -1,4 +1,4 @@
-"""Sequential Monte Carlo: many texts are drawn side by side, each guided toward the constraints and weighted."""
+"""Sequential Monte Carlo: many texts (particles) are sampled in a batch, guided toward the constraints and weighted."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ class Ending(NamedTuple):
 
 @dataclass
 class Sweep:
-    """One population, from the prompt to the end."""
+    """One run of all the particles, from the prompt to the end."""
 
     labels: Ids  # of each root
     healings: Ids
@@ -36,7 +36,7 @@ class Sweep:
     trail: list[tuple[Ids, Ids]] = field(default_factory=list)  # after each step, the rows' parents and tokens
 
     def tokens(self, ending: Ending) -> list[int]:
-        """Those drawn after the healing's own, less EOS."""
+        """The tokens sampled after the healed one, without EOS."""
         tokens, row = [], ending.row
         for parents, drawn in reversed(self.trail[: ending.step]):
             tokens.append(drawn.item(row))
@@ -46,7 +46,7 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Particles:
-    """`target` turns the model's log probabilities into those to follow: tempered, filtered and normalized."""
+    """`target` turns the model's log probabilities into the target distribution: tempered, filtered and normalized."""
 
     network: LanguageNetwork
     graph: Graph
@@ -66,9 +66,9 @@ class Particles:
         spread: bool = False,
         counts: EdgeCounts | None = None,
     ) -> Sweep:
-        """Draw `size` particles for at most `steps` tokens. With `spread` they also go where the model would not.
+        """Draw `size` particles for at most `steps` tokens. With `spread` they also explore unlikely texts.
 
-        `first_targets` [labels, healings] are the log probabilities to follow in the first draw.
+        `first_targets` [labels, healings] are the target log probabilities of the first draw.
         """
         graph, lookahead = self.graph, self.lookahead
         lengths = np.array([len(healing.text) for healing in prefill.healings])
@@ -98,7 +98,7 @@ class Particles:
             log_weights = log_weights + targets[rows, tokens] - proposed
             if penalty:
                 revised, nats = self._revised(penalty, tails, tokens, damped, chances)
-                # A weight corrects for the look-ahead of the token that is taken. The penalty is part of the target.
+                # The importance weight undoes the look-ahead of the chosen token. The penalty is part of the target.
                 log_weights += chances[rows, tokens] - chances[rows, revised]
                 tokens = revised
             log_probs = log_probs + predicted[rows, tokens]
@@ -159,8 +159,8 @@ class Particles:
         return picks, logits[np.arange(len(picks)), picks].astype(np.float64) - np.log(weights.sum(axis=1))
 
     def _select(self, rows: Ids, log_weights: Doubles, places: Ids, floors: Doubles) -> tuple[Ids, Doubles]:
-        """The rows that go on, and their weights. No expected weight changes."""
-        # A particle under its floor survives by lot, with the floor's weight.
+        """Resample: the surviving rows and their weights, which stay unbiased."""
+        # A particle below the floor survives with probability weight / floor, and then has the floor's weight.
         lucky = np.log1p(-self.random.random(len(rows))) <= log_weights - floors
         order = np.flatnonzero(lucky)[np.argsort(places[lucky], kind="stable")]
         rows, log_weights, places = rows[order], np.maximum(log_weights, floors)[order], places[order]

@@ -1,4 +1,4 @@
-"""Drawing from the model's distribution, given that the text meets the constraints."""
+"""Constrained sampling: the model's distribution, conditioned on the text meeting the constraints."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,10 +23,10 @@ from charlm.text.tokenizers import EOS, Decoder
 _SWEEP_WORK, _SWEEP_LOGITS = 4e7, 2**23
 _FEWEST_PARTICLES, _MOST_PARTICLES = 128, 1024
 _PILOT_PARTICLES, _PILOT_STEPS = 64, 200
-_PARTICLES_PER_SAMPLE = 4  # effective ones
+_PARTICLES_PER_SAMPLE = 4  # by effective sample size
 _FRUITLESS_SWEEPS = 4
 _GREEDY_BELOW, _SEARCH_TEMPERATURE = 0.01, 0.7
-# A constraint may need a token that a filter or a low temperature rules out, so each keeps this much of its chance.
+# A constraint may need a token that a filter or a low temperature rules out, so each keeps this share of its mass.
 _LEAST_SHARE = np.float32(np.log(1e-4))
 
 
@@ -55,7 +55,7 @@ class ConstrainedSampler:
         self._steps = 4 * max_length + 1
 
     def texts(self) -> Iterator[tuple[str, float, str | None]]:
-        """Texts that the rules admit, with their log probabilities and labels, until no more can be found."""
+        """Texts that meet the constraints, with their log probabilities and labels, until no more can be found."""
         particles, fruitless = self._calibrated(), 0
         while fruitless < _FRUITLESS_SWEEPS:
             # When likely texts run out, look for the unlikely ones. No finite set has a text of more tokens than this.
@@ -143,7 +143,7 @@ class ConstrainedSampler:
         if distinct:
             order = np.argsort(-log_weights - self._random.gumbel(size=len(endings)))
         else:
-            # Evenly spaced marks take from a family twice only where its weight calls for that.
+            # Systematic resampling picks an ancestor twice only where its weight calls for that.
             by_root = np.argsort(roots)
             marks = (self._random.permutation(quota) + self._random.random()) / quota
             order = by_root[shares[by_root].cumsum().searchsorted(marks).clip(max=len(endings) - 1)]
