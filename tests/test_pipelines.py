@@ -48,9 +48,9 @@ def test_a_model_is_not_made_from_a_path():
 
 
 def test_the_recipe_for_joblib(model):
-    model.save("checkpoints/names.safetensors")
+    model.save("names.safetensors")
     Path("people.csv").write_text("id,name\n1,marisol\n2,asdfgh\n3,elowen\n")
-    (recipe,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "recipes.md").read_text("utf-8"), re.DOTALL)
+    (recipe,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "scoring.md").read_text("utf-8"), re.DOTALL)
     exec(recipe, names := {})
     expected = [score.bits_per_char for score in model.score(["marisol", "asdfgh", "elowen"])]
     assert list(names["people"]["bits"]) == pytest.approx(expected)

@@ -129,7 +129,7 @@ def test_the_docs_examples_run(capsys):
     if not find_spec("pyctcdecode"):
         pytest.skip("could not import pyctcdecode")
     texts = ["i can see the sea", "we sail on the sea", "i can see you", "we can hear you"]
-    charlm.train(texts=texts, tokenizer="word", steps=100, seed=1, threads=1, output="checkpoints/words.safetensors")
+    charlm.train(texts=texts, tokenizer="word", steps=100, seed=1, threads=1, output="words.safetensors")
     page = (Path(__file__).parents[3] / "docs" / "decoding.md").read_text("utf-8")
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(example, {})
