@@ -38,6 +38,13 @@ def refused(message, function, *arguments, **keywords):
         function(*arguments, **keywords)
 
 
+@pytest.fixture
+def short_look_ahead(monkeypatch):
+    """The reader holds a file's opening and a fixed number of blocks. With both small, a small file shows any growth."""
+    monkeypatch.setattr("charlm.text.formats._OPENING_CHARACTERS", 2**12)
+    monkeypatch.setattr("charlm.text.files._READ_BYTES", 2**12)
+
+
 def repeated(corpus, copies):
     """Each copy's lines are numbered, so that they differ."""
     lines = corpus.read_text("utf-8").splitlines()
@@ -89,7 +96,7 @@ def test_the_docs_state_every_limit():
     assert not [name for name, value in vars(limits).items() if name.isupper() and f" {value:,} " not in page]
 
 
-def test_preparation_streams_to_a_mapped_file_that_has_no_name(monkeypatch, tmp_path):
+def test_preparation_streams_to_a_mapped_file_that_has_no_name(monkeypatch, tmp_path, short_look_ahead):
     small, large = repeated(KOREAN, 8), repeated(KOREAN, 40)
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(scratch))
@@ -108,7 +115,7 @@ def test_validation_text_is_bounded():
     assert run.training["valid"]["characters"] < Path("50.txt").stat().st_size * 0.65
 
 
-def test_perplexity_streams(trained):
+def test_perplexity_streams(trained, short_look_ahead):
     model = charlm.load(trained("korean"))
     small, large = repeated(KOREAN, 10), repeated(KOREAN, 20)
     growth = peak_mib(model.perplexity, large, threads=1) - peak_mib(model.perplexity, small, threads=1)
