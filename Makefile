@@ -18,6 +18,7 @@ test: install
 
 docs: install
 	$(BIN)/python docs/generate_cli.py
+	$(BIN)/python docs/generate_keywords.py
 
 install: $(INSTALLED)
 

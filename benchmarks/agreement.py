@@ -95,7 +95,7 @@ def read_pairs(path: Path) -> list[Pair]:
 
 
 def report_blimp(data: Path, model_path: Path) -> None:
-    model, rows = charlm.load(model_path), []
+    model, rows = charlm.load(model_path, task="language-model"), []
     for name in BLIMP_SETS:
         pairs = read_pairs(data / "agreement" / f"{name}.tsv")
         known = [pair for pair in pairs if not any(score.unknown for score in model.score(pair, threads=1))]

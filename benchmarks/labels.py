@@ -57,7 +57,7 @@ def classifier_row(case: Case, folder: Path, model: Path, epoch: float | None) -
     # Korean's files are named like train.positive.txt.
     texts, answers = read(test, case.reading)
     answers = [answer.replace("test.", "train.") for answer in answers]
-    classifier, chance = charlm.load(model), random.Random(0)
+    classifier, chance = charlm.load(model, task="classifier"), random.Random(0)
     results = classifier.classify(texts)
     given, confidence = (
         np.array([each.label for each in results]),
@@ -65,7 +65,7 @@ def classifier_row(case: Case, folder: Path, model: Path, epoch: float | None) -
     )
     right = given == answers
     calibration_error = np.abs(np.bincount((confidence * _BINS).astype(int), right - confidence)).sum() / len(texts)
-    kept = given == [each.label for each in classifier.classify([with_typo(text, chance) for text in texts])]
+    kept = given == np.array([each.label for each in classifier.classify([with_typo(text, chance) for text in texts])])
 
     lines = model.with_suffix(".txt")
     lines.write_text("".join(text + "\n" for text in chance.choices(texts, k=_TIMED_TEXTS)), "utf-8")
@@ -89,7 +89,7 @@ def surnames_row(folder: Path, model: Path, epoch: float | None) -> list[object]
     seconds = train_for(stock_epoch(epoch), model, folder / "train", "--label-by-file")
     columns = (folder / "test.csv").read_text("utf-8").partition("\n")[0].split(",")
     names, labels = read([folder / "test.csv"], dict(zip(("column", "label_column"), columns, strict=True)))
-    language, characters = charlm.load(model), sum(len(name) + 1 for name in names)
+    language, characters = charlm.load(model, task="language-model"), sum(len(name) + 1 for name in names)
     given = sum(language.score(name, label=label).log_prob for name, label in zip(names, labels, strict=True))
     mixed = sum(score.log_prob for score in language.score(names))
     accuracy = language.evaluate(texts=names, labels=labels).accuracy

@@ -107,7 +107,9 @@ def texts(train: Path, epochs: int, folder: Path, temperature: float, characters
 
     def passages(model: Path, exact: bool = False) -> str:
         count = -(-characters // PASSAGE)
-        samples = load(model).sample(count, length=PASSAGE, temperature=temperature, exact=exact, seed=1)
+        samples = load(model, task="language-model").sample(
+            count, length=PASSAGE, temperature=temperature, exact=exact, seed=1
+        )
         return "\n".join(sample.text for sample in samples)
 
     default, alone, plain = (folder / f"{name}.safetensors" for name in ("default", "alone", "plain"))

@@ -91,7 +91,10 @@ def busy(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
 def decoder(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
     corpus = data / "nbest" / "train.txt"
     train_for(3 * stock_epoch(epoch), model, corpus, "--tokenizer", "word")
-    language, words = load(model), (data / "nbest" / "train.txt").read_text("utf-8").split()[:20_000]
+    language, words = (
+        load(model, task="language-model"),
+        (data / "nbest" / "train.txt").read_text("utf-8").split()[:20_000],
+    )
     early, late = list[float](), list[float]()
     for start in range(0, len(words), 200):
         state = language.start()
@@ -112,7 +115,7 @@ def browser(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
         seconds(partial(subprocess.run, ["node", "--input-type=module", "-e", script], env=os.environ | {"N": count}))
         for count in (f"{SAMPLES + 1}", "1")
     )
-    own = seconds(partial(load(model).sample, SAMPLES, continuous=True))
+    own = seconds(partial(load(model, task="language-model").sample, SAMPLES, continuous=True))
     yield "Its names a second, in Node", SAMPLES / (many - few), "one stream in Python", SAMPLES / own
 
 

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from charlm.errors import CharlmError
-from charlm.kinds import load, of_kind
+from charlm.kinds import load
 from charlm.kinds.language.incremental import TextState
-from charlm.kinds.language.model import LanguageModel as _LanguageModel
 
 __all__ = ["ARPALoadComplain", "Config", "FullScoreReturn", "LanguageModel", "LoadMethod", "Model", "State"]
 
@@ -51,7 +50,7 @@ class FullScoreReturn(NamedTuple):
     oov: bool
 
 
-class _Read(NamedTuple):
+class _Context(NamedTuple):
     """What a state holds. It never changes, so copies of the state share it."""
 
     text: TextState
@@ -61,9 +60,9 @@ class _Read(NamedTuple):
 
 @dataclass(order=True, unsafe_hash=True, repr=False)
 class State:
-    """A place that a model's methods write to. It is the null context until they do."""
+    """A mutable state, as in KenLM: `BaseScore` writes to it. A new one is the null context."""
 
-    _read: _Read | tuple[()] = ()
+    _context: _Context | tuple[()] = ()
 
 
 class _UnreadableError(CharlmError, OSError):
@@ -74,10 +73,10 @@ class Model:
     def __init__(self, path: str | bytes | os.PathLike[str], config: Config | None = None, label: str | None = None):
         self.path, self.order, self._label = os.fsencode(Path(os.fsdecode(path)).absolute()), _ORDER, label
         try:
-            self._model = of_kind(load(os.fsdecode(path)), _LanguageModel, os.fsdecode(path))
+            self._model = load(os.fsdecode(path), task="language-model")
         except CharlmError as error:
             raise _UnreadableError(str(error)) from None
-        self._begin = _Read(self._model.start(label=label), 1, False)
+        self._begin = _Context(self._model.start(label=label), 1, False)
 
     def __repr__(self) -> str:
         return f"<Model from {Path(os.fsdecode(self.path)).name}>"
@@ -96,7 +95,7 @@ class Model:
         return tokenizer.alphabet.issuperset(word) if tokenizer.has_bytes else not tokenizer.encode([word]).unknown
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
-        """That of the sentence's words, with one space between each two."""
+        """The log10 probability of the sentence, with its whitespace normalised to single spaces."""
         words = _words(sentence)
         if _BEGIN in words or _END in words:
             return sum(log_prob for log_prob, _, _ in self.full_scores(sentence, bos, eos))
@@ -104,7 +103,7 @@ class Model:
         return score.log_prob / _LN_10
 
     def perplexity(self, sentence: str | bytes) -> float:
-        """For each word, and </s>."""
+        """Perplexity per word, counting </s> as one."""
         return math.pow(10, min(-self.score(sentence) / (len(_words(sentence)) + 1), 308))
 
     def full_scores(
@@ -117,30 +116,30 @@ class Model:
             yield log_prob, ngram_length, oov
 
     def BeginSentenceWrite(self, state: State) -> None:
-        state._read = self._begin
+        state._context = self._begin
 
     def NullContextWrite(self, state: State) -> None:
-        state._read = ()
+        state._context = ()
 
     def BaseScore(self, in_state: State, word: str | bytes, out_state: State) -> float:
         """The word's log probability after `in_state`. The state after it is written to `out_state`."""
-        word, read = _text(word), in_state._read or self._null_context()
+        word, read = _text(word), in_state._context or self._null_context()
         if word in (_BEGIN, _END):
-            out_state._read = self._begin
+            out_state._context = self._begin
             return self._model.finish(read.text) / _LN_10 if word == _END else _NEVER
         if not word:
-            out_state._read = in_state._read
+            out_state._context = in_state._context
             return 0.0
         log_prob, after = self._model.advance(read.text, f" {word}" if read.has_words else word)
-        out_state._read = _Read(after, min(read.length + 1, self.order - 1), True)
+        out_state._context = _Context(after, min(read.length + 1, self.order - 1), True)
         return log_prob / _LN_10
 
     def BaseFullScore(self, in_state: State, word: str | bytes, out_state: State) -> FullScoreReturn:
-        is_known, context = word in self, in_state._read.length if in_state._read else 0
+        is_known, context = word in self, in_state._context.length if in_state._context else 0
         return FullScoreReturn(self.BaseScore(in_state, word, out_state), context + 1 if is_known else 1, not is_known)
 
-    def _null_context(self) -> _Read:
-        return _Read(self._model.start(label=self._label, bos=False), 0, False)
+    def _null_context(self) -> _Context:
+        return _Context(self._model.start(label=self._label, bos=False), 0, False)
 
 
 LanguageModel = Model  # KenLM's older name

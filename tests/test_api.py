@@ -1,6 +1,12 @@
 """The Python API, and the options that it refuses."""
 
+import inspect
 import math
+import shutil
+import subprocess
+import sys
+import textwrap
+import typing
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +21,23 @@ from charlm.errors import OptionError
 from charlm.options import duration
 
 NAMES = CORPORA / "names.txt"
+SAVED = Path(__file__).parent / "formats" / "3"
+KINDS = {
+    "language-model": ("char", charlm.LanguageModel),
+    "classifier": ("classifier", charlm.Classifier),
+    "tagger": ("tagger", charlm.Tagger),
+    "translator": ("translator", charlm.Translator),
+}
+METHODS = "score perplexity sample next start advance finish classify tag translate evaluate inspect info save"
+FUNCTIONS = "train load classify compare export filter format_scores gradients rerank"
+CALLS = [getattr(charlm, name) for name in FUNCTIONS.split()]
+CALLS += dict.fromkeys(
+    getattr(kind, name) for _, kind in KINDS.values() for name in METHODS.split() if hasattr(kind, name)
+)
+
+
+def saved(name):
+    return SAVED / f"{name}.safetensors"
 
 
 def weights(model):
@@ -29,7 +52,7 @@ def test_train_is_silent_and_a_saved_model_is_the_same(kind, capfd):
     assert not list(Path().iterdir())
     model.save("new folder/model.safetensors")
     loaded = charlm.load("new folder/model.safetensors")
-    assert loaded.info() == model.info()
+    assert loaded.info() | {"corpus_file": None} == model.info() | {"corpus_file": None}
     assert loaded.score(["오늘은 좋다", "Ω"], tokens=True) == model.score(["오늘은 좋다", "Ω"], tokens=True)
     assert loaded.sample(3, seed=1) == model.sample(3, seed=1)
 
@@ -62,8 +85,9 @@ def test_the_flags_reach_the_model():
 
 
 def test_the_model_holds_the_weights_that_validated_best():
-    Path("valid.txt").write_text("ab\nba\n" * 10)
-    model = charlm.train(texts=["ab"] * 50, valid="valid.txt", steps=100, lr=0.02, **TINY)
+    Path("valid.txt").write_text("abab\nba\n" * 10)
+    texts = ["a" * n + "b" * m for n in range(2, 9) for m in range(2, 9)]  # a repeated line would count in validation
+    model = charlm.train(texts=texts, valid="valid.txt", steps=100, lr=0.02, **TINY)
     losses = [point["valid_loss"] for point in model.info()["curve"]]
     assert losses[-1] > min(losses) + 0.1
     measured = model.perplexity("valid.txt")
@@ -79,6 +103,98 @@ def test_threads_share_a_model(trained):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(use, range(12))) == list(map(use, range(12)))
+
+
+@pytest.mark.parametrize("task", KINDS)
+def test_load_gives_the_kind_that_task_names_and_refuses_another(task):
+    for other, (name, kind) in KINDS.items():
+        if other == task:
+            assert type(charlm.load(saved(name), task=task)) is type(charlm.load(saved(name))) is kind
+        else:
+            with pytest.raises(charlm.CharlmError, match=f"not a {task.replace('-', ' ')}"):
+                charlm.load(saved(name), task=task)
+
+
+@pytest.mark.parametrize("call", CALLS, ids=lambda call: call.__qualname__)
+def test_help_describes_every_keyword_and_ends_in_an_example_that_runs(call):
+    description, example = inspect.getdoc(call).split("\n\nExample:\n")
+    for name, parameter in inspect.signature(call).parameters.items():
+        assert parameter.kind != parameter.VAR_KEYWORD
+        assert parameter.default is parameter.empty or f"    {name}: " in description or f"`{name}`" in description
+    program = compile(textwrap.dedent(example), call.__qualname__, "exec")
+    if call not in (charlm.train, charlm.compare):  # these two would take minutes
+        models = {task.replace("language-", ""): charlm.load(saved(name)) for task, (name, _) in KINDS.items()}
+        models["model"].save("names.safetensors")
+        shutil.copy(SAVED / "corpus.txt", "test.txt")
+        exec(program, {"charlm": charlm, **models})
+
+
+def test_the_signature_gives_each_keyword_its_type_and_default():
+    parameters = inspect.signature(charlm.load(saved("char")).sample).parameters
+    assert (parameters["temperature"].default, parameters["temperature"].annotation) == (1.0, float)
+    assert parameters["n"].kind == inspect.Parameter.POSITIONAL_OR_KEYWORD
+    assert inspect.signature(charlm.train).parameters["time"].annotation == str | float | None
+    assert "`ngrams=False` or `fingerprints=False`" in charlm.train.__doc__
+
+
+def test_every_type_that_a_public_call_returns_is_exported():
+    public, seen = {name: getattr(charlm, name) for name in charlm.__all__}, set()
+
+    def check(kind):
+        for argument in typing.get_args(kind):
+            check(argument)
+        if inspect.isclass(kind) and kind.__module__.startswith("charlm") and kind not in seen:
+            seen.add(kind)
+            assert public.get(kind.__name__) is kind
+            if kind is not charlm.TextState:  # which is opaque
+                for name, hint in inspect.get_annotations(kind).items():
+                    check(None if name.startswith("_") else hint)
+
+    for call in CALLS:
+        returned = inspect.signature(call).return_annotation
+        check(eval(returned, public) if isinstance(returned, str) else returned)
+    assert {charlm.Tagger, charlm.Span, charlm.Hypothesis, charlm.LayerTrace, charlm.Confusion} <= seen
+
+
+def test_scoring_imports_neither_the_static_types_nor_another_kind():
+    program = f"import charlm, sys; charlm.load({str(saved('char'))!r}).score('a'); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert "charlm.kinds.language.model" in modules
+    assert not {"charlm.keywords", "charlm.kinds.tagger", "torch"} & set(modules)
+
+
+def test_a_column_or_a_label_may_be_an_integer():
+    Path("rows.csv").write_text("stars,text\n" + "".join(f"{n % 2},{'ab' * (n + 1)}\n" for n in range(12)))
+    model = charlm.train("rows.csv", column=2, label_column=1, steps=1, **TINY)
+    assert sorted(model.labels) == ["0", "1"]
+    assert model.score("ab", label=1) == model.score("ab", label="1") != model.score("ab", label=0)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["info"],
+        ["inspect", "a", "--json"],
+        ["classify", "a"],
+        ["evaluate", "labelled.csv", "--column", "text", "--label-column", "label"],
+        ["gradients", "corpus.txt", "--distance", "2"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_a_command_notes_a_missing_corpus_file(arguments, cli):
+    for name in ("labelled.safetensors", "labelled.csv", "corpus.txt"):
+        shutil.copy(SAVED / name, name)
+    assert cli(*arguments, "-m", "labelled.safetensors").stderr.count("is not there") == 1
+    assert "is not there" not in cli(*arguments, "-m", saved("labelled")).stderr
+
+
+def test_train_help_starts_with_the_flags_that_most_people_need(cli):
+    flags = [
+        line.removeprefix("  -o,").split()[0]
+        for line in cli("train", "--help").stdout.splitlines()
+        if line.startswith("  -")
+    ]
+    assert flags[:5] == ["--task", "--time", "--output", "--column", "--tokenizer"]
 
 
 def test_durations():
@@ -137,6 +253,9 @@ def test_an_unwritable_output_is_refused_before_the_corpus_is_read(output):
         lambda model: charlm.train(texts=["a", None]),
         lambda model: charlm.train(3),
         lambda model: charlm.load(None),
+        lambda model: charlm.load(saved("char"), task="parser"),
+        lambda model: charlm.load(saved("tagger")).evaluate(texts=["a"], labels=["b"]),
+        lambda model: model.score("a", label=True),
         lambda model: model.score(None),
         lambda model: model.score(b"bytes"),
         lambda model: model.score("half \ud83d"),

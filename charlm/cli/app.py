@@ -22,7 +22,7 @@ from charlm.version import __version__
 
 SECTIONS = {
     "Make a model": ("train", "info", "export"),
-    "Write and score text": ("sample", "next", "score", "perplexity", "filter", "rerank"),
+    "Generate and score text": ("sample", "next", "score", "perplexity", "filter", "rerank"),
     "Label and translate text": ("classify", "tag", "translate", "evaluate"),
     "Study a model": ("inspect", "compare", "gradients"),
 }
@@ -73,8 +73,19 @@ class _Sections(TyperGroup):
 
 
 class _Command(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """List the parameters under their headings, which Typer itself does only with Rich."""
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": []}
+        for parameter in self.get_params(ctx):
+            if row := parameter.get_help_record(ctx):
+                sections.setdefault(heading_of(parameter), []).append(row)
+        for heading, rows in sections.items():
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Refuse a second model, file or text where one is taken, for the first would be dropped in silence."""
+        """Refuse a second model, file or text where one is taken, because the first would be silently ignored."""
         ctx.meta["arguments"] = list(args)
         given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
         for parameter, times in given.items():
@@ -110,7 +121,7 @@ class _Command(TyperCommand):
     def _refuse_writing_to_input(self, ctx: Any) -> None:
         """`score -f x.txt >> x.txt` would read its own results without end."""
         output = _status_of(sys.stdout)
-        # `train . > log.txt` is harmless, for the log is empty until the corpus has been read.
+        # `train . > log.txt` is harmless, because the log is empty until the corpus has been read.
         if not output or not stat.S_ISREG(output.st_mode) or (self.name == "train" and not output.st_size):
             return
         inputs: list[Any] = [files.STDIN]
@@ -130,6 +141,10 @@ def _status_of(file: Any) -> os.stat_result | None:
     with suppress(OSError, ValueError, AttributeError):
         return Path(file).stat() if isinstance(file, str | os.PathLike) else os.fstat(file.fileno())
     return None
+
+
+def heading_of(parameter: Any) -> str:
+    return "Arguments" if parameter.param_type_name == "argument" else parameter.rich_help_panel or "Options"
 
 
 def _first_sentence(command: Any) -> str:
@@ -169,10 +184,16 @@ def _print_version(wanted: bool) -> None:
 
 def _root(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the release and scan path.")
+        bool,
+        typer.Option(
+            "--version",
+            callback=_print_version,
+            is_eager=True,
+            help="Show the release, and whether the compiled kernels are in use.",
+        ),
     ] = False,
 ) -> None:
-    """Train a small recurrent model on your own text, then write, score, label or translate with it.
+    """Train a small recurrent model on your own text, then generate, score, label or translate with it.
 
     Example: charlm train corpora/names.txt && charlm sample --temperature 0.8
     """

@@ -10,7 +10,7 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, with_flags
-from charlm.cli.inputs import Sentences, find_model, one_line, record_batches, with_records
+from charlm.cli.inputs import Sentences, find_model, load_with_note, one_line, record_batches, with_records
 from charlm.jobs.classifying import as_labelling
 from charlm.kinds.supervised.labelling import Classified, ClassifyOptions
 from charlm.options import UNITS, option
@@ -21,7 +21,7 @@ _WIDEST_LABEL = 30
 
 @dataclass(frozen=True, kw_only=True)
 class _Options(ClassifyOptions):
-    unit: str = option("line", "What gets one label.", choices=UNITS)
+    unit: str = option("line", "Label each line, or each block between empty lines.", choices=UNITS)
 
 
 @with_flags
@@ -43,12 +43,12 @@ def classify_command(
     options: _Options,
     as_json: AsJson = False,
 ) -> None:
-    """Give each sentence its likeliest label.
+    """Classify text: give each sentence its likeliest label.
 
     Example: charlm classify -m checkpoints/reviews.safetensors -f new.txt --min-prob 0.8
     """
-    model = as_labelling(models or [find_model(None)])
-    for batch in record_batches(sentences or [], file, reading, options.unit):
+    model = as_labelling(models or [find_model(None)], load_with_note)
+    for batch in record_batches(sentences or [], file, reading, options.unit, model.example_unit == "paragraph"):
         rows = iter(batch.rows)
         for results in model.classified(batch.texts, options):
             if as_json:

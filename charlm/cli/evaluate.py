@@ -8,8 +8,7 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
-from charlm.cli.inputs import find_model, note_if_waiting, one_line
-from charlm.kinds import load
+from charlm.cli.inputs import find_model, load_with_note, note_if_waiting, one_line
 from charlm.kinds.supervised.model import EvaluateOptions, Evaluation
 
 _MOST_LABELS, _MOST_CONFUSIONS = 100, 10
@@ -30,12 +29,12 @@ def evaluate_command(
 
     Example: charlm evaluate test.csv --column text --label-column stars
     """
-    opened = load(find_model(model))
+    opened = load_with_note(find_model(model))
     # Each of these files holds one label, so only together do they have a precision.
     together = options.label_by_file and not any(Path(path).is_dir() for path in paths)
     for files in [paths] if together else [[path] for path in paths]:
         note_if_waiting(files[0])
-        result: Evaluation = opened.evaluate(files, **asdict(options))
+        result = opened.evaluate(files, **asdict(options))
         for note in result.notes:
             console.note(note)
         if as_json:

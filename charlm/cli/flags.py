@@ -6,12 +6,12 @@ import os
 from collections.abc import Callable
 from dataclasses import Field, fields
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 import typer
 
 from charlm.errors import CharlmError
-from charlm.options import Options, Spec, flag_of
+from charlm.options import Options, Spec, flag_of, value_type
 
 ModelPath = Annotated[
     Path | None,
@@ -32,7 +32,8 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     parameters = []
     for parameter in inspect.signature(command).parameters.values():
         if parameter.name in groups:
-            parameters += [_parameter(declared) for declared in fields(parameter.annotation)]
+            sections = parameter.annotation.sections()
+            parameters += [_parameter(declared, heading) for heading in sections for declared in sections[heading]]
         else:
             parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
 
@@ -59,9 +60,9 @@ def _given(value: Any) -> Any:
     return argument_text(value) if isinstance(value, str) else value
 
 
-def _parameter(declared: Field[Any]) -> inspect.Parameter:
+def _parameter(declared: Field[Any], heading: str) -> inspect.Parameter:
     spec: Spec = declared.metadata["spec"]
-    kind = (get_args(declared.type) or (declared.type,))[0]
+    kind = value_type(declared)
     flags = spec.flags or [flag_of(declared.name)]
     if kind is bool and declared.default is not False:
         flags = [f"{flags[0]}/--no-{flags[0][2:]}"]
@@ -72,7 +73,9 @@ def _parameter(declared: Field[Any]) -> inspect.Parameter:
     else:
         choices = ""
     shown = (declared.default not in (None, "") and kind is not bool) or declared.default is True
-    option = typer.Option(*flags, help=spec.help + choices, metavar=metavar, show_default=shown)
+    option = typer.Option(
+        *flags, help=spec.help + choices, metavar=metavar, show_default=shown, rich_help_panel=heading
+    )
     annotation = Annotated[(str if spec.parse else kind) | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(
         declared.name, inspect.Parameter.KEYWORD_ONLY, default=declared.default, annotation=annotation

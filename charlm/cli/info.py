@@ -9,14 +9,13 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
-from charlm.cli.inputs import find_model
+from charlm.cli.inputs import find_model, load_with_note
 from charlm.jobs.exporting import SUFFIXES, ExportOptions, export, types_path
-from charlm.kinds import load
 
 _CHART_WIDTH, _CHART_HEIGHT = 56, 10
 _MARKS = {"train_loss": "·", "valid_loss": "●"}
 _LISTED_LABELS = 20
-# What people are shown. --json gives all.
+# The fields of the plain summary. --json gives every field.
 _SIZES = (
     *("cell", "layers", "hidden", "embedding", "bidirectional", "attention"),
     *("counted_tokens", "recent", "ngram_orders", "recall_orders"),
@@ -34,7 +33,7 @@ def info_command(*, model: ModelPath = None, as_json: AsJson = False) -> None:
     Example: charlm info -m checkpoints/names.safetensors
     """
     path = find_model(model)
-    info = {"model": str(path), **load(path).info()}
+    info: dict[str, Any] = {"model": str(path), **load_with_note(path).info()}
     if as_json:
         console.write_json([info])
         return

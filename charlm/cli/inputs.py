@@ -11,7 +11,7 @@ import typer
 from charlm.cli import console
 from charlm.cli.flags import argument_text
 from charlm.errors import CharlmError, OptionError
-from charlm.kinds import KINDS, load, of_kind
+from charlm.kinds import KINDS, AnyModel, load, of_kind
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.model import BaseModel
 from charlm.storage.corpus_file import corpus_path
@@ -24,7 +24,7 @@ Sentences = Annotated[list[str] | None, typer.Argument(metavar="SENTENCE", help=
 _Model = TypeVar("_Model", bound=BaseModel[Any])
 
 _LANGUAGE, _LABELLED = "language-model", "labelled language-model"
-# For the commands that do not name one class to `open_as`. The others, such as info, take every kind.
+# The kinds that may be a command's default model, where it does not call `open_as`. Unlisted commands take any kind.
 _FITTING_KINDS = {
     "classify": ("classifier", _LABELLED),
     "evaluate": (*(kind for kind in KINDS if kind != _LANGUAGE), _LABELLED),
@@ -98,7 +98,7 @@ def _last_trained(kinds: Sequence[str]) -> Path:
     from charlm.training.output import recent_models, stored_metadata
 
     def fits(path: Path) -> bool:
-        # A file that cannot be read is taken, and then refused: an older model would give wrong answers in silence.
+        # An unreadable file is chosen, and then refused. Skipping it would silently use an older model.
         metadata = stored_metadata(path) or {}
         if (kind := metadata.get("kind")) not in KINDS or not kinds:
             return True
@@ -109,7 +109,7 @@ def _last_trained(kinds: Sequence[str]) -> Path:
         raise CharlmError(
             f"There is no model in {MODEL_FOLDER}/. Make one with `charlm train FILE`, or name one with -m."
         )
-    # If none fits, the refusal of the latest names the command for its kind.
+    # If none fits, the latest is chosen, and its refusal names the right command for it.
     return next(filter(fits, paths), paths[0])
 
 
@@ -120,18 +120,18 @@ def open_model(given: Path | None) -> LanguageModel:
 def open_as(given: Path | None, wanted: type[_Model]) -> _Model:
     """The model, or a refusal that names the command for its kind."""
     path = find_model(given, [wanted.stored_class.kind])
-    model = of_kind(load(path), wanted, path)
-    note_if_alone(model, path)
+    return of_kind(load_with_note(path), wanted, path)
+
+
+def load_with_note(path: files.PathLike) -> AnyModel:
+    """Open a model, and say what it loses if its corpus file is missing."""
+    model = load(path)
+    if model.stored.lacks_corpus:
+        figures = [model.stored.training.get(key) for key in ("valid_alone", "valid_with_corpus")]
+        bits = [console.figure(each.get("bits_per_char")) for each in figures if isinstance(each, dict)]
+        cost = ": {} bits/char in validation, against {} with it".format(*bits) if len(bits) == 2 else ""
+        console.note(f"The corpus file {corpus_path(Path(path))} is not there, so the model runs alone{cost}.")
     return model
-
-
-def note_if_alone(model: BaseModel[Any], path: Path) -> None:
-    if not model.stored.lacks_corpus:
-        return
-    figures = [model.stored.training.get(key) for key in ("valid_alone", "valid_with_corpus")]
-    bits = [console.figure(each.get("bits_per_char")) for each in figures if isinstance(each, dict)]
-    cost = ": {} bits/char in validation, against {} with it".format(*bits) if len(bits) == 2 else ""
-    console.note(f"The corpus file {corpus_path(path)} is not there, so the model runs alone{cost}.")
 
 
 def note_unknown(

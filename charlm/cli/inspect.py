@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated
 
 import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, argument_text, with_flags
-from charlm.cli.inputs import find_model, note_if_alone, note_if_waiting
+from charlm.cli.inputs import find_model, load_with_note, note_if_waiting
 from charlm.errors import OptionError
 from charlm.jobs.gradient_flow import Gradient, GradientOptions, measure
 from charlm.jobs.inspecting import page
 from charlm.jobs.outputs import OutputOptions, check_output
-from charlm.kinds import load
 from charlm.kinds.supervised.labelling import ClassificationMixin
 from charlm.storage import container
 from charlm.text import files
@@ -43,17 +42,16 @@ def inspect_command(
     if output is None and not as_json:
         raise OptionError("Give -o page.html for a page, or --json for the figures.")
     path = find_model(model)
-    opened = load(path)
-    note_if_alone(opened, path)
+    opened = load_with_note(path)
     if output:
         check_output(output, options.overwrite, model=path)
     text = _all_of_stdin() if text == files.STDIN else argument_text(text)
     if label is None:
         inspection = opened.inspect(text)
     elif isinstance(opened, ClassificationMixin):
-        inspection = cast(Any, opened).inspect(text, label=argument_text(label))
+        inspection = opened.inspect(text, label=argument_text(label))
     else:
-        raise OptionError(f"{path} is a {opened.stored.kind}, which reads a text under no label. Leave out --label.")
+        raise OptionError(f"{path} is a {opened.stored.kind}, whose input has no label. Leave out --label.")
     if output:
         container.write_bytes(output, page(inspection, path.stem, opened.info()["architecture"]["cell"]).encode())
     if as_json:
@@ -84,7 +82,7 @@ def gradients_command(
     """
     paths = models or [find_model(None)]
     note_if_waiting(file)
-    curves = measure(paths, file, options)
+    curves = measure(paths, file, options, load_with_note)
     if short := [f"{len(curve)} for {curve[0].model}" for curve in curves if len(curve) < options.distance]:
         console.note(f"The text's sequences are short, so the distance stops at {', '.join(short)}.")
     points = [point for curve in curves for point in curve]

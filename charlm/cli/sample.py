@@ -32,7 +32,7 @@ def sample_command(
     options: SampleOptions,
     as_json: AsJson = False,
 ) -> None:
-    """Write new text.
+    """Generate text.
 
     Example: charlm sample -n 20 --temperature 0.8 --novel --suffix ia
     """

@@ -59,7 +59,9 @@ def rerank_command(
     options: RerankOptions,
     as_json: AsJson = False,
 ) -> None:
-    """Pick from each n-best list by the recogniser's score, the model's log probability and the length.
+    """Rescore n-best lists, and pick the best hypothesis of each.
+
+    The choice weighs the recogniser's score, the model's log probability and the number of words.
 
     Example: charlm rerank test.jsonl --tune dev.jsonl
     """

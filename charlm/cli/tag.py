@@ -18,7 +18,7 @@ _COLOURS = ("cyan", "magenta", "green", "yellow", "blue", "red")
 
 @dataclass(frozen=True, kw_only=True)
 class Layout(Options):
-    format: str | None = option(None, "A token and its tag on each line, with a tab between.", choices=("conll",))
+    format: str | None = option(None, "Print CoNLL: a token, a tab and its tag on each line.", choices=("conll",))
 
 
 @with_flags
@@ -32,7 +32,7 @@ def tag_command(
     reading: Reading,
     as_json: AsJson = False,
 ) -> None:
-    """Give each token of a sentence its tag, and find the spans that the tags mark.
+    """Tag each token of a sentence, and find spans such as named entities.
 
     Example: charlm tag "Teddy Roosevelt was here" -m people.safetensors
     """

@@ -26,16 +26,17 @@ _COLUMNS = ("cell", "hidden", "params", "bits/char", "spread", "tokens/s", "behi
 
 @with_flags
 def train_command(*, corpus: Corpus, options: TrainOptions, as_json: AsJson = False) -> None:
-    """Learn a model of a corpus. Whatever is not given is chosen from the corpus and the budget.
+    """Train a language model, text classifier, tagger or translator.
+
+    Only CORPUS is needed. Every setting that you leave out is chosen to suit the corpus and the time.
 
     Example: charlm train corpora/names.txt --time 30s
     """
-    from charlm.cli.progress import display
     from charlm.kinds.train import Interrupted, train_model
     from charlm.training import distributed
     from charlm.training.task import Sources
 
-    # Start-up so far has been all computing, so the processor time tells when the command began.
+    # Start-up has not waited for anything, so its CPU time tells when the command began.
     started = time.monotonic() - time.thread_time()
     sources = Sources(list(corpus))
     if distributed.own_rank():
@@ -81,7 +82,7 @@ def _print_result(model: BaseModel[Any], outcome: "Outcome", as_json: bool) -> N
 
 @with_flags
 def compare_command(*, corpus: Corpus, options: CompareOptions, as_json: AsJson = False) -> None:
-    """Train several cells at one size, on the same split and budget, and show which does best.
+    """Train several recurrent cells at one size, on the same split and budget, and show which does best.
 
     Example: charlm compare corpora/names.txt --cells rnn,gru,lstm --steps 500 --plot cells.png
     """

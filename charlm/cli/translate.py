@@ -22,12 +22,14 @@ def translate_command(
     *,
     sentences: Sentences = None,
     model_path: ModelPath = None,
-    file: Annotated[str | None, typer.Option("-f", "--file", metavar="FILE", help="Translate its lines.")] = None,
+    file: Annotated[
+        str | None, typer.Option("-f", "--file", metavar="FILE", help="Translate this file's lines.")
+    ] = None,
     options: TranslateOptions,
     reading: SourceReading,
     as_json: AsJson = False,
 ) -> None:
-    """Write the likeliest output for each source.
+    """Give the likeliest output for each source text, by beam search.
 
     In a pipe, each source gets one line, with a tab between its -n outputs.
 

@@ -5,46 +5,55 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import compress
 from pathlib import Path
-from typing import Any, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from charlm.errors import OptionError
-from charlm.jobs import ModelLike, as_model, is_path
+from charlm.jobs import ModelLike, Opener, as_model, is_path
 from charlm.jobs.formats import byte_offsets, token_ends
 from charlm.kinds import find_kind, load, of_kind
+from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.options import ScoreOptions
 from charlm.kinds.language.results import Score
 from charlm.kinds.model import BaseModel
-from charlm.kinds.supervised.labelling import ClassificationMixin, Classified, in_windows
+from charlm.kinds.supervised.labelling import ClassificationMixin, Classified, ClassifyOptions, in_windows
+from charlm.options import takes
 from charlm.text.files import PathLike
 
-__all__ = ["Classified", "as_labelling", "classify"]
+if TYPE_CHECKING:
+    from charlm.keywords import ClassifyKeywords
 
-Models: TypeAlias = ClassificationMixin | PathLike | Mapping[str, ModelLike] | Sequence[PathLike]
+Models: TypeAlias = ClassificationMixin | ModelLike | Mapping[Any, ModelLike] | Sequence[PathLike]
 
 _WINDOW = 2**15  # characters; each token's score is kept for one window at a time
 
 
 @overload
-def classify(models: Models, text: str, **options: Any) -> Classified: ...
+def classify(models: Models, text: str, **options: Unpack["ClassifyKeywords"]) -> Classified: ...  # type: ignore[overload-overlap]
 @overload
-def classify(models: Models, text: Iterable[str], **options: Any) -> list[Classified]: ...
-def classify(models: Models, text: str | Iterable[str], **options: Any) -> Classified | list[Classified]:
-    """Label a text, or each of several.
+def classify(models: Models, text: Iterable[str], **options: Unpack["ClassifyKeywords"]) -> list[Classified]: ...
+@takes(ClassifyOptions)
+def classify(
+    models: Models, text: str | Iterable[str], **options: Unpack["ClassifyKeywords"]
+) -> Classified | list[Classified]:
+    """The likeliest label of a text, and every label's probability. Several texts give a list.
 
     `models` is one model that has labels, a dict from each label to a language model, or a list of language models'
     files, whose stems are the labels.
+
+    Example:
+        charlm.classify(classifier, "I loved it").label
     """
     return as_labelling(models).classify(text, **options)
 
 
-def as_labelling(models: Models) -> ClassificationMixin:
+def as_labelling(models: Models, opener: Opener = load) -> ClassificationMixin:
     given: Any = models[0] if isinstance(models, list | tuple) and len(models) == 1 else models
     if not (is_path(given) or isinstance(given, BaseModel)):
-        return _ModelForEachLabel(_labelled(given))
-    model: Any = load(given) if is_path(given) else given
+        return _ModelForEachLabel({label: as_model(each, opener) for label, each in _labelled(given).items()})
+    model: Any = opener(given) if is_path(given) else given
     if not isinstance(model, ClassificationMixin):
         model = of_kind(model, find_kind("classifier").model_class, given if is_path(given) else "This model")
     labelling: ClassificationMixin = model
@@ -53,11 +62,11 @@ def as_labelling(models: Models) -> ClassificationMixin:
 
 
 class _ModelForEachLabel(ClassificationMixin):
-    """All labels are equally likely beforehand."""
+    """A generative classifier: one language model for each label, with a uniform prior."""
 
-    def __init__(self, models: Mapping[str, ModelLike]) -> None:
+    def __init__(self, models: Mapping[str, LanguageModel]) -> None:
         self._labels = list(models)
-        self._models = [as_model(model) for model in models.values()]
+        self._models = list(models.values())
         self._tokenizers = [model.stored.tokenizer for model in self._models]
         alphabets = [tokenizer.alphabet for tokenizer in self._tokenizers]
         self._known_to_all, self._known_to_any = frozenset.intersection(*alphabets), frozenset.union(*alphabets)
@@ -99,7 +108,7 @@ class _ModelForEachLabel(ClassificationMixin):
         parts = np.diff([total[end.searchsorted(cuts)] for total, end in zip(totals, ends, strict=True)], prepend=0)
 
         strange = np.array([character not in self._known_to_all for character in text])
-        # What comes next is predicted from the strange character, so it is set aside too.
+        # The character after an unknown one is predicted from it, so its score is bounded too.
         touched = np.append(strange, False) | np.append(False, strange)
         touched_bytes = touched.repeat(np.append(np.diff(byte_offsets(text)), 1))
         aside = np.logical_or.reduceat(touched_bytes, np.append(0, cuts[:-1]))

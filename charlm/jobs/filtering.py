@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import compress
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,12 @@ from charlm.kinds.language.leave_one_out import bits_as_new
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.options import ScoreOptions
 from charlm.kinds.language.spool import scratch_file
-from charlm.options import UNITS, ThreadOptions, option
+from charlm.options import UNITS, ThreadOptions, option, takes
 from charlm.text import files, formats
 from charlm.text.files import PathLike, Reading, Records, as_path
+
+if TYPE_CHECKING:
+    from charlm.keywords import FilterKeywords
 
 _AMOUNT = r"\d{1,18}|(\d{1,30}(\.\d{0,30})?|\.\d{1,30})%"
 
@@ -38,9 +41,11 @@ def _amount(value: str | int) -> str:
 @dataclass(frozen=True, kw_only=True)
 class FilterOptions(ThreadOptions, Reading):
     keep: str | None = option(None, "Keep this many lines, or this share of them.", metavar="N|P%", parse=_amount)
-    max_bits: float | None = option(None, "Keep lines of at most this many bits per character, less --against's.")
+    max_bits: float | None = option(
+        None, "Keep lines of at most this many bits per character, after subtracting those of --against."
+    )
     unit: str = option("line", "Rank each line, or each block between empty lines.", choices=UNITS)
-    invert: bool = option(False, "Print the lines that would be dropped instead.")
+    invert: bool = option(False, "Give the lines that would be dropped instead.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,10 +53,22 @@ class FilterOptions(ThreadOptions, Reading):
             raise OptionError("Give one of --keep and --max-bits, such as --keep 10%.")
 
 
+@takes(FilterOptions)
 def filter(
-    model: ModelLike, lines: PathLike | Iterable[str], *, against: ModelLike | None = None, **options: Any
+    model: ModelLike,
+    lines: PathLike | Iterable[str],
+    *,
+    against: ModelLike | None = None,
+    **options: Unpack["FilterKeywords"],
 ) -> Iterator[str]:
-    """The likeliest lines of a file or a list, in their order. A file's come without their line ends."""
+    """Lazily yield the lines that a language model finds likeliest, in their order.
+
+    `lines` is strings, or a file, whose lines come without their line ends. With a general model as `against`, lines
+    are ranked by their cross-entropy difference (Moore-Lewis selection). Each model may be a path.
+
+    Example:
+        list(charlm.filter(model, ["emma", "xqzt"], keep="50%"))
+    """
     settings = FilterOptions.from_keywords(options)
     if settings.column is not None and not is_path(lines):
         raise OptionError("column= needs a file, not a list of lines.")
@@ -81,7 +98,7 @@ class LineFilter:
             yield records, np.less_equal(self._bits(records.texts), self._options.max_bits or 0.0)
 
     def _ranked(self, source: PathLike | Iterable[str]) -> Iterator[tuple[Records, NDArray[np.bool_]]]:
-        """Score in one pass and print in a second. What can be read only once waits on disk."""
+        """Score in one pass and print in a second. Input that cannot be reread goes to a temporary file."""
         with ExitStack() as stack:
             spool = None if _can_reread(source) else stack.enter_context(scratch_file())
             bits = array("d")

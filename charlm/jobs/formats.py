@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
@@ -14,9 +14,12 @@ from charlm.jobs import ModelLike, as_model, clean_batches
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.options import ScoreOptions
 from charlm.kinds.language.results import Score
-from charlm.options import option
+from charlm.options import option, takes
 from charlm.text.cleaning import single_spaced
 from charlm.text.tokenizers import EOS, Tokenizer
+
+if TYPE_CHECKING:
+    from charlm.keywords import FormatKeywords
 
 _SURPRISAL_HEADER = "sentence_id\ttoken_id\ttoken\tsurprisal"
 _SPACES = re.compile(" +")
@@ -24,7 +27,9 @@ _SPACES = re.compile(" +")
 
 @dataclass(frozen=True, kw_only=True)
 class FormatOptions(ScoreOptions):
-    format: str | None = option(None, "Print what another tool reads.", choices=("kenlm", "kaldi", "surprisal"))
+    format: str | None = option(
+        None, "Print the scores in another tool's format.", choices=("kenlm", "kaldi", "surprisal")
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -34,8 +39,15 @@ class FormatOptions(ScoreOptions):
             raise OptionError("--format surprisal reads whole sentences. Leave out --context and --no-bos.")
 
 
-def format_scores(model: ModelLike, texts: str | Iterable[str], format: str, **options: Any) -> list[str]:
-    """The lines that `charlm score --format` prints for these texts."""
+@takes(FormatOptions)
+def format_scores(
+    model: ModelLike, texts: str | Iterable[str], format: str, **options: Unpack["FormatKeywords"]
+) -> list[str]:
+    """The lines that `charlm score --format` prints for these texts. `model` may be a path.
+
+    Example:
+        charlm.format_scores(model, ["emma"], "kenlm")
+    """
     formatter = Formatter(as_model(model), FormatOptions.from_keywords({"format": str(format), **options}))
     batches = clean_batches([texts] if isinstance(texts, str) else texts)
     return [line for batch in batches for line in formatter.format(batch.texts)[1]]

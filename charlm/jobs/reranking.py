@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,11 +21,14 @@ from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.options import ScoreOptions
 from charlm.kinds.language.results import Totals
 from charlm.kinds.language.scoring import first_unknowns
-from charlm.options import ThreadOptions, option
+from charlm.options import ThreadOptions, option, takes
 from charlm.text import files
 from charlm.text.cleaning import clean, single_spaced
 from charlm.text.files import PathLike, Reading, as_path
 from charlm.text.json_fields import json_line
+
+if TYPE_CHECKING:
+    from charlm.keywords import RerankKeywords
 
 Lists: TypeAlias = PathLike | Iterable[Mapping[str, Any]]
 _FORM = 'A list looks like {"id": "a", "hyps": [{"text": "some words", "score": -1.5}], "ref": "some words"}.'
@@ -113,7 +116,10 @@ class RerankOptions(ThreadOptions, Reading):
         None, f"The weight of the model's log probability. Default: {_WEIGHT}.", least=0, most=_LARGEST_WEIGHT
     )
     length_bonus: float | None = option(
-        None, "Added for each word. Default: 0.", least=-_LARGEST_WEIGHT, most=_LARGEST_WEIGHT
+        None,
+        "The word insertion bonus: added to a score for each word. Default: 0.",
+        least=-_LARGEST_WEIGHT,
+        most=_LARGEST_WEIGHT,
     )
     column: ClassVar[None] = None  # type: ignore[misc]  # not an option here, for the fields have fixed names
 
@@ -138,8 +144,18 @@ class Reranked:
     wer_after: float | None
 
 
-def rerank(model: ModelLike, lists: Lists, *, tune: Lists | None = None, **options: Any) -> Reranked:
-    """Pick the best hypothesis of each list. `lists` and `tune` are JSON-lines files, or their objects as dicts."""
+@takes(RerankOptions)
+def rerank(
+    model: ModelLike, lists: Lists, *, tune: Lists | None = None, **options: Unpack["RerankKeywords"]
+) -> Reranked:
+    """Rescore n-best lists with a language model, and pick the best hypothesis of each.
+
+    `lists` is a JSON-lines file, or its objects as dicts. `tune` gives more lists, with references, on which to fit
+    `weight` and `length_bonus`. `model` may be a path.
+
+    Example:
+        charlm.rerank(model, [{"id": 1, "hyps": [{"text": "emma"}, {"text": "emmq"}]}]).choices
+    """
     reranker = Reranker(as_model(model), RerankOptions.from_keywords(options))
     batches = reranker.open(lists)
     if tune is not None:

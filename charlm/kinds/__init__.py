@@ -1,17 +1,23 @@
-"""The kinds of model. Each is one folder and one line here, and is imported only when it is used."""
+"""The kinds of model. Each has a folder and a row in `KINDS`, and is imported only when it is used."""
 
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast, overload
 
-from charlm.errors import CharlmError
+from charlm.errors import CharlmError, OptionError
 from charlm.kinds.model import BaseModel
 from charlm.storage.corpus_file import read_model
 from charlm.text.files import PathLike, as_path
 
 if TYPE_CHECKING:
+    from charlm.kinds.classifier.model import Classifier
+    from charlm.kinds.language.model import LanguageModel
+    from charlm.kinds.tagger.model import Tagger
+    from charlm.kinds.translator.model import Translator
     from charlm.training.task import Dataset, Task
+
+AnyModel: TypeAlias = "LanguageModel | Classifier | Tagger | Translator"
 
 
 @dataclass(frozen=True)
@@ -58,10 +64,35 @@ def find_kind(name: str | None) -> Kind:
     return KINDS[name or next(iter(KINDS))]
 
 
-def load(path: PathLike) -> Any:
-    """Open a model with its corpus file, or the best model so far in a resume file."""
+def check_task(task: str | None) -> None:
+    if task not in (None, *KINDS):
+        raise OptionError(f"--task must be one of {', '.join(KINDS)}, not {task!r:.60}.")
+
+
+@overload
+def load(path: PathLike, *, task: Literal["language-model"]) -> "LanguageModel": ...
+@overload
+def load(path: PathLike, *, task: Literal["classifier"]) -> "Classifier": ...
+@overload
+def load(path: PathLike, *, task: Literal["tagger"]) -> "Tagger": ...
+@overload
+def load(path: PathLike, *, task: Literal["translator"]) -> "Translator": ...
+@overload
+def load(path: PathLike, *, task: str | None = None) -> AnyModel: ...
+def load(path: PathLike, *, task: str | None = None) -> AnyModel:
+    """Open a model file, with its corpus file if that is beside it, or the best model so far in a resume file.
+
+    Options:
+        task: The kind that the file must hold: language-model, classifier, tagger or translator. Another is refused,
+            so editors and type checkers know the result's class. Default: any kind.
+
+    Example:
+        model = charlm.load("names.safetensors", task="language-model")
+    """
+    check_task(task)
     stored = read_model(Path(as_path(path)), lambda kind: find_kind(kind).model_class.stored_class)
-    return find_kind(stored.kind).model_class(stored)
+    model = find_kind(stored.kind).model_class(stored)
+    return cast(AnyModel, of_kind(model, KINDS[task].model_class, path) if task else model)
 
 
 def of_kind(model: BaseModel[Any], wanted: type[_Model], name: object = "This model") -> _Model:

@@ -1,8 +1,9 @@
 """The options of `train`."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import Field, dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from charlm import limits
 from charlm.errors import OptionError
@@ -22,10 +23,14 @@ MODEL_FOLDER, MODEL_SUFFIX = Path("checkpoints"), ".safetensors"
 @dataclass(frozen=True, kw_only=True)
 class Budget(Options):
     time: float | None = option(
-        None, "Time for the whole command: 90s, 5m, 2h.", metavar="DURATION", parse=duration, above=0
+        None,
+        f"The time limit for the whole command: 90s, 5m, 2h. Default: {_DEFAULT_SECONDS:g}s.",
+        metavar="DURATION",
+        parse=duration,
+        above=0,
     )
-    epochs: int | None = option(None, "Passes over the corpus.", least=1)
-    steps: int | None = option(None, "Updates, each on --batch-size rows of --bptt tokens.", least=0)
+    epochs: int | None = option(None, "Train for this many passes over the corpus, in place of --time.", least=1)
+    steps: int | None = option(None, "Train for this many optimizer steps, in place of --time.", least=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,45 +53,64 @@ def _pattern(text: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class CorpusOptions(Reading):
-    valid: Path | None = option(None, "Validation text. Default: a part of the corpus is held out.", metavar="FILE")
-    tokenizer: str | None = option(None, "What a token is. Default: char.", choices=tuple(tokenizers.KINDS))
+    valid: Path | None = option(None, "The validation set. Default: a part of the corpus is held out.", metavar="FILE")
+    tokenizer: str | None = option(
+        None, "Split text into characters, words or subword pieces. Default: char.", choices=tuple(tokenizers.KINDS)
+    )
     vocab_size: int | None = option(
         None,
-        "Tokens to keep. Default: every character, 10,000 words, or pieces to suit the corpus.",
+        "The vocabulary size. Default: every character, 10,000 words, or pieces to suit the corpus.",
         least=1,
         most=limits.VOCABULARY,
     )
-    pretokenized: bool = option(False, "With --tokenizer word: tokens are the fields between whitespace.")
-    unit: str | None = option(None, "What ends in EOS. Default: judged from the empty lines.", choices=UNITS)
-    carry: bool | None = option(None, "Let the state flow from one sequence into the next. Default: for paragraphs.")
+    pretokenized: bool = option(
+        False, "With --tokenizer word: the text is already tokenized, so split it only at whitespace."
+    )
+    unit: str | None = option(
+        None,
+        "Whether one sequence is a line, or a block between empty lines. Default: judged from the corpus.",
+        choices=UNITS,
+    )
+    carry: bool | None = option(
+        None, "Carry the hidden state from each sequence into the next. Default: only for paragraphs."
+    )
     unwrap: bool = option(False, "Join the hard-wrapped lines of each paragraph. The model remembers this.")
     strip: str | None = option(
-        None, "Leave out every match, here and in all that the model scores.", metavar="REGEX", parse=_pattern
+        None,
+        "Delete every match of this pattern, from the corpus and from all text that the model scores.",
+        metavar="REGEX",
+        parse=_pattern,
     )
     weight_column: str | None = option(None, "The field that says how many times each record counts.", metavar="NAME")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hyperparameters(Options):
-    """What the planner chooses unless it is given."""
+    """The planner chooses each of these that the user leaves out."""
 
     cell: str | None = option(None, "The recurrent cell.", choices=tuple(CELLS))
     layers: int | None = option(None, "Recurrent layers.", least=1, most=limits.LAYERS)
-    hidden: int | None = option(None, "Units in each layer.", least=1, most=limits.HIDDEN)
-    embedding: int | None = option(None, "Width of a token's vector.", least=1, most=limits.HIDDEN)
+    hidden: int | None = option(None, "Hidden units in each layer.", least=1, most=limits.HIDDEN)
+    embedding: int | None = option(None, "The size of a token's embedding.", least=1, most=limits.HIDDEN)
     ngrams: bool | None = option(
         None,
-        "Use the cache: what followed each n-gram earlier in the same text. Default: yes, unless the corpus is tiny.",
+        "Use the cache: counts of what followed each n-gram earlier in the same input. "
+        "Default: yes, unless the corpus is tiny.",
     )
     recall: bool | None = option(
         None,
-        "Use the n-gram index: what followed each phrase in the corpus. "
+        "Use the n-gram index: counts of what followed each n-gram in the training corpus, kept in the corpus file. "
         "Default: yes, unless the corpus is tiny, or --no-ngrams or --no-fingerprints is given.",
     )
-    batch_size: int | None = option(None, "Rows in a step, over all processes.", least=1, most=65536)
-    bptt: int | None = option(None, "Tokens in a row: how far gradients flow back.", least=1, most=65536)
+    batch_size: int | None = option(None, "Sequences in a batch, summed over all processes.", least=1, most=65536)
+    bptt: int | None = option(
+        None,
+        "How many tokens gradients flow back through (truncated backpropagation through time).",
+        least=1,
+        most=65536,
+    )
     lr: float | None = option(None, "The peak learning rate.", above=0)
-    dropout: float | None = option(None, "The share of each layer's inputs and outputs to drop.", least=0, below=1)
+    dropout: float | None = option(None, "The dropout rate on each layer's inputs and outputs.", least=0, below=1)
     weight_decay: float | None = option(None, "AdamW's weight decay.", least=0)
     clip: float | None = option(None, "The largest gradient norm; 0 for no clipping.", least=0)
 
@@ -99,30 +123,53 @@ class DataReading(TaggedReading, PairReading, LabelledReading):
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions(ThreadOptions, Hyperparameters, CorpusOptions, DataReading, Budget):
     task: str | None = option(
-        None, "What to learn: language-model (the default), classifier, tagger or translator.", metavar="KIND"
+        None, "The kind of model: language-model (the default), classifier, tagger or translator.", metavar="KIND"
     )
     bidirectional: bool | None = option(
-        None, "Read the input in both directions. Default: yes, for every kind but a language model."
+        None, "Read the input in both directions, as a BiLSTM does. Default: yes, for every kind but a language model."
     )
-    attention: bool | None = option(None, "Let a translator's decoder look back at its source. Default: yes.")
+    attention: bool | None = option(None, "Give a translator's decoder attention over its source. Default: yes.")
     output: Path | None = option(
-        None, "The model file. Default: checkpoints/<corpus>.safetensors.", flags=("-o", "--output"), metavar="MODEL"
+        None,
+        "The model file. The command's default is checkpoints/<corpus>.safetensors.",
+        flags=("-o", "--output"),
+        metavar="MODEL",
     )
     overwrite: bool = option(False, "Replace the output if it exists.")
     seed: int | None = option(None, "The random seed. Default: drawn and recorded.", least=0, most=LARGEST_SEED)
     device: str | None = option(None, "Where to train. Default: cuda if there is a GPU.", choices=("cpu", "cuda"))
-    fingerprints: bool = option(True, "Keep hashes of the corpus's sequences, which sample --novel needs.")
+    fingerprints: bool = option(
+        True, "Store hashes of the training sequences, so that sampling with --novel can avoid them."
+    )
     with_corpus: bool = option(False, "Write one file that holds the corpus too. Anyone who has it can read the text.")
     checkpoint_every: float = option(
-        "60s", "Time between saves of <output>.resume.", metavar="DURATION", parse=duration, above=0
+        "60s", "Time between checkpoints, which go to <output>.resume.", metavar="DURATION", parse=duration, above=0
     )
-    resume: bool = option(False, "Go on with an interrupted run.")
     drop_labels: bool = option(False, "With --init: give up the model's labels that the corpus lacks.")
+    resume: bool = option(False, "Continue an interrupted run from its checkpoint.")
     base: str = option(
         "auto", "The pretrained model to start from. auto takes one where it helps.", choices=("auto", "none", *BASES)
     )
-    init: Path | None = option(None, "Train on from this model, which is left unchanged.", metavar="MODEL")
+    init: Path | None = option(None, "Fine-tune this model. Its file is left unchanged.", metavar="MODEL")
 
+    @classmethod
+    def sections(cls) -> dict[str, list[Field[Any]]]:
+        rest = {declared.name: declared for declared in fields(cls)}
+        listed = {heading: [rest.pop(name) for name in names.split()] for heading, names in _SECTIONS.items()}
+        return listed | {"Options": list(rest.values())}
+
+
+# The headings of `train --help`. An option that is not listed comes last.
+_SECTIONS = {
+    "Most used": "task time output column tokenizer",
+    "Reading the corpus": "valid encoding encoding_errors skip_bad raw unit unwrap strip weight_column",
+    "Labels, tags and translations": "label_column label_by_file tag_names target_column target_file feature_column",
+    "Vocabulary": "vocab_size pretokenized",
+    "Architecture": "cell layers hidden embedding bidirectional attention carry ngrams recall",
+    "Optimization": "epochs steps batch_size bptt lr dropout weight_decay clip seed",
+    "Fine-tuning": "base init drop_labels",
+    "Saving and resuming": "overwrite with_corpus fingerprints checkpoint_every resume",
+}
 
 # Only some kinds of model take these.
 KIND_FLAGS = (

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,16 @@ from charlm.kinds.language.config import Architecture, StoredLanguageModel
 from charlm.kinds.language.dataset import LanguageDataset
 from charlm.kinds.language.model import LanguageModel
 from charlm.layers import CELLS
-from charlm.options import ThreadOptions, duration, option
+from charlm.options import ThreadOptions, duration, option, takes
 from charlm.storage.stored_model import CurvePoint
 from charlm.text.files import PathLike
 from charlm.training import distributed
 from charlm.training.events import Event, Note, Report, Stepped, counted, ignore
 from charlm.training.options import MODEL_SUFFIX, Budget, CorpusOptions, Hyperparameters, TrainOptions
 from charlm.training.task import Sources
+
+if TYPE_CHECKING:
+    from charlm.keywords import CompareKeywords
 
 _DEFAULT_STEPS = 1000
 _CONFIDENCE = 0.95
@@ -48,16 +51,19 @@ class CompareOptions(ThreadOptions, Hyperparameters, CorpusOptions, Budget):
 
     time: float | None = option(
         None,
-        f"Time for each run, start-up apart: 20s, 5m. With no budget, a run is {_DEFAULT_STEPS:,} steps.",
+        f"Time for each run, not counting start-up: 20s, 5m. With no budget, a run is {_DEFAULT_STEPS:,} steps.",
         metavar="DURATION",
         parse=duration,
         above=0,
     )
     cells: str | None = option(None, "The cells to compare. Default: all six.", metavar="A,B,C", parse=_cell_list)
     params: int | None = option(
-        None, "Recurrent parameters of each. Default: as many as train would pick.", least=1, most=limits.PARAMETERS
+        None,
+        "Recurrent parameters in each model. Default: as many as train would pick.",
+        least=1,
+        most=limits.PARAMETERS,
     )
-    seeds: int = option(3, "Runs of each cell.", least=1, most=100)
+    seeds: int = option(3, "Runs of each cell, each with its own seed.", least=1, most=100)
     seed: int = option(1, "The first seed. The others follow it.", least=0, most=2**63)
     device: str | None = field(default=None, metadata=TrainOptions.__dataclass_fields__["device"].metadata)
     plot: Path | None = option(None, "Draw the learning curves in this .png, .svg or .pdf file.", metavar="FILE")
@@ -95,10 +101,17 @@ class Compared:
         return {key: getattr(self, key) for key in _JSON_KEYS}
 
 
+@takes(CompareOptions)
 def compare(
-    *corpus: PathLike | Iterable[PathLike], texts: Iterable[str] | None = None, **options: Any
+    *corpus: PathLike | Iterable[PathLike], texts: Iterable[str] | None = None, **options: Unpack["CompareKeywords"]
 ) -> list[Compared]:
-    """Compare cells on files and folders, or on `texts`. The keywords are the flags of `charlm compare`."""
+    """Train a language model with each recurrent cell, at one size and budget, and give a result for each cell.
+
+    `corpus` is files and folders, as for `train`. In its place, `texts` gives the text in memory.
+
+    Example:
+        charlm.compare("corpora/names.txt", cells=["gru", "lstm"], steps=500)
+    """
     settings = CompareOptions.from_keywords(options)
     results = summarize(list(train_all(Sources.of(corpus, texts).paths, texts, settings)))
     if settings.plot:

@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
 from charlm.errors import CharlmError
 from charlm.jobs import ModelLike, as_model, is_path
 from charlm.jobs.exporting import javascript
 from charlm.jobs.outputs import OutputOptions, check_output, require
-from charlm.options import option
+from charlm.options import option, takes
 from charlm.storage import container
 from charlm.text.files import PathLike, as_path
+
+if TYPE_CHECKING:
+    from charlm.keywords import ExportKeywords
 
 _TYPES_SUFFIXES = {".js": ".d.ts", ".mjs": ".d.mts"}  # where TypeScript looks for a module's types
 _PAGE_SUFFIXES = (".html", ".htm")
@@ -22,10 +25,14 @@ class ExportOptions(OutputOptions):
     with_corpus: bool = option(False, "Include the corpus file. Anyone who has the export can then read the corpus.")
 
 
-def export(model: ModelLike, output: PathLike, **options: Any) -> None:
-    """Write the model in the form that the output's suffix names, or else as ONNX.
+@takes(ExportOptions)
+def export(model: ModelLike, output: PathLike, **options: Unpack["ExportKeywords"]) -> None:
+    """Write a language model as JavaScript (.js, .mjs), a web page (.html) or ONNX, by the suffix of `output`.
 
-    It holds no training text unless `with_corpus=True`. An existing file is replaced only with `overwrite=True`.
+    `model` is the model or its path. The export holds no training text unless `with_corpus=True`.
+
+    Example:
+        charlm.export(model, "names.js")
     """
     settings, path = ExportOptions.from_keywords(options), Path(as_path(output))
     stored, suffix, types = as_model(model).stored, path.suffix.lower(), types_path(path)

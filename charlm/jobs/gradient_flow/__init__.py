@@ -3,21 +3,23 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 import numpy as np
 
 from charlm.arrays import Ids
 from charlm.errors import CharlmError, OptionError
-from charlm.jobs import ModelLike, as_model, is_path, outputs
+from charlm.jobs import ModelLike, Opener, as_model, is_path, outputs
+from charlm.kinds import load
 from charlm.kinds.language.model import LanguageModel
-from charlm.options import ThreadOptions, option
+from charlm.options import ThreadOptions, option, takes
 from charlm.text import files, formats
 from charlm.text.files import PathLike, Reading, as_path
 from charlm.text.tokenizers import EOS
 
 if TYPE_CHECKING:
     from charlm.jobs.gradient_flow.input_gradients import Window
+    from charlm.keywords import GradientKeywords
 
 Models: TypeAlias = ModelLike | Sequence[ModelLike] | Mapping[str, ModelLike]
 
@@ -46,15 +48,22 @@ class Gradient:
         return asdict(self)
 
 
-def gradients(models: Models, file: PathLike, **options: Any) -> list[Gradient]:
-    """One result for each model and distance. `models` is one model, a list, or a dict from names to models."""
+@takes(GradientOptions)
+def gradients(models: Models, file: PathLike, **options: Unpack["GradientKeywords"]) -> list[Gradient]:
+    """Measure vanishing or exploding gradients on the text of `file`: a result for each model and distance.
+
+    `models` is a language model or its path, a list of them, or a dict from names to them.
+
+    Example:
+        charlm.gradients(model, "test.txt", distance=5)
+    """
     settings = GradientOptions.from_keywords(options)
     return [point for curve in measure(models, as_path(file), settings) for point in curve]
 
 
-def measure(models: Models, file: PathLike, options: GradientOptions) -> list[list[Gradient]]:
+def measure(models: Models, file: PathLike, options: GradientOptions, opener: Opener = load) -> list[list[Gradient]]:
     outputs.check_plot(options.plot)
-    named = _named(models)
+    named = _named(models, opener)
     units = {model.stored.corpus.unit for _, model in named}
     lines = _opening_lines(file, options, "paragraph" if "paragraph" in units else "line")
     curves = [_curve(name, model, lines, options) for name, model in named]
@@ -63,12 +72,12 @@ def measure(models: Models, file: PathLike, options: GradientOptions) -> list[li
     return curves
 
 
-def _named(models: Models) -> list[tuple[str, LanguageModel]]:
+def _named(models: Models, opener: Opener) -> list[tuple[str, LanguageModel]]:
     if isinstance(models, Mapping):
-        named = [(str(name), as_model(model)) for name, model in models.items()]
+        named = [(str(name), as_model(model, opener)) for name, model in models.items()]
     else:
         given: list[Any] = list(models) if isinstance(models, list | tuple) else [models]
-        loaded = [as_model(each) for each in given]
+        loaded = [as_model(each, opener) for each in given]
         names = [
             str(each) if is_path(each) else model.stored.architecture.cell
             for each, model in zip(given, loaded, strict=True)

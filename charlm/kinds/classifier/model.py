@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +20,9 @@ from charlm.layers.ops import Linear
 from charlm.text.cleaning import clean
 from charlm.text.labelled import LabelSpellings, quoted, without_labels
 
-if TYPE_CHECKING:
-    pass
+USUAL_MIX = np.array([0.5, 0.5], np.float32)  # the ensemble's weights: the recurrent network, and the linear model
 
-USUAL_MIX = np.array([0.5, 0.5], np.float32)
-
-_SPREAD = 0.3  # of the prior around the usual mix, which decides where the held-out texts are few or all easy
+_SPREAD = 0.3  # the standard deviation of the prior on those weights, which matters when validation data is scarce
 _ROUNDS = 20
 _LONGEST_STEP = 0.5
 
@@ -88,17 +85,20 @@ class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):
         scores: Floats = (sums + tensors["linear_bias"])[:, self._columns]
         return scores
 
-    def inspect(self, text: str, label: str | None = None) -> Inspection:
-        """What the network does as it reads `text`, and what each token adds to a label's lead over the mean.
+    def inspect(self, text: str, label: str | int | None = None) -> Inspection:
+        """The network's states as it reads `text`, and each token's contribution to the score of `label`.
 
-        The label is by default the likeliest.
+        The label is by default the likeliest. Contributions are relative to the mean over all labels.
+
+        Example:
+            classifier.inspect("I loved it").weights
         """
         text, tensors = without_labels(clean(text)), self.stored.tensors
         check_length(len(text.split()))
         tokens = self.stored.features.tokens(text)
         check_length(len(tokens))
         probs, seen = self.classify(text).probs, self._vocabulary.read([text])
-        label = max(probs, key=probs.__getitem__) if label is None else LabelSpellings(probs).of([clean(label)])[0]
+        label = max(probs, key=probs.__getitem__) if label is None else LabelSpellings(probs).of([clean(str(label))])[0]
         if label not in probs:
             nearest = quoted(get_close_matches(label[:100], self.labels, n=5, cutoff=0))
             raise OptionError(f"The model has no label {label!r:.60}. Its nearest are {nearest}.")
@@ -120,7 +120,7 @@ class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):
 
 
 def fitted_mix(scores: Floats, answers: Ids) -> Floats:
-    """The likeliest weights for `scores` [texts, labels, 2], by Newton's method."""
+    """The ensemble's most probable weights for `scores` [texts, labels, 2], by Newton's method."""
     mix = USUAL_MIX.astype(np.float64)
     right = scores[np.arange(len(answers)), answers]
     for _ in range(_ROUNDS):

@@ -3,27 +3,34 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 
 from charlm.arrays import Doubles
 from charlm.errors import CharlmError
 from charlm.kinds.language.config import StoredLanguageModel
 from charlm.kinds.language.incremental import IncrementalScorer, TextState
 from charlm.kinds.language.network import LanguageNetwork
-from charlm.kinds.language.options import Conditions, NextOptions, PerplexityOptions, SampleOptions, ScoreOptions
-from charlm.kinds.language.results import Perplexity, Sample, Score
+from charlm.kinds.language.options import (
+    Conditions,
+    LabelOptions,
+    NextOptions,
+    PerplexityOptions,
+    SampleOptions,
+    ScoreOptions,
+)
+from charlm.kinds.language.results import Perplexity, Prediction, Sample, Score
 from charlm.kinds.language.runtime import Runtime
-from charlm.kinds.language.scoring import label_log_probs, score_texts, total_score
+from charlm.kinds.language.scoring import label_log_probs, predict, score_texts, total_score
 from charlm.kinds.model import BaseModel
 from charlm.kinds.supervised.labelling import ClassificationMixin
-from charlm.options import ThreadOptions
+from charlm.options import ThreadOptions, takes
 from charlm.text import formats
 from charlm.text.cleaning import check_listed, clean, clean_all, hyphenated_words
 from charlm.text.files import PathLike, Reading, as_path
 
 if TYPE_CHECKING:
+    from charlm.keywords import ConditionsKeywords, NextKeywords, PerplexityKeywords, SampleKeywords, ScoreKeywords
     from charlm.kinds.inspection import Inspection
-    from charlm.kinds.language.results import Prediction
     from charlm.kinds.language.sampling import Sampler
 
 _Reading = TypeVar("_Reading", bound=Reading)
@@ -55,11 +62,16 @@ class LanguageModel(ClassificationMixin, BaseModel[StoredLanguageModel]):
         return list(self.stored.labels)
 
     @overload
-    def score(self, text: str, **options: Any) -> Score: ...
+    def score(self, text: str, **options: Unpack["ScoreKeywords"]) -> Score: ...  # type: ignore[overload-overlap]
     @overload
-    def score(self, text: Iterable[str], **options: Any) -> list[Score]: ...
-    def score(self, text: str | Iterable[str], **options: Any) -> Score | list[Score]:
-        """Score a text, or each of several by itself."""
+    def score(self, text: Iterable[str], **options: Unpack["ScoreKeywords"]) -> list[Score]: ...
+    @takes(ScoreOptions)
+    def score(self, text: str | Iterable[str], **options: Unpack["ScoreKeywords"]) -> Score | list[Score]:
+        """The log probability of a text, in nats. Several texts give a list, and are much quicker in one call.
+
+        Example:
+            model.score("emma").log_prob
+        """
         settings = ScoreOptions.from_keywords(options)
         is_one = isinstance(text, str | bytes) or not isinstance(text, Iterable)
         scores = self.score_clean([clean(text)] if is_one else clean_all(text), settings)  # type: ignore[arg-type]
@@ -67,21 +79,47 @@ class LanguageModel(ClassificationMixin, BaseModel[StoredLanguageModel]):
             score.steps = list(score.steps or ())
         return scores[0] if is_one else scores
 
-    def perplexity(self, file: PathLike, **options: Any) -> Perplexity:
-        """Score a whole file or folder, as a stream."""
+    @takes(PerplexityOptions)
+    def perplexity(self, file: PathLike, **options: Unpack["PerplexityKeywords"]) -> Perplexity:
+        """Measure perplexity and bits per character on a file or folder, which is read as a stream.
+
+        Example:
+            model.perplexity("test.txt").bits_per_char
+        """
         return self.score_file(as_path(file), PerplexityOptions.from_keywords(options))
 
-    def sample(self, n: int | None = None, **options: Any) -> list[Sample]:
-        """Write `n` new texts. The list is shorter when no more can be found."""
+    @takes(SampleOptions)
+    def sample(self, n: int | None = None, **options: Unpack["SampleKeywords"]) -> list[Sample]:
+        """Generate `n` texts. The list is shorter if too few meet the constraints.
+
+        Example:
+            [sample.text for sample in model.sample(10, temperature=0.8, seed=1)]
+        """
         sampler = self.sampler(SampleOptions.from_keywords({"n": n, **options}))
         return [sample for batch in sampler.samples() if isinstance(batch, list) for sample in batch]
 
-    def next(self, text: str = "", k: int = NextOptions.k, **options: Any) -> "list[Prediction]":
-        """The `k` likeliest tokens after `text`, EOS included. With `k=0`, all of them."""
+    @takes(NextOptions)
+    def next(self, text: str = "", k: int = NextOptions.k, **options: Unpack["NextKeywords"]) -> list[Prediction]:
+        """The `k` likeliest tokens after `text`, the end of the sequence (EOS) included.
+
+        Example:
+            model.next("emm", k=5)[0].token
+        """
         return self.predict(text, NextOptions.from_keywords({"k": k, **options}))[0]
 
-    def start(self, context: str = "", label: str | None = None, bos: bool = True, **options: Any) -> TextState:
-        """The state for `advance` and `finish` at the beginning of a sentence, or after `context`."""
+    @takes(Conditions)
+    def start(
+        self,
+        context: str = "",
+        label: str | int | None = None,
+        bos: bool = True,
+        **options: Unpack["ConditionsKeywords"],
+    ) -> TextState:
+        """Begin incremental scoring: the state at the start of a sentence, or after `context`.
+
+        Example:
+            state = model.start("em")
+        """
         conditions = Conditions.from_keywords({"context": context, "label": label, "bos": bos, **options})
         return self.incremental.start(conditions)
 
@@ -93,10 +131,14 @@ class LanguageModel(ClassificationMixin, BaseModel[StoredLanguageModel]):
     def advance(
         self, state: TextState | Iterable[TextState], text: str | Iterable[str], *, threads: int | None = None
     ) -> tuple[list[float], list[TextState]]: ...
+    @takes(ThreadOptions)
     def advance(self, state: Any, text: Any, *, threads: int | None = None) -> tuple[Any, Any]:
         """The log probability of `text` after `state`, and the state after it.
 
         Lists give a list of each, in one batch. One state or one text goes with every item of the other list.
+
+        Example:
+            log_prob, state = model.advance(model.start(), "emma")
         """
         if isinstance(state, TextState) and isinstance(text, str):
             (log_prob,), (after,) = self.incremental.advance([state], [text], 1)
@@ -116,17 +158,28 @@ class LanguageModel(ClassificationMixin, BaseModel[StoredLanguageModel]):
     def finish(self, state: TextState, *, threads: int | None = None) -> float: ...
     @overload
     def finish(self, state: Iterable[TextState], *, threads: int | None = None) -> list[float]: ...
+    @takes(ThreadOptions)
     def finish(self, state: Any, *, threads: int | None = None) -> float | list[float]:
-        """The log probability that the text ends in this state, or in each of several."""
+        """The log probability that the text ends in this state, or in each of several.
+
+        Example:
+            model.finish(model.start("emma"))
+        """
         if isinstance(state, TextState):
             return self.incremental.finish([state], 1)[0]
         return self.incremental.finish(_states(state), ThreadOptions(threads=threads).thread_count)
 
-    def inspect(self, text: str, label: str | None = None) -> "Inspection":
-        """Each token's surprise, and each layer's state and gates after it, as arrays."""
+    def inspect(self, text: str, label: str | int | None = None) -> "Inspection":
+        """Each token's surprisal in bits, and each layer's state and gates after it, as arrays.
+
+        A model with labels reads the text under `label`, by default the likeliest.
+
+        Example:
+            model.inspect("emma").layers[0].state
+        """
         from charlm.kinds.language.inspection import inspect_text
 
-        return inspect_text(self.runtime, clean(text), label)
+        return inspect_text(self.runtime, clean(text), LabelOptions(label=cast(Any, label)).label)
 
     def facts(self) -> dict[str, Any]:
         stored = self.stored
@@ -163,7 +216,7 @@ class LanguageModel(ClassificationMixin, BaseModel[StoredLanguageModel]):
         return total
 
     def reading(self, given: _Reading) -> _Reading:
-        """A model that was trained with --raw reads files so too."""
+        """A model that was trained with --raw reads every file as raw text."""
         return replace(given, raw=True) if self.stored.corpus.layout == "raw" else given
 
     def _sequences_in(self, file: PathLike, options: PerplexityOptions, unit: str) -> Iterator[list[str]]:
@@ -173,19 +226,15 @@ class LanguageModel(ClassificationMixin, BaseModel[StoredLanguageModel]):
             if kept := [scored for text in texts if (scored := self.runtime.as_scored(text, hyphenated))]:
                 yield kept
 
-    # Scoring starts sooner for not importing these two.
-
-    def predict(self, text: str, options: NextOptions) -> "tuple[list[Prediction], list[str]]":
-        from charlm.kinds.language.scoring import predict
-
+    def predict(self, text: str, options: NextOptions) -> tuple[list[Prediction], list[str]]:
         return predict(self.runtime, text, options)
 
     def sampler(self, options: SampleOptions) -> "Sampler":
-        from charlm.kinds.language.sampling import Sampler
+        from charlm.kinds.language.sampling import Sampler  # imported late, so that scoring starts sooner
 
         return Sampler(self.runtime, options)
 
 
 def _states(given: Any) -> list[TextState]:
-    """Whatever is no state is refused when it is used."""
+    """An item that is not a `TextState` is refused later, by the scorer."""
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

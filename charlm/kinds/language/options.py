@@ -1,25 +1,25 @@
 """The options of a language model's commands."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from charlm import limits
 from charlm.errors import OptionError
 from charlm.options import LARGEST_SEED, UNITS, ThreadOptions, option
 from charlm.text.cleaning import check_listed
-from charlm.text.files import Reading
+from charlm.text.files import PathLike, Reading
 
 USUAL_DISTANCE = 2
-_LONGEST_STRETCH = 1000
+_LONGEST_SUBSTRING = 1000
 
 
 class Lines(tuple[str | Path, ...]):
     """The value of an option that lists texts: the texts themselves, or the file that holds them."""
 
 
-def _lines(value: Any) -> Lines:
+def _lines(value: PathLike | Iterable[str]) -> Lines:
     if isinstance(value, str | os.PathLike):
         return Lines([Path(value)])
     check_listed(value)
@@ -29,7 +29,9 @@ def _lines(value: Any) -> Lines:
 @dataclass(frozen=True, kw_only=True)
 class LabelOptions(ThreadOptions):
     label: str | None = option(
-        None, "One label of a labelled model. Default: all, at their shares of the corpus.", metavar="NAME"
+        None,
+        "Condition a labelled model on this label. Default: a mixture of all, by their shares of the corpus.",
+        metavar="NAME",
     )
 
 
@@ -37,8 +39,10 @@ class LabelOptions(ThreadOptions):
 class Conditions(LabelOptions):
     """Where scoring starts."""
 
-    context: str = option("", "Text that is read first, and not scored. The scored text joins it as it is.")
-    bos: bool = option(True, "Start at the beginning of a sentence; without it, from a neutral state in mid-sentence.")
+    context: str = option("", "Text that is read first, and not scored. No space is added after it.")
+    bos: bool = option(
+        True, "Score from the beginning of a sentence (BOS). With --no-bos, as a fragment from inside one."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,10 +50,14 @@ class SampleOptions(Reading, LabelOptions):
     n: int | None = option(
         None, "How many samples. Default: 10 lines, 1 paragraph or passage, 1 at temperature 0.", flags=("-n",), least=0
     )
-    temperature: float = option(1.0, "Lower is safer; 0 is greedy.", flags=("-t", "--temperature"), least=0)
-    exact: bool = option(False, "Draw exactly as the model predicts, with no penalty for loops and copies.")
-    top_k: int | None = option(None, "Draw only from this many likeliest tokens.", least=1)
-    top_p: float | None = option(None, "Draw only from the likeliest tokens that add up to this.", above=0, most=1)
+    temperature: float = option(
+        1.0, "Lower gives likelier, less varied text; 0 is greedy decoding.", flags=("-t", "--temperature"), least=0
+    )
+    exact: bool = option(False, "Sample from the model's own distribution, with no penalty for repetition or copying.")
+    top_k: int | None = option(None, "Sample only from this many likeliest tokens.", least=1)
+    top_p: float | None = option(
+        None, "Nucleus sampling: keep the likeliest tokens whose probabilities add up to this.", above=0, most=1
+    )
     prompt: str = option("", "Text that each sample starts with.")
     prompt_file: Path | None = option(None, "Read the prompt from this file, or from stdin with -.", metavar="FILE")
     max_length: int | None = option(
@@ -63,16 +71,24 @@ class SampleOptions(Reading, LabelOptions):
         0, "The fewest new characters in a sample.", metavar="CHARS", least=0, most=limits.SEQUENCE_CHARACTERS
     )
     suffix: str = option("", "Text that each sample ends with.")
-    contains: str = option("", "Text that each sample holds somewhere.")
+    contains: str = option("", "Text that each sample contains.")
     regex: str | None = option(None, "A pattern that each whole sample matches, prompt included.", metavar="PATTERN")
     novel: bool = option(False, "Give distinct samples that are not in the corpus.")
     exclude: Lines | None = option(
-        None, "No sample holds any of this file's lines, in any letter case.", metavar="FILE", parse=_lines
+        None,
+        "A blocklist: no sample contains any of this file's lines, in any letter case.",
+        metavar="FILE",
+        parse=_lines,
     )
     unlike: Lines | None = option(
-        None, "Keep each sample --distance edits from this file's lines and the others.", metavar="FILE", parse=_lines
+        None,
+        "Keep each sample at least --distance edits from this file's lines and from the other samples.",
+        metavar="FILE",
+        parse=_lines,
     )
-    distance: int | None = option(None, f"The fewest edits for --unlike. Default: {USUAL_DISTANCE}.", least=1, most=100)
+    distance: int | None = option(
+        None, f"The least edit distance for --unlike. Default: {USUAL_DISTANCE}.", least=1, most=100
+    )
     length: int | None = option(
         None,
         "Write one passage of at least this many new characters, sequence after sequence.",
@@ -81,13 +97,21 @@ class SampleOptions(Reading, LabelOptions):
         most=limits.SEQUENCE_CHARACTERS,
     )
     no_repeat: int | None = option(
-        None, "No stretch this long comes twice in one sample.", metavar="CHARS", least=1, most=_LONGEST_STRETCH
+        None,
+        "Forbid any substring of this length from occurring twice in a sample.",
+        metavar="CHARS",
+        least=1,
+        most=_LONGEST_SUBSTRING,
     )
     max_copy: int | None = option(
-        None, "No stretch this long is copied from the corpus.", metavar="CHARS", least=2, most=_LONGEST_STRETCH
+        None,
+        "Forbid copying any substring of this length from the corpus.",
+        metavar="CHARS",
+        least=2,
+        most=_LONGEST_SUBSTRING,
     )
-    continuous: bool = option(False, "Carry the state from each sample into the next.")
-    allow_unk: bool = option(False, "Let <UNK> be drawn.")
+    continuous: bool = option(False, "Carry the hidden state from each sample into the next.")
+    allow_unk: bool = option(False, "Allow the unknown token, <UNK>, in samples.")
     seed: int | None = option(None, "The random seed. Default: a fresh one.", least=0, most=LARGEST_SEED)
 
     def __post_init__(self) -> None:
@@ -118,11 +142,15 @@ class NextOptions(LabelOptions):
 @dataclass(frozen=True, kw_only=True)
 class ScoreOptions(Conditions):
     unit: str = option("line", "Score each line, or each block between empty lines.", choices=UNITS)
-    eos: bool = option(True, "Count the end of the text as a token.")
+    eos: bool = option(True, "Count the end of the text (EOS) as a token.")
     tokens: bool = option(False, "Also give each token's log probability.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class PerplexityOptions(LabelOptions, Reading):
-    unit: str | None = option(None, "What ends in EOS. Default: the model's unit.", choices=UNITS)
-    carry: bool | None = option(None, "Run the state unbroken through the file. Default: as the model was trained.")
+    unit: str | None = option(
+        None, "Whether one sequence is a line, or a block between empty lines. Default: as in training.", choices=UNITS
+    )
+    carry: bool | None = option(
+        None, "Carry the hidden state from each sequence into the next. Default: as in training."
+    )

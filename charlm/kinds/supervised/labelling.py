@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import chain
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +21,13 @@ from charlm.kinds.supervised.model import (
     in_runs,
     is_unknown,
 )
-from charlm.options import ThreadOptions, option
+from charlm.options import ThreadOptions, option, takes
 from charlm.text.cleaning import clean, clean_all
 from charlm.text.labelled import Labelled, LabelSpellings, labelled_lists, quoted, read_labelled, without_labels
 from charlm.training.task import Sources
+
+if TYPE_CHECKING:
+    from charlm.keywords import ClassifyKeywords
 
 _BATCH_CHARACTERS = 2**16
 _WINDOW_BATCH_CHARACTERS = 2**14
@@ -33,7 +36,9 @@ _BATCH_PROBABILITIES = 2**17
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifyOptions(ThreadOptions):
-    min_prob: float = option(0.0, "Give no label where the likeliest is below this.", metavar="P", least=0, most=1)
+    min_prob: float = option(
+        0.0, "Abstain where the likeliest label's probability is below this.", metavar="P", least=0, most=1
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +56,6 @@ class ClassificationMixin(EvaluationMixin):
 
     answers_keyword = "labels"
     reading_flags = ("label_column", "label_by_file", "unit")
-    example_unit = "line"  # what one text of a file is
 
     @property
     @abstractmethod
@@ -63,15 +67,22 @@ class ClassificationMixin(EvaluationMixin):
         """[texts, labels]: log P(label | text), plus any constant for each text. Texts are clean, and may be empty."""
 
     def known_characters(self, characters: set[str]) -> set[str]:
-        """Those of these that training met."""
+        """Those of `characters` that were seen in training."""
         return characters
 
     @overload
-    def classify(self, text: str, **options: Any) -> Classified: ...
+    def classify(self, text: str, **options: Unpack["ClassifyKeywords"]) -> Classified: ...  # type: ignore[overload-overlap]
     @overload
-    def classify(self, text: Iterable[str], **options: Any) -> list[Classified]: ...
-    def classify(self, text: str | Iterable[str], **options: Any) -> Classified | list[Classified]:
-        """Label a text, or each of several. The keywords are `min_prob` and `threads`."""
+    def classify(self, text: Iterable[str], **options: Unpack["ClassifyKeywords"]) -> list[Classified]: ...
+    @takes(ClassifyOptions)
+    def classify(
+        self, text: str | Iterable[str], **options: Unpack["ClassifyKeywords"]
+    ) -> Classified | list[Classified]:
+        """The likeliest label of a text, and every label's probability. Several texts give a list.
+
+        Example:
+            classifier.classify("I loved it").label
+        """
         settings = ClassifyOptions.from_keywords(options)
         texts = [clean(text)] if isinstance(text, str) else clean_all(text)
         results = [result for batch in self.classified(texts, settings) for result in batch]
@@ -96,10 +107,8 @@ class ClassificationMixin(EvaluationMixin):
             )
         return self.labels
 
-    def evaluate(self, *paths: Any, texts: Iterable[str] | None = None, **options: Any) -> Evaluation:
-        """Measure the model on labelled text in the forms that `train` reads, or on `texts` and `labels`."""
+    def check_reading(self, reading: Any) -> None:
         self.needed_labels()
-        return super().evaluate(*paths, texts=texts, **options | {"unit": options.get("unit") or self.example_unit})
 
     @staticmethod
     def read_examples(sources: Sources, reading: Any) -> Iterator[list[Example]]:

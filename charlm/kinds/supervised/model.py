@@ -1,18 +1,21 @@
-"""What the public classes of the three kinds share, above all `evaluate`."""
+"""What the classifier, the tagger and the translator share, above all `evaluate`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
-from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias, TypeVar, Unpack
 
 from charlm.errors import CharlmError, OptionError
 from charlm.kinds.model import BaseModel
 from charlm.kinds.supervised.config import StoredSupervisedModel
-from charlm.options import UNITS, ThreadOptions, flag_of, option
+from charlm.options import UNITS, ThreadOptions, flag_of, option, takes
 from charlm.text.files import PathLike, name_of
 from charlm.training.options import KIND_FLAGS, DataReading
 from charlm.training.task import Sources
+
+if TYPE_CHECKING:
+    from charlm.keywords import EvaluateKeywords
 
 Example: TypeAlias = tuple[Any, Any]  # what a model reads and the right answer: each a string, or a list of strings
 
@@ -36,12 +39,14 @@ class LabelFigures(NamedTuple):
 
     @classmethod
     def of(cls, right: int, given: int, wanted: int) -> "LabelFigures":
-        """From how often it was given rightly, given at all, and the answer."""
+        """From the counts of true positives, of predictions and of gold answers."""
         shares = right / max(given, 1), right / max(wanted, 1), 2 * right / max(given + wanted, 1)
         return cls(wanted, *(100 * share for share in shares))
 
 
 class Confusion(NamedTuple):
+    """How many examples with the gold label `answer` were predicted as `given`."""
+
     answer: str
     given: str
     examples: int
@@ -77,6 +82,7 @@ class EvaluationMixin(ABC):
 
     answers_keyword: ClassVar[str]  # the keyword that holds the answers to texts=
     reading_flags: ClassVar[tuple[str, ...]]  # those of `KIND_FLAGS` that `read_examples` takes
+    example_unit = "line"  # whether one example of a text file is a line or a paragraph
 
     @staticmethod
     @abstractmethod
@@ -85,27 +91,39 @@ class EvaluationMixin(ABC):
 
     @abstractmethod
     def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
-        """Of at least one example."""
+        """The metrics over all batches, which hold at least one example."""
 
     def check_reading(self, reading: Any) -> None:  # noqa: B027 - most kinds have nothing to check
         """Refuse reading flags that suit the kind, but not this model."""
 
+    @takes(EvaluateOptions)
     def evaluate(
-        self, *paths: PathLike | Iterable[PathLike], texts: Iterable[Any] | None = None, **options: Any
+        self,
+        *paths: PathLike | Iterable[PathLike],
+        texts: Iterable[Iterable[str]] | None = None,
+        labels: Iterable[str | int] | None = None,
+        tags: Iterable[Iterable[str | int]] | None = None,
+        targets: Iterable[str] | None = None,
+        **options: Unpack["EvaluateKeywords"],
     ) -> Evaluation:
-        """Measure the model on files in the forms that `train` reads, or on `texts` and their answers, all as one set.
+        """Measure the model on a test set: all of `paths` together, in any form that `train` reads.
 
-        The other keywords are the flags of `charlm evaluate`.
+        In their place, `texts` gives the examples in memory, with the right `labels`, `tags` or `targets`.
+
+        Example:
+            classifier.evaluate(texts=["I loved it", "Awful"], labels=["good", "bad"]).accuracy
         """
-        answers = options.pop(self.answers_keyword, None)
-        if bool(paths) == (texts is not None) or (texts is None) != (answers is None):
+        given = {"labels": labels, "tags": tags, "targets": targets}
+        answers = {name: values for name, values in given.items() if values is not None}
+        if bool(paths) == (texts is not None) or list(answers) != ([] if texts is None else [self.answers_keyword]):
             raise CharlmError(f"Give either paths, or texts=[...] with {self.answers_keyword}=[...].")
         settings = EvaluateOptions.from_keywords(options)
         for name in KIND_FLAGS:
             if getattr(settings, name, None) not in (None, False) and name not in self.reading_flags:
                 raise OptionError(f"{flag_of(name)} is not for evaluating this kind of model. Leave it out.")
         self.check_reading(settings)
-        sources = Sources.of(paths, texts, **{self.answers_keyword: answers})
+        settings = replace(settings, unit=settings.unit or self.example_unit)
+        sources = Sources.of(paths, texts, **answers)
         file = ", ".join(map(name_of, sources.paths)) or None
         batches = filter(None, self.read_examples(sources, settings))
         if (first := next(batches, None)) is None:
@@ -131,7 +149,7 @@ def is_unknown(text: str, known: Container[str]) -> bool:
 
 
 def in_runs(items: Iterable[_Item], most: int, size: Callable[[Any], int] = len) -> Iterator[list[_Item]]:
-    """Runs of items, in order, that bound the memory of a batch: each is of size `most` at most, or is one item."""
+    """Batches in order, to bound memory: each has a total size of at most `most`, or is a single item."""
     if not isinstance(items, Iterable):
         raise CharlmError(f"Expected text or a list, not {type(items).__name__}.")
     run: list[_Item] = []

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 from charlm.errors import CharlmError
 from charlm.kinds.inspection import Inspection, check_length
@@ -14,7 +14,7 @@ from charlm.kinds.tagger.config import StoredTagger
 from charlm.kinds.tagger.network import TaggerNetwork
 from charlm.kinds.tagger.pretokenizer import Pretokenizer
 from charlm.kinds.tagger.schemes import Tagset
-from charlm.options import ThreadOptions, option
+from charlm.options import ThreadOptions, option, takes
 from charlm.text.cleaning import clean_prompt
 from charlm.text.files import files_in
 from charlm.text.spans import OUTSIDE, Bounds, is_outside, letter_and_label, spans_of
@@ -22,17 +22,17 @@ from charlm.text.tagged import annotated_of, paired_with_tags, read_tagged
 from charlm.training.task import Sources
 
 if TYPE_CHECKING:
-    pass
+    from charlm.keywords import TagKeywords
 
 _BATCH_TOKENS = 2**14
 _BATCH_FLOATS = 2**22
-_WINDOW, _MARGIN = 1024, 64  # a longer sentence is read a window at a time, with this much of its surroundings
+_WINDOW, _MARGIN = 1024, 64  # a longer sentence is read a window at a time, with this much context on each side
 _FIELDS = Pretokenizer("fields")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TagOptions(ThreadOptions):
-    pretokenized: bool = option(False, "Tokens are the fields between whitespace.")
+    pretokenized: bool = option(False, "The text is already tokenized: split it only at whitespace.")
 
 
 class Span(NamedTuple):
@@ -63,7 +63,7 @@ class _Sentence(NamedTuple):
 
 
 class Tagger(SupervisedModel[StoredTagger]):
-    """Gives each token of a sentence a tag."""
+    """A sequence labeller, as for named entities (NER) or parts of speech: it gives each token a tag."""
 
     stored_class = StoredTagger
     command = 'tag "a sentence"'
@@ -78,15 +78,20 @@ class Tagger(SupervisedModel[StoredTagger]):
 
     @property
     def labels(self) -> list[str]:
-        """Those of its spans, or else its tags."""
+        """The span types, such as PER and LOC, or the tags if they mark no spans."""
         return list(self.stored.tagset.labels)
 
     @overload
-    def tag(self, text: str, **options: Any) -> Tagged: ...
+    def tag(self, text: str, **options: Unpack["TagKeywords"]) -> Tagged: ...  # type: ignore[overload-overlap]
     @overload
-    def tag(self, text: Iterable[str | Sequence[str]], **options: Any) -> list[Tagged]: ...
-    def tag(self, text: str | Iterable[str | Sequence[str]], **options: Any) -> Tagged | list[Tagged]:
-        """Tag a sentence, or each of several, which may be lists of tokens. Keywords: `pretokenized` and `threads`."""
+    def tag(self, text: Iterable[str | Sequence[str]], **options: Unpack["TagKeywords"]) -> list[Tagged]: ...
+    @takes(TagOptions)
+    def tag(self, text: str | Iterable[str | Sequence[str]], **options: Unpack["TagKeywords"]) -> Tagged | list[Tagged]:
+        """Tag each token of a sentence. Several sentences give a list, and each may be a list of tokens.
+
+        Example:
+            tagger.tag("Teddy Roosevelt was here").spans
+        """
         texts = text if isinstance(text, Iterable) and not isinstance(text, str) else [text]
         results = [
             result for run in self.tagged(map(_checked, texts), TagOptions.from_keywords(options)) for result in run
@@ -96,14 +101,18 @@ class Tagger(SupervisedModel[StoredTagger]):
     def tagged(self, texts: Iterable[str | list[str]], options: TagOptions) -> Iterator[list[Tagged]]:
         """The results in batches of bounded size."""
         pretokenizer = _FIELDS if options.pretokenized else self.stored.pretokenizer
-        sentences = (_cut(text, pretokenizer) for text in texts)
+        sentences = (_tokenized(text, pretokenizer) for text in texts)
         for run in in_runs(sentences, self._batch_tokens, lambda sentence: len(sentence.tokens)):
             tags = self._tags([sentence.tokens for sentence in run], options.thread_count)
             yield list(map(self._result, run, tags))
 
     def inspect(self, text: str) -> Inspection:
-        """What each layer did at each token of a sentence."""
-        tokens = _cut(clean_prompt(text), self.stored.pretokenizer).tokens
+        """Each layer's state and gates at each token of a sentence, as arrays.
+
+        Example:
+            tagger.inspect("Teddy Roosevelt was here").layers[0].state
+        """
+        tokens = _tokenized(clean_prompt(text), self.stored.pretokenizer).tokens
         check_length(len(tokens))
         layers = self._network.encoder.trace(self._network.inputs([tokens])[0])
         return Inspection(tokens=tokens, layers=layers, tags=self._tags([tokens], 1)[0])
@@ -153,8 +162,8 @@ class Tagger(SupervisedModel[StoredTagger]):
     def _as_tagged(self, tokens: list[str], tags: list[str]) -> tuple[_Sentence, list[str], list[tuple[int, int, str]]]:
         """A sentence as `tag` would see it, its right tags as the model spells them, and its right spans."""
         annotated, tagset = annotated_of(tokens), self.stored.tagset
-        # Raw text is cut without the help of its spans, so one that ends inside a token counts as missed.
-        sentence = _cut(annotated.text if annotated else tokens, self.stored.pretokenizer)
+        # Raw text is tokenized without seeing the gold spans, so a span that ends inside a token counts as missed.
+        sentence = _tokenized(annotated.text if annotated else tokens, self.stored.pretokenizer)
         if not tagset.scheme:
             return sentence, annotated.tags(sentence.bounds) if annotated else tags, []
         if annotated:
@@ -182,7 +191,7 @@ class Tagger(SupervisedModel[StoredTagger]):
 
 
 def refuse_integer_tags(tags: Collection[str], known: Tagset | None) -> None:
-    """Integers may stand for the tags of spans, and nothing in them says so."""
+    """Integer tags may stand for BIO tags. Without their names, the spans would be lost silently."""
     are_integers = tags and all(tag.lstrip("-").isdecimal() for tag in tags)
     if are_integers and (known is None or set(known.tags).isdisjoint(tags)):
         raise CharlmError(
@@ -207,7 +216,7 @@ def _checked(text: Any) -> str | list[str]:
     return pieces if is_tokens else pieces[0]
 
 
-def _cut(text: str | list[str], pretokenizer: Pretokenizer) -> _Sentence:
+def _tokenized(text: str | list[str], pretokenizer: Pretokenizer) -> _Sentence:
     if isinstance(text, str):
         return _Sentence(text, *pretokenizer.tokenize(text))
     starts = accumulate((len(token) + 1 for token in text), initial=0)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 import numpy as np
 import regex
@@ -16,7 +16,7 @@ from charlm.kinds.supervised.model import Evaluation, Example, SupervisedModel, 
 from charlm.kinds.translator.beam_search import BeamResult, beam_search
 from charlm.kinds.translator.config import STRETCH_MARGIN, StoredTranslator
 from charlm.kinds.translator.network import TranslatorNetwork
-from charlm.options import ThreadOptions, option
+from charlm.options import ThreadOptions, option, takes
 from charlm.text.cleaning import clean, clean_all
 from charlm.text.files import joined_lines
 from charlm.text.pairs import length_fault, listed_pairs, read_pairs
@@ -24,25 +24,36 @@ from charlm.text.tokenizers import EOS
 from charlm.training.task import Sources
 
 if TYPE_CHECKING:
-    pass
+    from charlm.keywords import TranslateKeywords
 
 _BATCH_CHARACTERS = 2**15
 _BATCH_FLOATS = 2**20
 _OTHER_UNSPACED_SCRIPTS = r"[\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
-_ROOM = 1.5  # times the longest that training's pairs would lead one to expect
+_ROOM = 1.5  # the default length limit, as a multiple of what the training pairs' length ratios predict
 _LONGEST_OUTPUT = 2 * limits.SOURCE_CHARACTERS
 
 
 @dataclass(frozen=True, kw_only=True)
 class TranslateOptions(ThreadOptions):
-    beam: int = option(4, "Unfinished outputs to keep at each step; at least -n.", least=1, most=limits.BEAM)
-    n: int = option(1, "Outputs to give for each source.", flags=("-n",), least=1, most=limits.BEAM)
+    beam: int = option(
+        4,
+        "The beam width: hypotheses kept at each step of beam search. It is raised to the number of outputs.",
+        least=1,
+        most=limits.BEAM,
+    )
+    n: int = option(1, "Outputs to give for each source: the n-best list.", flags=("-n",), least=1, most=limits.BEAM)
     max_length: int | None = option(
-        None, "Cut an output here. Default: to suit its source.", metavar="CHARS", least=1, most=_LONGEST_OUTPUT
+        None,
+        "The most characters in an output. Default: in proportion to its source.",
+        metavar="CHARS",
+        least=1,
+        most=_LONGEST_OUTPUT,
     )
 
 
 class Hypothesis(NamedTuple):
+    """One output of beam search. `score` is its log probability, in nats."""
+
     text: str
     score: float
 
@@ -62,7 +73,7 @@ class Translation:
 
 
 class Translator(SupervisedModel[StoredTranslator]):
-    """Writes one text from another."""
+    """A sequence-to-sequence (seq2seq) model, as for transliteration, G2P or inflection."""
 
     stored_class = StoredTranslator
     command = 'translate "a source"'
@@ -74,11 +85,18 @@ class Translator(SupervisedModel[StoredTranslator]):
         self._network = TranslatorNetwork(stored)
 
     @overload
-    def translate(self, text: str, **options: Any) -> Translation: ...
+    def translate(self, text: str, **options: Unpack["TranslateKeywords"]) -> Translation: ...  # type: ignore[overload-overlap]
     @overload
-    def translate(self, text: Iterable[str], **options: Any) -> list[Translation]: ...
-    def translate(self, text: str | Iterable[str], **options: Any) -> Translation | list[Translation]:
-        """Translate a text, or each of several. The keywords are `beam`, `n`, `max_length` and `threads`."""
+    def translate(self, text: Iterable[str], **options: Unpack["TranslateKeywords"]) -> list[Translation]: ...
+    @takes(TranslateOptions)
+    def translate(
+        self, text: str | Iterable[str], **options: Unpack["TranslateKeywords"]
+    ) -> Translation | list[Translation]:
+        """The likeliest output for a source text, by beam search. Several texts give a list.
+
+        Example:
+            translator.translate("seoul", n=3).hyps
+        """
         settings = TranslateOptions.from_keywords(options)
         texts = [clean(text)] if isinstance(text, str) else clean_all(text)
         results = [result for run in self.translated(texts, settings) for result in run]
@@ -103,7 +121,11 @@ class Translator(SupervisedModel[StoredTranslator]):
                 raise CharlmError(f"Text {first_id:,}: {self._fault_in(_as_source(run[len(sources)]))}")
 
     def inspect(self, text: str) -> Inspection:
-        """What the encoder did at each token of a source, and where the decoder looked for each of its best output."""
+        """The encoder's states at each token of a source, and the decoder's attention for its best output.
+
+        Example:
+            translator.inspect("seoul").attention
+        """
         source, stored, network = _as_source(clean(text)), self.stored, self._network
         check_length(len(source))
         if fault := self._fault_in(source):
@@ -215,7 +237,7 @@ def answers_by_source(pairs: Iterable[Example]) -> dict[str, list[str]]:
 
 
 def _as_source(text: str) -> str:
-    """As the pairs of a corpus are read."""
+    """Normalise a source as in training."""
     return joined_lines(text).strip()
 
 
