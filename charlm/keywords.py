@@ -10,12 +10,12 @@ from typing import TypedDict
 
 class ThreadKeywords(TypedDict, total=False):
     threads: int | None
-    """CPU threads. Default: the cores available, up to 8. At least 1 and at most 1,024."""
+    """CPU threads. Default: the cores available, up to 8. Range: at least 1 and at most 1,024."""
 
 
 class ClassifyKeywords(ThreadKeywords, total=False):
     min_prob: float
-    """Abstain where the likeliest label's probability is below this. At least 0 and at most 1. Default: 0.0."""
+    """Abstain where the likeliest label's probability is below this. Range: at least 0 and at most 1. Default: 0.0."""
 
 
 class ReadingKeywords(TypedDict, total=False):
@@ -37,8 +37,8 @@ class CorpusKeywords(ReadingKeywords, total=False):
     tokenizer: str | None
     """Split text into characters, words or subword pieces. Default: char. One of: char, word, sentencepiece."""
     vocab_size: int | None
-    """The vocabulary size. Default: every character, 10,000 words, or pieces to suit the corpus. At least 1 and at most
-    1,000,000."""
+    """The vocabulary size. Default: every character, 10,000 words, or pieces to suit the corpus. Range: at least 1 and
+    at most 1,000,000."""
     pretokenized: bool
     """With `tokenizer` word: the text is already tokenized, so split it only at whitespace."""
     unit: str | None
@@ -56,15 +56,15 @@ class CorpusKeywords(ReadingKeywords, total=False):
 
 class CompareKeywords(ThreadKeywords, CorpusKeywords, total=False):
     time: str | float | None
-    """Time for each run, not counting start-up: 20s, 5m. With no budget, a run is 1,000 steps. Above 0."""
+    """Time for each run, not counting start-up: 20s, 5m. With no budget, a run is 1,000 steps. Range: above 0."""
     epochs: int | None
-    """Train for this many passes over the corpus, in place of `time`. At least 1."""
+    """Train for this many passes over the corpus, in place of `time`. Range: at least 1."""
     steps: int | None
-    """Train for this many optimizer steps, in place of `time`. At least 0."""
+    """Train for this many optimizer steps, in place of `time`. Range: at least 0."""
     layers: int | None
-    """Recurrent layers. At least 1 and at most 16."""
+    """Recurrent layers. Range: at least 1 and at most 16."""
     embedding: int | None
-    """The size of a token's embedding. At least 1 and at most 8,192."""
+    """The size of a token's embedding. Range: at least 1 and at most 8,192."""
     ngrams: bool | None
     """Use the cache: counts of what followed each n-gram earlier in the same input. Default: yes, unless the corpus is
     tiny."""
@@ -72,26 +72,27 @@ class CompareKeywords(ThreadKeywords, CorpusKeywords, total=False):
     """Use the n-gram index: counts of what followed each n-gram in the training corpus, kept in the corpus file.
     Default: yes, unless the corpus is tiny, or `ngrams=False` or `fingerprints=False` is given."""
     batch_size: int | None
-    """Sequences in a batch, summed over all processes. At least 1 and at most 65,536."""
+    """Sequences in a batch, summed over all processes. Range: at least 1 and at most 65,536."""
     bptt: int | None
-    """How many tokens gradients flow back through (truncated backpropagation through time). At least 1 and at most
-    65,536."""
+    """How many tokens gradients flow back through (truncated backpropagation through time). Range: at least 1 and at
+    most 65,536."""
     lr: float | None
-    """The peak learning rate. Above 0."""
+    """The peak learning rate. Range: above 0."""
     dropout: float | None
-    """The dropout rate on each layer's inputs and outputs. At least 0 and below 1."""
+    """The dropout rate on each layer's inputs and outputs. Range: at least 0 and below 1."""
     weight_decay: float | None
-    """AdamW's weight decay. At least 0."""
+    """AdamW's weight decay. Range: at least 0."""
     clip: float | None
-    """The largest gradient norm; 0 for no clipping. At least 0."""
+    """The largest gradient norm; 0 for no clipping. Range: at least 0."""
     cells: str | Iterable[str] | None
     """The cells to compare. Default: all six."""
     params: int | None
-    """Recurrent parameters in each model. Default: as many as train would pick. At least 1 and at most 500,000,000."""
+    """Recurrent parameters in each model. Default: as many as train would pick. Range: at least 1 and at most
+    500,000,000."""
     seeds: int
-    """Runs of each cell, each with its own seed. At least 1 and at most 100. Default: 3."""
+    """Runs of each cell, each with its own seed. Range: at least 1 and at most 100. Default: 3."""
     seed: int
-    """The first seed. The others follow it. At least 0 and at most 9,223,372,036,854,775,808. Default: 1."""
+    """The first seed. The others follow it. Range: at least 0 and at most 9,223,372,036,854,775,808. Default: 1."""
     device: str | None
     """Where to train. Default: cuda if there is a GPU. One of: cpu, cuda."""
     plot: str | PathLike[str] | None
@@ -184,7 +185,7 @@ class FormatKeywords(ScoreKeywords, total=False):
 
 class GradientKeywords(ThreadKeywords, ReadingKeywords, total=False):
     distance: int
-    """How many tokens to look back. At least 1 and at most 1,000. Default: 100."""
+    """How many tokens to look back. Range: at least 1 and at most 1,000. Default: 100."""
     plot: str | PathLike[str] | None
     """Draw the curves in this .png, .svg or .pdf file."""
 
@@ -211,30 +212,30 @@ class RerankKeywords(ThreadKeywords, total=False):
     raw: bool
     """Read the text as it is, though it looks like a table, an e-book or another format."""
     weight: float | None
-    """The weight of the model's log probability. Default: 0.2. At least 0 and at most 1,000,000,000,000."""
+    """The weight of the model's log probability. Default: 0.2. Range: at least 0 and at most 1,000,000,000,000."""
     length_bonus: float | None
-    """The word insertion bonus: added to a score for each word. Default: 0. At least -1,000,000,000,000 and at most
-    1,000,000,000,000."""
+    """The word insertion bonus: added to a score for each word. Default: 0. Range: at least -1,000,000,000,000 and at
+    most 1,000,000,000,000."""
 
 
 class SampleKeywords(ReadingKeywords, LabelKeywords, total=False):
     temperature: float
-    """Lower gives likelier, less varied text; 0 is greedy decoding. At least 0. Default: 1.0."""
+    """Lower gives likelier, less varied text; 0 is greedy decoding. Range: at least 0. Default: 1.0."""
     exact: bool
     """Sample from the model's own distribution, with no penalty for repetition or copying."""
     top_k: int | None
-    """Sample only from this many likeliest tokens. At least 1."""
+    """Sample only from this many likeliest tokens. Range: at least 1."""
     top_p: float | None
-    """Nucleus sampling: keep the likeliest tokens whose probabilities add up to this. Above 0 and at most 1."""
+    """Nucleus sampling: keep the likeliest tokens whose probabilities add up to this. Range: above 0 and at most 1."""
     prompt: str
     """Text that each sample starts with."""
     prompt_file: str | PathLike[str] | None
     """Read the prompt from this file, or from stdin with -."""
     max_length: int | None
-    """The most new characters in a sample. Default: twice the longest training sequence, from 200 to 10,000. At least 1
-    and at most 134,217,728."""
+    """The most new characters in a sample. Default: twice the longest training sequence, from 200 to 10,000. Range: at
+    least 1 and at most 134,217,728."""
     min_length: int
-    """The fewest new characters in a sample. At least 0 and at most 134,217,728. Default: 0."""
+    """The fewest new characters in a sample. Range: at least 0 and at most 134,217,728. Default: 0."""
     suffix: str
     """Text that each sample ends with."""
     contains: str
@@ -248,20 +249,20 @@ class SampleKeywords(ReadingKeywords, LabelKeywords, total=False):
     unlike: str | PathLike[str] | Iterable[str] | None
     """Keep each sample at least `distance` edits from this file's lines and from the other samples."""
     distance: int | None
-    """The least edit distance for `unlike`. Default: 2. At least 1 and at most 100."""
+    """The least edit distance for `unlike`. Default: 2. Range: at least 1 and at most 100."""
     length: int | None
-    """Write one passage of at least this many new characters, sequence after sequence. At least 1 and at most
+    """Write one passage of at least this many new characters, sequence after sequence. Range: at least 1 and at most
     134,217,728."""
     no_repeat: int | None
-    """Forbid any substring of this length from occurring twice in a sample. At least 1 and at most 1,000."""
+    """Forbid any substring of this length from occurring twice in a sample. Range: at least 1 and at most 1,000."""
     max_copy: int | None
-    """Forbid copying any substring of this length from the corpus. At least 2 and at most 1,000."""
+    """Forbid copying any substring of this length from the corpus. Range: at least 2 and at most 1,000."""
     continuous: bool
     """Carry the hidden state from each sample into the next."""
     allow_unk: bool
     """Allow the unknown token, <UNK>, in samples."""
     seed: int | None
-    """The random seed. Default: a fresh one. At least 0 and at most 18,446,744,073,709,551,615."""
+    """The random seed. Default: a fresh one. Range: at least 0 and at most 18,446,744,073,709,551,615."""
 
 
 class TagKeywords(ThreadKeywords, total=False):
@@ -273,11 +274,11 @@ class HyperparametersKeywords(TypedDict, total=False):
     cell: str | None
     """The recurrent cell. One of: gru, lstm, rnn, gru-original, gru-simple, lstm-peephole."""
     layers: int | None
-    """Recurrent layers. At least 1 and at most 16."""
+    """Recurrent layers. Range: at least 1 and at most 16."""
     hidden: int | None
-    """Hidden units in each layer. At least 1 and at most 8,192."""
+    """Hidden units in each layer. Range: at least 1 and at most 8,192."""
     embedding: int | None
-    """The size of a token's embedding. At least 1 and at most 8,192."""
+    """The size of a token's embedding. Range: at least 1 and at most 8,192."""
     ngrams: bool | None
     """Use the cache: counts of what followed each n-gram earlier in the same input. Default: yes, unless the corpus is
     tiny."""
@@ -285,27 +286,27 @@ class HyperparametersKeywords(TypedDict, total=False):
     """Use the n-gram index: counts of what followed each n-gram in the training corpus, kept in the corpus file.
     Default: yes, unless the corpus is tiny, or `ngrams=False` or `fingerprints=False` is given."""
     batch_size: int | None
-    """Sequences in a batch, summed over all processes. At least 1 and at most 65,536."""
+    """Sequences in a batch, summed over all processes. Range: at least 1 and at most 65,536."""
     bptt: int | None
-    """How many tokens gradients flow back through (truncated backpropagation through time). At least 1 and at most
-    65,536."""
+    """How many tokens gradients flow back through (truncated backpropagation through time). Range: at least 1 and at
+    most 65,536."""
     lr: float | None
-    """The peak learning rate. Above 0."""
+    """The peak learning rate. Range: above 0."""
     dropout: float | None
-    """The dropout rate on each layer's inputs and outputs. At least 0 and below 1."""
+    """The dropout rate on each layer's inputs and outputs. Range: at least 0 and below 1."""
     weight_decay: float | None
-    """AdamW's weight decay. At least 0."""
+    """AdamW's weight decay. Range: at least 0."""
     clip: float | None
-    """The largest gradient norm; 0 for no clipping. At least 0."""
+    """The largest gradient norm; 0 for no clipping. Range: at least 0."""
 
 
 class BudgetKeywords(TypedDict, total=False):
     time: str | float | None
-    """The time limit for the whole command: 90s, 5m, 2h. Default: 280s. Above 0."""
+    """The time limit for the whole command: 90s, 5m, 2h. Default: 280s. Range: above 0."""
     epochs: int | None
-    """Train for this many passes over the corpus, in place of `time`. At least 1."""
+    """Train for this many passes over the corpus, in place of `time`. Range: at least 1."""
     steps: int | None
-    """Train for this many optimizer steps, in place of `time`. At least 0."""
+    """Train for this many optimizer steps, in place of `time`. Range: at least 0."""
 
 
 class TrainKeywords(
@@ -320,7 +321,7 @@ class TrainKeywords(
     overwrite: bool
     """Replace the output if it exists."""
     seed: int | None
-    """The random seed. Default: drawn and recorded. At least 0 and at most 18,446,744,073,709,551,615."""
+    """The random seed. Default: drawn and recorded. Range: at least 0 and at most 18,446,744,073,709,551,615."""
     device: str | None
     """Where to train. Default: cuda if there is a GPU. One of: cpu, cuda."""
     fingerprints: bool
@@ -328,7 +329,7 @@ class TrainKeywords(
     with_corpus: bool
     """Write one file that holds the corpus too. Anyone who has it can read the text."""
     checkpoint_every: str | float
-    """Time between checkpoints, which go to <output>.resume. Above 0. Default: '60s'."""
+    """Time between checkpoints, which go to <output>.resume. Range: above 0. Default: '60s'."""
     drop_labels: bool
     """With `init`: give up the model's labels that the corpus lacks."""
     resume: bool
@@ -342,9 +343,9 @@ class TrainKeywords(
 
 class TranslateKeywords(ThreadKeywords, total=False):
     beam: int
-    """The beam width: hypotheses kept at each step of beam search. It is raised to the number of outputs. At least 1
-    and at most 1,000. Default: 4."""
+    """The beam width: hypotheses kept at each step of beam search. It is raised to the number of outputs. Range: at
+    least 1 and at most 1,000. Default: 4."""
     n: int
-    """Outputs to give for each source: the n-best list. At least 1 and at most 1,000. Default: 1."""
+    """Outputs to give for each source: the n-best list. Range: at least 1 and at most 1,000. Default: 1."""
     max_length: int | None
-    """The most characters in an output. Default: in proportion to its source. At least 1 and at most 4,000."""
+    """The most characters in an output. Default: in proportion to its source. Range: at least 1 and at most 4,000."""

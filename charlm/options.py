@@ -127,7 +127,7 @@ def keyword_help(declared: Field[Any]) -> str:
     if spec.choices:
         parts.append(f"One of: {', '.join(spec.choices)}.")
     if allowed := spec.allowed():
-        parts.append(f"{allowed.capitalize()}.")
+        parts.append(f"Range: {allowed}.")
     if declared.default not in (None, "") and declared.default is not False:
         parts.append(f"Default: {declared.default!r}.")
     return " ".join(parts)

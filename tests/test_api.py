@@ -1,6 +1,7 @@
 """The Python API, and the options that it refuses."""
 
 import inspect
+import json
 import math
 import shutil
 import subprocess
@@ -186,6 +187,17 @@ def test_a_command_notes_a_missing_corpus_file(arguments, cli):
         shutil.copy(SAVED / name, name)
     assert cli(*arguments, "-m", "labelled.safetensors").stderr.count("is not there") == 1
     assert "is not there" not in cli(*arguments, "-m", saved("labelled")).stderr
+
+
+def test_the_command_classifies_a_cell_of_several_lines_as_python_does(cli):
+    texts = [f"{'a' * n}\n{'b' * n}" for n in range(1, 13)]
+    Path("rows.csv").write_text("label,text\n" + "".join(f'{n % 2},"{text}"\n' for n, text in enumerate(texts)))
+    model = charlm.train(
+        "rows.csv", column="text", label_column="label", unit="paragraph", steps=1, output="m.safetensors", **TINY
+    )
+    lines = cli("classify", "-m", "m.safetensors", "-f", "rows.csv", "--column", "text", "--json").stdout.splitlines()
+    for given, wanted in zip(map(json.loads, lines), model.classify(texts), strict=True):
+        assert (given["text"], given["probs"]) == (wanted.text, pytest.approx(wanted.probs))
 
 
 def test_train_help_starts_with_the_flags_that_most_people_need(cli):
