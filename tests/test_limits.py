@@ -40,7 +40,7 @@ def refused(message, function, *arguments, **keywords):
 
 @pytest.fixture
 def short_look_ahead(monkeypatch):
-    """The reader holds a file's opening and a fixed number of blocks. With both small, a small file shows any growth."""
+    """The reader holds a file's opening and a fixed number of blocks. Shrink both, so small files suffice."""
     monkeypatch.setattr("charlm.text.formats._OPENING_CHARACTERS", 2**12)
     monkeypatch.setattr("charlm.text.files._READ_BYTES", 2**12)
 
