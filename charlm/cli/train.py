@@ -60,7 +60,12 @@ def _show_summary(model: BaseModel[Any], outcome: "Outcome") -> None:
     trained = f"Trained {stored.training['steps']:,} steps in {stored.training['seconds']:.1f} s."
     console.note(f"{trained} {task.summary(stored)}".rstrip())
     console.note("\n" + "".join(f"  {line}\n" for line in task.preview(stored, 5)))
-    if stored.corpus_file:
+    if stored.corpus_file and not stored.training["valid"]:
+        console.note(
+            f"Keep {outcome.path} and {stored.corpus_file} private: with no text held out, a model learns its corpus "
+            "by heart."
+        )
+    elif stored.corpus_file:
         console.note(
             f"Share {outcome.path}, which holds no text. Keep {stored.corpus_file} private: it has the corpus."
         )

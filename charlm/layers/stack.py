@@ -130,10 +130,7 @@ class Stepper:
         """`counted_step(*counted)`, and a copy less `damping` times the cache's boost, unless one is over `sure`."""
         log_probs, damped = np.empty(self._tokens, np.float32), np.empty(self._tokens, np.float32)
         (vectors, row, counts, end, reach), stack, head = counted, self._packed_stack, self._packed_head
-        try:
-            compiled.extension.step(
-                stack, head, vectors, row, self._state, log_probs, True, counts, end, reach, damped, damping, sure
-            )
-        except TypeError:  # a stale build of the extension
-            log_probs = damped = self.counted_step(*counted)
+        compiled.extension.step(
+            stack, head, vectors, row, self._state, log_probs, True, counts, end, reach, damped, damping, sure
+        )
         return log_probs, damped

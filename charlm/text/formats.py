@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice, pairwise, tee
+from itertools import chain, islice, pairwise
 from typing import NamedTuple, TypeVar
 
 from charlm import limits
@@ -53,11 +53,12 @@ def read_passages(
     """A file as training reads it. With `unit="line"`, no sequence has a line break. `among` are the corpus's files."""
     batches, form = files.split_lines(file, reading), None
     if reading.column is None and not reading.raw:
-        batches, glance = tee(batches)
+        glanced: list[list[str]] = []
+        glance: Iterator[list[str]] = (glanced.append(batch) or batch for batch in batches)  # type: ignore[func-returns-value]
         if not reading.skip_bad:
             glance = files.checked_lines(glance, files.name_of(file), reading, None)
         reading, form = _recognize(glance, file, reading, among, can_weigh)
-        del glance  # or else `tee` would keep the whole file for it
+        batches = chain(glanced, batches)
     lines = (records.texts for records in files.read_records(file, reading, unit or "paragraph", batches))
     if form is None and reading.column is None:
         yield from map(Passages, lines)

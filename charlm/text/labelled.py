@@ -362,7 +362,7 @@ def refuse_forgetting(labels: Sequence[str]) -> None:
     """`labels` are those of the model of --init that the corpus lacks."""
     if labels:
         raise CharlmError(
-            f"The corpus has no example of {len(labels):,} label{'s' * (len(labels) > 1)} that the model of --init knows "
-            f"({quoted(labels, 20)}), so training would unlearn them. Add examples of each, for instance by "
+            f"The corpus has no example of {len(labels):,} label{'s' * (len(labels) > 1)} that the model of --init "
+            f"knows ({quoted(labels, 20)}), so training would unlearn them. Add examples of each, for instance by "
             "naming the model's own corpus too, or add --drop-labels to go on without them."
         )

@@ -13,7 +13,7 @@ _REPEAT_CHARACTERS, _FEWEST_REPEAT_TOKENS = 32, 8
 _SKIPPED_TOKENS = 2  # a chunk may begin inside a word, which is then cut in another way
 _SCANNED_TOKENS, _SCANNED_RUN = 2**21, 2**17
 _SAMPLED_STARTS, _SAMPLED_TOKENS = 2**16, 2**25
-_FEWEST_MATCHES = 8
+_MOST_SHARING, _FEWEST_MATCHES = 8, 3
 _MULTIPLIER = 0x9E3779B97F4A7C15
 
 Text = NDArray[np.unsignedinteger]
@@ -36,7 +36,7 @@ def begins_inside(sequences: Text, text: Text, end: int, length: int, share: flo
     openings = openings[(openings != end).all(axis=1), _SKIPPED_TOKENS:]
     keys, counts = np.unique(openings.astype(np.uint64) @ _powers(length), return_counts=True)
     # An opening that many sequences share is a formula.
-    if len(keys := keys[counts <= _FEWEST_MATCHES]) < _FEWEST_MATCHES:
+    if len(keys := keys[counts <= _MOST_SHARING]) < _FEWEST_MATCHES:
         return False
     is_found, scanned = np.zeros(len(keys), bool), 0
     for first in range(0, len(text), _SCANNED_RUN * (len(text) // _SCANNED_TOKENS + 1)):

@@ -31,7 +31,7 @@ def test_sizes_are_within_five_percent(layers, parameters):
 
 
 def test_each_run_is_that_of_train_whether_or_not_it_is_kept():
-    Path("valid.txt").write_text("emma\nnoah\nzelda\n")
+    Path("valid.txt").write_text("emmaq\nnoahz\nzeldax\n")
     terms = {"valid": "valid.txt", "steps": 20, "threads": 1}
     contest = {"cells": "rnn,gru", "params": 6000, "seeds": 1, **terms}
     results = compare(NAMES, keep="kept", **contest)
@@ -100,7 +100,7 @@ def test_an_interruption_shows_the_seeds_that_every_cell_finished(monkeypatch, c
 
     monkeypatch.setattr(command, "train_all", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        command.command.__wrapped__(corpus=[], options=CompareOptions(cells="rnn,gru"))
+        command.compare_command.__wrapped__(corpus=[], options=CompareOptions(cells="rnn,gru"))
     rows = [line.split("\t") for line in capsys.readouterr().out.splitlines()[1:]]
     assert [(row[0], row[3], row[-1]) for row in rows] == [("rnn", "3.0000", "+1.0000"), ("gru", "2.0000", "best")]
 

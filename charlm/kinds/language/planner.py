@@ -60,8 +60,8 @@ _LARGEST_EXACT_SOFTMAX = 1200
 # Learning
 _FULL_RATE_WIDTH = 256  # a wider network takes a lower rate
 _PRETRAINED_RATIO = 10
-_TUNING_PASSES, _FEWEST_TUNING_TOKENS = 3, 20_000
-_TUNING_RATE_SHARE, _TUNING_DECAY, _TUNING_DROPOUT = 0.3, 0.05, 0.08  # the last is for each doubling of the passes
+_TUNING_PASSES, _FEWEST_TUNING_TOKENS = 4, 20_000
+_TUNING_RATE_SHARE, _TUNING_DECAY, _TUNING_DROPOUT = 0.2, 0.05, 0.03  # the last is for each doubling of the passes
 _USUAL_DECAY, _MOST_DECAY = 0.12, 0.7
 _MOST_RENEWALS = 8  # how often decay could replace the weights over the whole run
 _DECAYED_TOKENS = 4000  # a corpus this small gets a decay of 1
@@ -359,7 +359,7 @@ class Planner:
         """1 for real text, and near 0 for a simple pattern repeated, where there is nothing to overfit."""
         sample = self._corpus.tokens[:50_000]
         distinct = len(sample) * self._size / len(self._corpus.tokens)
-        return min(1, len(zlib.compress(sample.tobytes())) / distinct / _LEAST_BYTES_PER_REAL_TOKEN) ** 2
+        return min(1, len(zlib.compress(sample.tobytes())) / distinct / _LEAST_BYTES_PER_REAL_TOKEN) ** 4
 
 
 def _rounded(size: float) -> int:

@@ -92,7 +92,7 @@ class Validator:
 def _frequent_lines(corpus: LanguageDataset) -> tuple[float, _Samples]:
     """The frequent lines' share of the corpus, and a sample of them."""
     edges, lines = corpus.repeats.corpus.edges, np.flatnonzero(corpus.repeats.frequent)
-    if (share := float(np.diff(edges)[lines].sum() / edges[-1])) < _LEAST_FREQUENT_SHARE:
+    if (share := float(np.diff(edges)[lines].sum() / edges[-1])) < _LEAST_FREQUENT_SHARE or corpus.kept_valid:
         return 0.0, []
     rows: dict[str | None, list[Tokens]] = defaultdict(list)
     ends, labels = zip(*corpus.label_runs, strict=True) if corpus.label_runs else ((edges[-1],), (None,))

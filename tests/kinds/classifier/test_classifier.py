@@ -195,7 +195,7 @@ def test_features_that_are_read_for_each_batch_train_as_cached_ones_do(monkeypat
     )
     texts, places = [text for text, _ in NEW] + ["my bill " * 3000], np.array([3, len(NEW), 0])
     cached = TrainingTexts(texts, vocabulary).batch(places, np.random.default_rng(0))
-    monkeypatch.setattr("charlm.kinds.classifier.texts._CACHED_CHARACTERS", 0)
+    monkeypatch.setattr("charlm.kinds.classifier.dataset._CACHED_CHARACTERS", 0)
     np.testing.assert_equal(TrainingTexts(texts, vocabulary).batch(places, np.random.default_rng(0)), cached)
 
 

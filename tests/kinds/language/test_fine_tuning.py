@@ -77,9 +77,8 @@ def test_the_output_cannot_be_the_model_itself(trained):
     assert MODEL.read_bytes() == trained("names").read_bytes()
 
 
-def test_novel_is_refused_when_the_first_corpus_left_no_fingerprints(new_text):
+def test_novel_knows_only_the_new_corpus_when_the_first_left_no_fingerprints(new_text):
     Run(NAMES, steps=0, fingerprints=False, output=MODEL, **FIXED)
     run = Run(new_text, init=MODEL, steps=0, **TUNING)
-    assert "no fingerprints" in run.notes
-    with pytest.raises(CharlmError, match="fingerprints"):
-        run.model.sample(1, novel=True)
+    assert "--novel will know only this corpus" in run.notes
+    assert run.model.stored.fingerprints.holds(Path(new_text).read_text("utf-8").splitlines()).all()

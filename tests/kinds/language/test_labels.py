@@ -46,7 +46,7 @@ def test_the_mixture_is_the_weighted_sum_and_classify_is_bayes_rule(model):
 
 
 def test_samples_take_each_label_at_its_share_and_follow_it(model):
-    samples = model.sample(30_000, seed=1)
+    samples = model.sample(30_000, seed=1, exact=True)
     seen = Counter((sample.label, sample.text) for sample in samples)
     for label, share in LABELS.items():
         expected = share * probs(model, TEXTS[:5], label=label)
@@ -76,7 +76,16 @@ def test_files_become_labels_that_steer_and_init_adds_one(cli, tokenizer):
     assert model.evaluate("latin.txt", "hangul.txt", label_by_file=True).accuracy > 95
 
     Path("long.txt").write_text("anna anna anna anna anna anna\n" * 20, "utf-8")
-    tuned = charlm.train("long.txt", "latin.txt", label_by_file=True, init="m", **SMALL | {"steps": 100})
+    with pytest.raises(charlm.CharlmError, match=r"'hangul'.*--drop-labels"):
+        charlm.train("long.txt", "latin.txt", label_by_file=True, init="m")
+    fewer = charlm.train(
+        "long.txt", "latin.txt", label_by_file=True, init="m", drop_labels=True, **SMALL | {"steps": 0}
+    )
+    assert fewer.labels == ["latin", "long"]
+    assert fewer.score("emma", label="latin").log_prob == pytest.approx(
+        charlm.load("m").score("emma", label="latin").log_prob, abs=1
+    )
+    tuned = charlm.train("long.txt", "latin.txt", "hangul.txt", label_by_file=True, init="m", **SMALL | {"steps": 100})
     assert tuned.labels == [*model.labels, "long"]
     long, latin = (tuned.score("anna anna anna anna anna anna", label=label).log_prob for label in ("long", "latin"))
     assert long > latin + math.log(10)

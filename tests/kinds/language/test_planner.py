@@ -105,7 +105,7 @@ def test_every_flag_overrides_its_rule():
         ("prose", {"fingerprints": False}, False, True),
         ("prose", {"ngrams": False}, False, False),
         ("prose", {"ngrams": False, "recall": True}, True, False),
-        ("prose", {"hidden": 8, "embedding": 8}, False, False),
+        ("prose", {"hidden": 8, "embedding": 8}, True, True),
         ("prose", {"hidden": 8, "embedding": 8, "ngrams": True, "recall": True}, True, True),
         ("tiny", {}, False, False),
     ],

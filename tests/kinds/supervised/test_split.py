@@ -12,7 +12,7 @@ from conftest import CORPORA
 
 from charlm.errors import OptionError
 from charlm.kinds.classifier.dataset import ClassifierDataset
-from charlm.kinds.supervised.planner import Size
+from charlm.kinds.supervised.planner import Size, plan_fields, sized
 from charlm.kinds.supervised.split import matches_any
 from charlm.kinds.tagger.dataset import TaggerDataset
 from charlm.kinds.translator.dataset import TranslatorDataset
@@ -99,8 +99,15 @@ def test_init_holds_out_nothing_that_the_model_trained_on():
 def test_two_processes_refuse_a_batch_of_one():
     ranks = Ranks(device=torch.device("cpu"), rank=0, size=2)
     with pytest.raises(OptionError, match="--batch-size 1 cannot be shared"):
-        TranslatorDataset(ROWS, []).plan_fields(
-            TrainOptions(batch_size=1), 0, ranks, most_epochs=1, batch_size=8, lr=1, dropout=0
+        plan_fields(
+            TranslatorDataset(ROWS, []),
+            TrainOptions(batch_size=1),
+            0,
+            ranks,
+            most_epochs=1,
+            batch_size=8,
+            lr=1,
+            dropout=0,
         )
 
 
@@ -108,7 +115,7 @@ def test_a_gpu_speeds_up_the_network_but_not_lookups_or_steps(monkeypatch):
     def epochs(gpu_speed, network, lookups):
         monkeypatch.setattr(hardware, "speeds", lambda *_: hardware.Speeds(gpu_speed, 1e10))
         ranks, costs = SimpleNamespace(device=None, size=1), {"cost": lambda _: network, "cpu_cost": lambda _: lookups}
-        return pairs.sized(TrainOptions(), ranks, [Size(1, 8, 8)], batch_size=8, fewest_epochs=1, **costs)[1]
+        return sized(pairs, TrainOptions(), ranks, [Size(1, 8, 8)], batch_size=8, fewest_epochs=1, **costs)[1]
 
     pairs = TranslatorDataset(ROWS, [])
     assert epochs(1e12, 0, 1e10) == epochs(1e10, 0, 1e10)
