@@ -1,1 +1,1 @@
-"""The command line: one thin module for each command. Typer and Rich are imported only here."""
+"""The command line: thin modules, each with one or a few commands. Typer and Rich are imported only here."""

@@ -62,8 +62,8 @@ class LanguageDataset(Dataset):
     valid: list[Texts]
     kept_valid: Any
     fingerprints: Fingerprints | None
-    in_old_tables: bool  # see `TableShape.has_counted`
-    pretrained: StoredLanguageModel | None = None  # the base that suits it
+    in_old_tables: bool  # format 1 only: see `TableShape.has_counted`
+    pretrained: StoredLanguageModel | None = None  # the pretrained base to start from, if any; never that of --init
     seconds_to_read: float = 0.0
 
     @classmethod
@@ -184,7 +184,7 @@ def _find_repeats(
     is_given: bool,
     report: Report,
 ) -> tuple[list[Texts], Repeats]:
-    """The validation text, of which overlapping chunks can spare less, and what the corpus repeats."""
+    """The validation text, thinned if the corpus is overlapping chunks, and the corpus's duplicates."""
     ids, length = _ids(valid, tokenizer), overlaps.repeat_length(len(tokens) / facts.characters)
     if not overlaps.begins_inside(tokens, tokens, EOS, length, _CHUNKS_SHARE):
         repeats = Repeats.of(tokens, ids, inherited, carry=facts.carry, is_given=is_given, count_once=False)

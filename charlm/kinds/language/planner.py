@@ -3,6 +3,8 @@
 Nearly every choice depends on two numbers: the tokens that the budget can read, and the passes that they make. Each
 rule is smooth in them, so a machine whose speed drifts gets much the same plan. A `Regime` holds the constants that
 differ between kinds of corpus.
+
+`reading` is that number of tokens, a pass is an epoch, and `doublings` is log2 of the epochs.
 """
 
 import math
@@ -67,7 +69,7 @@ _MOST_RENEWALS = 8  # how often decay could replace the weights over the whole r
 _DECAYED_TOKENS = 4000  # a corpus this small gets a decay of 1
 _MOST_DROPOUT, _MOST_INPUT_DROPOUT = 0.4, 0.5
 _WEIGHT_DROPOUT, _WEIGHT_DROPPED_DOUBLINGS = 0.15, 2.5  # for each doubling beyond those
-_UNAVERAGED_DOUBLINGS, _AVERAGED_DOUBLINGS = 0.5, 2.0  # between them, averaging takes over from the falling rate
+_UNAVERAGED_DOUBLINGS, _AVERAGED_DOUBLINGS = 0.5, 2.0  # between them, weight averaging replaces learning rate decay
 _LEAST_BYTES_PER_REAL_TOKEN = 0.3  # once compressed
 _LARGEST_UNMAPPED = 2**24  # tokens
 
@@ -131,7 +133,7 @@ LARGE_SCRIPT = replace(
     LETTERS, least_embedding=96, lr=0.005, input_dropout=0.095, recent=256, recent_least=0, sharpness=2.0, most_width=9
 )
 # A word that came once tends to come again, whatever stands before it. Most weights are in the vocabulary's vectors.
-# A falling rate would let those learn the corpus by heart. Many words can follow a context, so lookups are wide.
+# Learning rate decay would let those memorise the corpus. Many words can follow a context, so lookups are wide.
 WORDS = replace(
     LARGE_SCRIPT,
     most_width=12,
@@ -172,7 +174,7 @@ class Machine:
 
 
 class Planner:
-    """`base` is the model of --init."""
+    """`base` is the model that training starts from: that of --init, a pretrained base, or None."""
 
     def __init__(
         self, corpus: LanguageDataset, options: TrainOptions, base: StoredLanguageModel | None, machine: Machine

@@ -1,4 +1,4 @@
-"""Sampling. `Sampler` serves one request, and asks `AncestralSampler` or the steering for texts until it has enough."""
+"""Sampling. `Sampler` serves one request, with texts from `AncestralSampler` or `ConstrainedSampler`."""
 
 import random
 import time
@@ -73,7 +73,7 @@ class Sampler:
         self._prefill = self.prompt.prefill(runtime.start(options.label), runtime.labels(options.label))
 
     def samples(self) -> Iterator[str | list[Sample]]:
-        """Batches of samples. Before a long sample that nothing can rule out come fragments: the start of its text."""
+        """Lists of finished samples. A long sample that cannot be rejected is first streamed as strings."""
         options, waiting, given_at = self._options, Drafts.none(), 0.0
         may_stall = options.steered or self._rules.is_in_use
         for item in self._draw_steered() if options.steered else self._draw_freely():
@@ -207,7 +207,7 @@ class AncestralSampler:
     ) -> Generator[str, None, tuple[Drafts, Stream] | None]:
         """Yield a long text's first fragments, unless it `is_held`. Return it, or None if the mask left no token.
 
-        A given `stream` must be where the only one of the prefill would start.
+        A given `stream` is continued. It must be in the prefill's state, which must have one label and one healing.
         """
         options, uniform, banned = self._options, self._random.random, self._banned
         label = index = 0

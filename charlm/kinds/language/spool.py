@@ -58,7 +58,7 @@ class _Release2Options(TrainOptions):
 
 
 def as_release_2(options: TrainOptions) -> TrainOptions:
-    """The options that read a corpus as release 2 did: with no formats, and with records laid out as plain lines."""
+    """The options that read a corpus as release 0.2.0 did: no formats, and records laid out as plain lines."""
     return replace(_Release2Options(**asdict(options)), raw=True)
 
 

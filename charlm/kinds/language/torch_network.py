@@ -41,7 +41,7 @@ def initial_weights(architecture: Architecture, counts: NDArray[Any], seed: int)
 def grown_weights(
     base: Tensors, architecture: Architecture, counts: NDArray[np.int64], seed: int
 ) -> dict[str, NDArray[Any]]:
-    """The weights of --init, with whatever `architecture` adds to them. At first that changes next to nothing."""
+    """The weights of --init or a pretrained base, with whatever `architecture` adds. At first that changes little."""
     shapes = architecture.shapes()
     weights: dict[str, NDArray[Any]] = {
         name: np.zeros(shapes[name], np.float32)
@@ -98,8 +98,8 @@ class TrainingBatch(NamedTuple):
     mixed: Tensor | None = None
     candidates: Candidates | None = None
     masks: Masks = Masks()
-    added: Tensor | None = None  # further input vectors
-    guesses: tuple[Tensor, Tensor] | None = None  # a token for each step, and what is added to its logit
+    added: Tensor | None = None  # format 1 only: further input vectors
+    guesses: tuple[Tensor, Tensor] | None = None  # format 1 only: a token for each step, and its logit's boost
 
 
 class TrainableLanguageModel(nn.Module):

@@ -46,7 +46,7 @@ class LanguageTask(Task):
         threads: int,
     ) -> None:
         self._corpus, self._plan, self._ranks = corpus, plan, ranks
-        # The count features are partly constant. At the full learning rate, they would swamp the token's embedding.
+        # The index and cache features are partly constant. At the full rate, they would swamp the token's embedding.
         boost = 2 if plan.index_dropout else 1  # index dropout leaves fewer rows to train those weights
         self.rate_shares = {"count_weight": 0.15 * boost, "gain_weight": 0.2 * boost}
         self._base = stored.training.get("base")
