@@ -4,6 +4,7 @@ python -m benchmarks.speed DATA [--only cells default busy decoder browser] [--s
 """
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -47,8 +48,8 @@ def scoring_rate(model: Path, text: Path) -> float:
     return float(tokens / (seconds(partial(score, "-f", text)) - seconds(partial(score, "a"))))
 
 
-def sampling_rate(model: Path, count: int = SAMPLES, one_stream: bool = True) -> float:
-    arguments = ("sample", "-m", model, *["--continuous"] * one_stream, "--seed", 1, "-n")
+def sampling_rate(model: Path, count: int = SAMPLES, one_stream: bool = True, temperature: float = 1) -> float:
+    arguments = ("sample", "-m", model, "-t", temperature, *["--continuous"] * one_stream, "--seed", 1, "-n")
     characters = sum(len(each["text"]) + 1 for each in objects(*arguments, count))
     return characters / (seconds(partial(charlm, *arguments, count)) - seconds(partial(charlm, *arguments, 0)))
 
@@ -71,6 +72,9 @@ def default(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
     train_for(5 * stock_epoch(epoch), model, corpus)
     yield "Default model, scoring", scoring_rate(model, corpus), "PyTorch's LSTM", plain.scoring_rate()
     yield "Default model, sampling", sampling_rate(model), "PyTorch's LSTM", plain.sampling_rate()
+    yield "The same at temperature 0.8", sampling_rate(model, 300, True, 0.8), "PyTorch's LSTM", plain.sampling_rate()
+    alone = shutil.copy(model, model.with_name("alone.safetensors"))
+    yield "Without its corpus file, scoring", scoring_rate(Path(alone), corpus), "PyTorch's LSTM", plain.scoring_rate()
     own = seconds(partial(charlm, "score", "emma", "-m", model), runs=7)
     torch = seconds(partial(subprocess.run, [sys.executable, "-c", "import torch"], check=True), runs=7)
     yield "Default model, one whole `score`, ms", 1000 * own, "`import torch`", 1000 * torch

@@ -28,8 +28,9 @@ def test_a_new_layer_still_tells_its_first_token_after_twenty_more(cell):
 
 
 def test_the_default_cell_rewrites_dates():
+    """Dropout would hide the digits to copy, and so leave the result of so short a run to the seed."""
     days = [datetime.date(1900, 1, 1) + datetime.timedelta(day) for day in random.Random(0).sample(range(45_000), 5050)]
     lines = [f"{day.day} {day:%B %Y}\t{day}".lower() for day in days]
-    model = charlm.train(texts=lines[50:], steps=800, batch_size=16, seed=1, threads=1, device="cpu")
+    model = charlm.train(texts=lines[50:], steps=800, batch_size=16, dropout=0, seed=1, threads=1, device="cpu")
     written = [model.sample(prompt=line[:-10], temperature=0)[0].text for line in lines[:50]]
     assert sum(map(str.__eq__, written, lines)) >= 48

@@ -1,0 +1,1 @@
+"""Scripts that make files for the package."""
