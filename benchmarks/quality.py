@@ -25,9 +25,10 @@ class Case(NamedTuple):
     flags: tuple[str, ...] = ()
 
 
-NO_BASE = ("--base", "none")  # for the corpora whose text overlaps a base's
+NO_BASE = ("--base", "none")  # also for the corpora whose text overlaps a base's
 CASES = [
     Case("names", 1),
+    Case("shakespeare", 1, flags=NO_BASE),
     Case("shakespeare", 1),
     Case("shakespeare", 5),
     Case("shakespeare", 2, "sentencepiece"),

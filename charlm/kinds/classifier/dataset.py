@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,9 +18,6 @@ from charlm.text.labelled import LabelCounts, LabelSpellings
 from charlm.training.events import Note, Report
 from charlm.training.options import TrainOptions
 from charlm.training.task import PriorModel, Sources
-
-if TYPE_CHECKING:
-    pass
 
 _RUN_CHARACTERS = 2**18
 _CACHED_CHARACTERS = 2**22  # features take about 40 bytes for each character

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,9 +30,6 @@ from charlm.text.tokenizers.word import joined_fields
 from charlm.training.events import Note, Preparing, Report, ignore
 from charlm.training.options import TrainOptions
 from charlm.training.task import Dataset, PriorModel, Sources
-
-if TYPE_CHECKING:
-    pass
 
 _DEFAULT_TOKENIZER = "char"
 _FEWEST_TO_HOLD_OUT = 10  # sequences of one label

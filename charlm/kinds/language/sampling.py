@@ -95,8 +95,8 @@ class Sampler:
                 f"--suffix, --contains, --regex and --min-length need the package outlines-core ({error}). "
                 "Install it with `pip install outlines-core`, or sample without them."
             ) from None
-        steerer = ConstrainedSampler(self._runtime, self._rules, self._penalty, self._prefill, self.max_length)
-        for text, log_prob, label in islice(steerer.texts(), self.count):
+        sampler = ConstrainedSampler(self._runtime, self._rules, self._penalty, self._prefill, self.max_length)
+        for text, log_prob, label in islice(sampler.texts(), self.count):
             yield Drafts([text], ["eos"], [log_prob], [label])
 
     def _draw_freely(self) -> Iterator[str | Drafts]:

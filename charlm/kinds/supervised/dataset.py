@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, compress
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import xxhash
@@ -19,9 +19,6 @@ from charlm.text.labelled import refuse_forgetting
 from charlm.training.events import Note, Preparing, Report, counted
 from charlm.training.options import TrainOptions
 from charlm.training.task import Cursor, Dataset, PriorModel, RandomStream, Sources
-
-if TYPE_CHECKING:
-    pass
 
 _FEWEST_TO_HOLD_OUT = 5
 _MOST_VALID = 5000

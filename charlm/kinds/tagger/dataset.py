@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain, groupby
-from typing import TYPE_CHECKING
 
 from charlm.errors import CharlmError
 from charlm.kinds.supervised.dataset import Document, SupervisedDataset
@@ -18,9 +17,6 @@ from charlm.text.tagged import annotated_of, tokenized
 from charlm.training.events import Note, Report
 from charlm.training.options import TrainOptions
 from charlm.training.task import PriorModel, Sources
-
-if TYPE_CHECKING:
-    pass
 
 _LONGEST = 256  # tokens; a longer sentence is learnt in pieces
 FEWEST_SENTENCES = 5

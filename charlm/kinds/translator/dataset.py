@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from charlm.errors import CharlmError
 from charlm.kinds.supervised.dataset import SupervisedDataset
@@ -15,9 +14,6 @@ from charlm.text.pairs import targets_beside
 from charlm.training.events import Report
 from charlm.training.options import TrainOptions
 from charlm.training.task import PriorModel, Sources
-
-if TYPE_CHECKING:
-    pass
 
 
 class TranslatorDataset(SupervisedDataset):
