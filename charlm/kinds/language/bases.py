@@ -20,7 +20,7 @@ FOLDER = Path(__file__).parents[2] / "bases"
 _TRIED_SEQUENCES, _TRIED_CHARACTERS = 24, 120
 _FEWEST_CHARACTERS, _SHORTEST_MEAN_SEQUENCE = 500, 14  # a shorter sequence is an entry of a list, not a sentence
 _MOST_CHARACTERS = 8_000_000  # a larger corpus teaches nearly as much as a base has learnt
-_CHARACTERS_PER_SECOND = 120_000  # with less time for its corpus, a run does better with a smaller network
+_CHARACTERS_PER_SECOND = 60_000  # with less time for its corpus, a run does better with a smaller network
 _MOST_LOSS = 0.8  # of the entropy of single characters: above it, the base does not know the language
 _LEAST_COMPRESSED = 0.6  # of the base's loss: text that zlib predicts so much better follows templates
 

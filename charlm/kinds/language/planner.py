@@ -53,6 +53,7 @@ _SORTING_COST = 4_500  # of one token of the index
 _FEWEST_COUNTED = 10_000  # in a smaller corpus it would only make samples copy
 _MOST_COUNTED, _MOST_COUNTED_BY_NUMPY = 200_000_000, 2**24  # about 1 GB of file, and 1 GB of memory
 _INDEX_DROPOUT = 0.66  # a larger share costs the model with its index, and a smaller one the model alone
+_LARGE_CORPUS_RELIEF = 0.2
 _SORTING_SHARE = 0.25  # the most of the time budget that building it may take
 
 # The network. The widest bounds the memory of sampling and scoring.
@@ -231,7 +232,7 @@ class Planner:
             averaging=averaging,
             inherited_tokens=self._inherited,
             counted_room=self._room,
-            index_dropout=_INDEX_DROPOUT if architecture.counted_tokens else 0.0,
+            index_dropout=self._index_dropout(reading) if architecture.counted_tokens else 0.0,
         )
         return plan, architecture
 
@@ -272,6 +273,10 @@ class Planner:
 
     def _candidates(self, architecture: Architecture) -> int:
         return self._regime.candidates if architecture.vocabulary > _LARGEST_EXACT_SOFTMAX else 0
+
+    def _index_dropout(self, reading: float) -> float:
+        """A run that reads only a part of its corpus gets most of what it knows from the index."""
+        return _INDEX_DROPOUT - _LARGE_CORPUS_RELIEF * max(0, 1 - reading / self._size)
 
     def _averaging(self, doublings: float) -> float:
         """Averaged weights must be calibrated, which needs validation text."""

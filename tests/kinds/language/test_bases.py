@@ -39,7 +39,7 @@ def test_a_base_is_taken_only_for_its_own_language(name):
 
 @pytest.mark.parametrize(
     "options",
-    [{"base": "none"}, {"tokenizer": "word"}, {"cell": "gru"}, {"hidden": 64}, {"ngrams": False}, {"time": 0.05}],
+    [{"base": "none"}, {"tokenizer": "word"}, {"cell": "gru"}, {"hidden": 64}, {"ngrams": False}, {"time": 0.1}],
 )
 def test_another_architecture_or_too_little_time_means_no_base(options):
     assert chosen(ENGLISH, **options) is None
