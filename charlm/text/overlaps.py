@@ -4,15 +4,18 @@ Most long repeats are a property of the text, such as a formula or a definition,
 are told from those by how they begin: in the middle of another sequence.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
+from charlm import limits
 from charlm.arrays import Ids
 
 _REPEAT_CHARACTERS, _FEWEST_REPEAT_TOKENS = 32, 8
 _SKIPPED_TOKENS = 2  # a chunk may begin inside a word, which is then cut in another way
 _SCANNED_TOKENS, _SCANNED_RUN = 2**21, 2**17
-_SAMPLED_STARTS, _SAMPLED_TOKENS = 2**16, 2**25
+_SAMPLED_STARTS, _SAMPLED_TOKENS = 2**13, 2**22
 _MOST_SHARING, _FEWEST_MATCHES = 8, 3
 _MULTIPLIER = 0x9E3779B97F4A7C15
 
@@ -27,7 +30,7 @@ def repeat_length(tokens_per_character: float) -> int:
 def begins_inside(sequences: Text, text: Text, end: int, length: int, share: float) -> bool:
     """Whether a `share` of the `sequences` begin in the middle of one of `text`. `end` ends each.
 
-    Only a part of a large text is searched, and the matches are scaled up.
+    A large text is searched whole only if a part of it gives cause.
     """
     if not len(sequences):
         return False
@@ -38,18 +41,27 @@ def begins_inside(sequences: Text, text: Text, end: int, length: int, share: flo
     # An opening that many sequences share is a formula.
     if len(keys := keys[counts <= _MOST_SHARING]) < _FEWEST_MATCHES:
         return False
-    is_found, scanned = np.zeros(len(keys), bool), 0
-    for first in range(0, len(text), _SCANNED_RUN * (len(text) // _SCANNED_TOKENS + 1)):
-        run = text[first : first + _SCANNED_RUN]
+    runs, wanted = range(0, len(text), _SCANNED_RUN), share * len(openings)
+    stride = len(text) // _SCANNED_TOKENS + 1
+    found = _found_inside(keys, (text[first : first + _SCANNED_RUN] for first in runs[::stride]), end, length)
+    # A common phrase is found in any part of a text, so a count that was scaled up is only a suspicion.
+    if stride > 1 and found * stride >= wanted:
+        whole = (text[first : first + _SCANNED_RUN] for first in runs if first < limits.OVERLAPPING_TOKENS)
+        found = _found_inside(keys, whole, end, length)
+    return found >= max(_FEWEST_MATCHES, wanted)
+
+
+def _found_inside(keys: NDArray[np.uint64], runs: Iterable[Text], end: int, length: int) -> int:
+    """How many of the hashed openings occur in these runs of text, away from the start of a sequence."""
+    is_found = np.zeros(len(keys), bool)
+    for run in runs:
         places = np.arange(len(run))
         offsets = places - np.maximum.accumulate(np.where(run == end, places, -1))
         hashes = _hashes(run, length)
         hashes = np.sort(hashes[offsets[: len(hashes)] > 2 * _SKIPPED_TOKENS + length // 4])
         if len(hashes):
             is_found |= hashes.take(hashes.searchsorted(keys), mode="clip") == keys
-        scanned += len(run)
-    found = int(is_found.sum())
-    return found >= _FEWEST_MATCHES and found * len(text) / scanned >= share * len(openings)
+    return int(is_found.sum())
 
 
 def first_occurrences(text: Text, end: int, length: int) -> Ids:

@@ -34,7 +34,7 @@ from charlm.training.task import Dataset, PriorModel, Sources
 _DEFAULT_TOKENIZER = "char"
 _FEWEST_TO_HOLD_OUT = 10  # sequences of one label
 _MOST_SEEN_SHARE = 0.25  # of a validation sequence
-_CHUNKS_SHARE, _LEAKED_SHARE = 0.25, 0.05  # of the corpus's sequences, or of --valid's, that begin inside others
+_CHUNKS_SHARE, _LEAKED_SHARE = 0.25, 0.02  # of the corpus's sequences, or of --valid's, that begin inside others
 _MOST_VALID_CHARACTERS = 1_000_000
 _VALID_CHARACTERS_PER_SECOND = 5000
 
@@ -131,9 +131,9 @@ def _prepared(spool: Spool, options: TrainOptions, earlier: PriorModel | None, r
         deque(hashed, maxlen=0)
 
     def held_out() -> list[str]:
-        divide = division()
-        sides = [divide(texts) for texts, _ in given or spool.sequences(unit, "trying the bases")]
-        return [text for kept, held in sides for text in held] or [text for kept, held in sides for text in kept]
+        divide, batches = division(), given or spool.sequences(unit, "trying the bases")
+        held = [text for texts, _ in batches for text in (texts if given else divide(texts)[1])]
+        return held or next(spool.sequences(unit, "trying the bases")).texts
 
     pretrained = None if resumed else choose_base(options, facts.characters, facts.sequences, held_out)
     tokenizer = resumed.tokenizer if resumed else _learn_tokens(spool, facts, division, options, before or pretrained)

@@ -21,6 +21,7 @@ from charlm.kinds.language.train import LanguageTask
 from charlm.kinds.train import train_model
 from charlm.layers import counts_reference
 from charlm.layers.counts_reference import MATCH_LIMIT
+from charlm.text import overlaps
 from charlm.text.tokenizers import EOS
 from charlm.training import distributed
 from charlm.training.events import Note, ignore
@@ -293,3 +294,11 @@ def test_a_labelled_model_writes_in_each_labels_style():
             )
             > 0.95
         )
+
+
+def test_a_common_opening_phrase_does_not_make_a_large_corpus_chunks(monkeypatch):
+    monkeypatch.setattr(overlaps, "_SCANNED_TOKENS", 2**12)
+    monkeypatch.setattr(overlaps, "_SCANNED_RUN", 2**12)
+    lines = [*(f"{NAMES[n]} said: {line}" for n, line in enumerate(OLD[:40])), *OLD]
+    assert "overlap" not in train(lines + sentences(600, 7), steps=0)[1]
+    assert "overlap" in train(chunks(OLD, 50), steps=0)[1]

@@ -95,7 +95,9 @@ def test_temperature_1_and_names_are_left_alone(trained):
 def test_log_prob_stays_the_models_own():
     model = prose_model()
     for sample in model.sample(5, temperature=0.3, seed=1):
-        expected = model.score(sample.text, eos=sample.finish == "eos").log_prob
+        # Unlike `score`, this counts a space at the end.
+        expected, state = model.advance(model.start(), sample.text)
+        expected += model.finish(state) * (sample.finish == "eos")
         assert sample.log_prob == pytest.approx(expected, abs=1e-2)
 
 
