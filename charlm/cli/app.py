@@ -144,7 +144,9 @@ def _status_of(file: Any) -> os.stat_result | None:
 
 
 def heading_of(parameter: Any) -> str:
-    return "Arguments" if parameter.param_type_name == "argument" else parameter.rich_help_panel or "Options"
+    if parameter.param_type_name == "argument":
+        return "Arguments"
+    return getattr(parameter, "rich_help_panel", None) or "Options"  # --help can be Click's own option
 
 
 def _first_sentence(command: Any) -> str:
