@@ -52,7 +52,7 @@ def share_of_decoy(path: Path, planted: list[str], decoys: list[str]) -> str:
 
 def main() -> None:
     parser = parser_for(__doc__, KINDS)
-    parser.add_argument("--epochs", type=float, default=16, help="default: what a run with no flag reaches")
+    parser.add_argument("--epochs", type=int, help="default: what a run with no flag takes")
     given, draw = parser.parse_args(), random.Random(1)
     with tempfile.TemporaryDirectory() as folder:
         corpus, whole, alone = (Path(folder, name) for name in ("corpus.txt", "whole.safetensors", "alone.safetensors"))

@@ -26,9 +26,7 @@ from benchmarks.harness import charlm, parser_for, print_table
 from charlm import load
 
 # The start of each corpus's file names, and its epochs.
-CORPORA = {"shakespeare": ("shakespeare/", 2)} | {
-    name: (f"small/{name}.", 10) for name in ("novel", "web", "questions")
-}
+CORPORA = {"shakespeare": ("shakespeare/", 2)} | {name: (f"small/{name}.", 4) for name in ("novel", "web", "questions")}
 LONG, SHORT, WINDOW = 40, 16, 2000
 PASSAGE = 3000
 JUDGED_CHARACTERS, JUDGED_TOKENS = 6000, 256  # in all, and in one context

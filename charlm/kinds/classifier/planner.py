@@ -131,4 +131,4 @@ def _known_features(
         # Release 2 also stored the features of single texts, mostly with no vector.
         keys = np.union1d(keys, base.tensors["keys"] if base.features.one_bag else inherited)
         with_vectors = np.append(with_vectors, inherited)
-    return keys, np.isin(keys, with_vectors).astype(np.uint8)
+    return keys, np.isin(keys, with_vectors, kind="sort").astype(np.uint8)

@@ -58,7 +58,8 @@ class SupervisedDataset(Dataset):
         names, strata = distinct(map(self.stratum, chain(examples, valid)))
         both = examples + valid if valid else examples
         copies = Copies.among(lambda place: self.group(both[place]), strata, exact_only=not near_copies)
-        is_new = ~np.isin(copies.extended[size:], copies.extended[:size]) | (not near_copies)
+        # NumPy 2.0's other method overflows on 64-bit keys.
+        is_new = ~np.isin(copies.extended[size:], copies.extended[:size], kind="sort") | (not near_copies)
         self.kept_valid = _thinned(list(compress(valid, is_new))) or None
         copies, strata, overlap = Copies(*(keys[:size] for keys in copies)), strata[:size], int((~is_new).sum())
 
@@ -74,7 +75,7 @@ class SupervisedDataset(Dataset):
                 barred = matches_any(copies.exact, filters)
                 is_held = held_out(groups, strata, names, is_first, barred, wanted, rescue=near_copies)
             # Two documents can share a line.
-            is_measured = is_held & ~np.isin(copies.near, copies.near[~is_held])
+            is_measured = is_held & ~np.isin(copies.near, copies.near[~is_held], kind="sort")
             overlap += int((is_held & ~is_measured).sum())
             self.valid = list(compress(examples, is_measured))
             if near_copies:

@@ -66,7 +66,7 @@ def held_out(
     quotas = _quotas(totals, names, wanted)
     # A group far larger than the others would be much of what there is to learn, and would dominate the figure.
     largest = max(2 * np.median(sizes) if rescue else 2, wanted // 10)
-    is_held, is_free = np.zeros(len(keys), bool), ~np.isin(keys, groups[barred])
+    is_held, is_free = np.zeros(len(keys), bool), ~np.isin(keys, groups[barred], kind="sort")
     for group in np.flatnonzero(is_free & (sizes <= largest))[: 50 * wanted].tolist():
         needed = Counter(strata[order[starts[group] :][: sizes[group]]].tolist())
         if all(quotas[stratum] >= size for stratum, size in needed.items()):
@@ -78,7 +78,7 @@ def held_out(
     for stratum in np.flatnonzero(is_due).tolist() if rescue else ():
         fitting = np.flatnonzero(is_free & (own_strata == stratum) & (2 * sizes <= totals[stratum]))
         is_held[fitting[sizes[fitting].argsort(kind="stable")[:1]]] = True
-    return np.isin(groups, keys[is_held])
+    return np.isin(groups, keys[is_held], kind="sort")
 
 
 def coarse_filter(keys: Keys) -> str:

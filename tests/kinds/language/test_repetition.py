@@ -62,7 +62,7 @@ def joined(model, n=1, **options):
 def test_cold_samples_neither_loop_nor_copy(tokenizer, form):
     model, corpus = prose_model(tokenizer), "\n".join(PROSE)
     exact, usual = (joined(model, **{"temperature": 0.3, "exact": each} | form) for each in (True, False))
-    assert repeated(exact, 40) + copied(exact, corpus) > 5
+    assert repeated(exact, 40) + copied(exact, corpus) > max(5, 2 * (repeated(usual, 40) + copied(usual, corpus)))
     assert repeated(usual, 40) < 2 and copied(usual, corpus) < 10
 
 
