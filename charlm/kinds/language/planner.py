@@ -53,7 +53,7 @@ _SORTING_COST = 4_500  # of one token of the index
 _FEWEST_COUNTED = 10_000  # in a smaller corpus it would only make samples copy
 _MOST_COUNTED, _MOST_COUNTED_BY_NUMPY = 200_000_000, 2**24  # about 1 GB of file, and 1 GB of memory
 _INDEX_DROPOUT = 0.66  # a larger share costs the model with its index, and a smaller one the model alone
-_LARGE_CORPUS_RELIEF = 0.2
+_LARGE_CORPUS_RELIEF = 0.2  # the most that is taken off that share
 _SORTING_SHARE = 0.25  # the most of the time budget that building it may take
 
 # The network. The widest bounds the memory of sampling and scoring.
@@ -62,7 +62,7 @@ _LARGEST_EXACT_SOFTMAX = 1200
 
 # Learning
 _FULL_RATE_WIDTH = 256  # a wider network takes a lower rate
-_PRETRAINED_RATIO = 10
+_PRETRAINED_RATIO = 10  # a model of this many times as much text is fine-tuned like a base
 _TUNING_PASSES, _FEWEST_TUNING_TOKENS = 4, 20_000
 _TUNING_RATE_SHARE, _TUNING_DECAY, _TUNING_DROPOUT = 0.2, 0.05, 0.03  # the last is for each doubling of the passes
 _USUAL_DECAY, _MOST_DECAY = 0.12, 0.7
@@ -287,8 +287,7 @@ class Planner:
         """The most tokens of this corpus that go into the index."""
         options, wanted = self._options, self._options.recall
         if wanted is None and self._base and not self._corpus.pretrained:
-            had_index = self._base.architecture.holds_phrases or bool(self._base.training.get("index_dropout"))
-            wanted = had_index and options.fingerprints
+            wanted = _had_index(self._base) and options.fingerprints
         elif wanted is None:
             wanted = self._size >= _FEWEST_COUNTED and options.fingerprints and options.ngrams is not False
         room: float = _MOST_COUNTED_BY_NUMPY if scan_path() == "numpy" else _MOST_COUNTED
@@ -403,11 +402,7 @@ def initialize(
         else:
             inherited.pop("label_vectors", None)
         weights = grown_weights(inherited, shape, corpus.counts, seed)
-        if (
-            shape.counted_tokens
-            and base.architecture.has_counts
-            and not base.training.get("index_dropout", 0) + base.architecture.counted_tokens
-        ):
+        if shape.counted_tokens and base.architecture.has_counts and not _had_index(base):
             weights |= with_new_index(weights, shape)
         facts = replace(facts, longest=max(facts.longest, base.corpus.longest))
         if base.fingerprints and base.fingerprints.exact:
@@ -425,6 +420,11 @@ def initialize(
         labels=corpus.labels,
         training={"base": base.training.get("base") if base else None},
     )
+
+
+def _had_index(model: StoredLanguageModel) -> bool:
+    """Also true of a model that is without its corpus file."""
+    return model.architecture.holds_phrases or bool(model.training.get("index_dropout"))
 
 
 def _index(shape: Architecture, selection: IndexedText, ids: np.dtype[Any], report: Report) -> dict[str, NDArray[Any]]:
