@@ -21,9 +21,10 @@ from charlm.text.columns import MissingFlagsError
 from charlm.version import __version__
 
 SECTIONS = {
-    "Make a model": ("train", "info", "export"),
-    "Generate and score text": ("sample", "next", "score", "perplexity", "filter", "rerank"),
-    "Label and translate text": ("classify", "tag", "translate", "evaluate"),
+    "Make a model": ("train", "info", "export", "serve"),
+    "Generate and correct text": ("sample", "next", "complete", "correct"),
+    "Score and select text": ("score", "perplexity", "filter", "outliers", "rerank"),
+    "Label and translate text": ("classify", "tag", "translate", "evaluate", "audit"),
     "Study a model": ("inspect", "compare", "gradients"),
 }
 COMMANDS = tuple(name for names in SECTIONS.values() for name in names)
@@ -31,13 +32,16 @@ COMMANDS = tuple(name for names in SECTIONS.values() for name in names)
 _MODULES = {
     "compare": "train",
     "next": "sample",
+    "correct": "complete",
     "perplexity": "score",
     "filter": "select",
+    "outliers": "select",
     "rerank": "select",
+    "audit": "evaluate",
     "gradients": "inspect",
     "export": "info",
 }
-_WITH_METER = ("score", "perplexity", "filter", "rerank", "classify", "tag", "translate", "evaluate")
+_WITH_METER = (*SECTIONS["Score and select text"], "correct", "classify", "tag", "translate", "evaluate")
 # A parameter's metavar says what it takes.
 _PATHS = ("FILE", "FOLDER", "CORPUS", "MODEL", "DEV")
 _TEXTS = ("TEXT", "NAME", "PATTERN", "REGEX")

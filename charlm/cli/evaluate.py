@@ -68,3 +68,8 @@ def _show(result: Evaluation) -> None:
     table = console.table("examples", *result.figures())
     table.add_row(f"{result.examples:,}", *(f"{value:.2f}" for value in result.figures().values()), style="bold")
     terminal.print(table)
+
+
+def audit_command() -> None:
+    """Not built yet."""
+    raise NotImplementedError

@@ -93,3 +93,8 @@ def _note_errors(tally: Tally, file: str) -> None:
     if before is not None:
         part = f" ({tally.referenced:,} of {tally.lists:,} lists have a ref)" if tally.referenced < tally.lists else ""
         console.note(f"Word error rate on {files.name_of(file)}: {before:.2f}% before, {after:.2f}% after{part}")
+
+
+def outliers_command() -> None:
+    """Not built yet."""
+    raise NotImplementedError

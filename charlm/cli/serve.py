@@ -1,0 +1,6 @@
+"""`charlm serve`."""
+
+
+def serve_command() -> None:
+    """Not built yet."""
+    raise NotImplementedError
