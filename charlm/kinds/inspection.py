@@ -21,12 +21,15 @@ class Inspection:
     surprise: Floats | None = None
     alternatives: list[dict[str, float]] | None = None
     label: str | None = None  # the one that a language model read under, or a classifier's decision
-    # A classifier: each label's probability, and what each token added to the score of `label`.
+    # A classifier: each label's probability, and what each token added to the log odds of `label` against `rival`.
     probs: dict[str, float] | None = None
+    rival: str | None = None  # the likeliest other label. A multi-label model has none, for each label stands alone.
     weights: Floats | None = None
     # A tagger.
     tags: list[str] | None = None
-    # A translator: its best output, and the attention [output tokens, tokens].
+    # A translator: its source, its best output, and the attention [output tokens, tokens].
+    source: str | None = None
+    output: str | None = None
     output_tokens: list[str] | None = None
     attention: Floats | None = None
 
