@@ -103,6 +103,18 @@ class CompareKeywords(ThreadKeywords, CorpusKeywords, total=False):
     """Replace models that are in the folder of `keep`."""
 
 
+class LabelKeywords(ThreadKeywords, total=False):
+    label: str | int | None
+    """Condition a labelled model on this label. Default: a mixture of all, by their shares of the corpus."""
+
+
+class CompleteKeywords(LabelKeywords, total=False):
+    to: str
+    """Finish the last word, or the whole line. One of: word, end. Default: 'word'."""
+    composing: bool
+    """The last Hangul syllable is still being typed in an input method (IME): 핫 may become 하세요."""
+
+
 class ConditionsKeywords(ThreadKeywords, total=False):
     pass
 
@@ -159,11 +171,6 @@ class FilterKeywords(ThreadKeywords, ReadingKeywords, total=False):
     """Rank each line, or each block between empty lines. One of: line, paragraph. Default: 'line'."""
     invert: bool
     """Give the lines that would be dropped instead."""
-
-
-class LabelKeywords(ThreadKeywords, total=False):
-    label: str | int | None
-    """Condition a labelled model on this label. Default: a mixture of all, by their shares of the corpus."""
 
 
 class ScoreKeywords(ConditionsKeywords, LabelKeywords, total=False):

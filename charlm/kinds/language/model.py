@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 
 from charlm.arrays import Doubles
@@ -11,6 +12,7 @@ from charlm.kinds.language.config import StoredLanguageModel
 from charlm.kinds.language.incremental import IncrementalScorer, TextState
 from charlm.kinds.language.network import LanguageNetwork
 from charlm.kinds.language.options import (
+    CompleteOptions,
     Conditions,
     LabelOptions,
     NextOptions,
@@ -18,19 +20,27 @@ from charlm.kinds.language.options import (
     SampleOptions,
     ScoreOptions,
 )
-from charlm.kinds.language.results import Perplexity, Prediction, Sample, Score
+from charlm.kinds.language.results import Completed, Perplexity, Prediction, Sample, Score
 from charlm.kinds.language.runtime import Runtime
 from charlm.kinds.language.scoring import label_log_probs, predict, score_texts, total_score
 from charlm.kinds.model import BaseModel
 from charlm.kinds.supervised.labelling import ClassificationMixin
 from charlm.options import ThreadOptions, takes
 from charlm.text import formats
-from charlm.text.cleaning import check_listed, clean, clean_all, hyphenated_words
+from charlm.text.cleaning import check_listed, clean, clean_all, clean_prompt, hyphenated_words
 from charlm.text.files import PathLike, Reading, as_path
 
 if TYPE_CHECKING:
-    from charlm.keywords import ConditionsKeywords, NextKeywords, PerplexityKeywords, SampleKeywords, ScoreKeywords
+    from charlm.keywords import (
+        CompleteKeywords,
+        ConditionsKeywords,
+        NextKeywords,
+        PerplexityKeywords,
+        SampleKeywords,
+        ScoreKeywords,
+    )
     from charlm.kinds.inspection import Inspection
+    from charlm.kinds.language.completion import Completer
     from charlm.kinds.language.sampling import Sampler
 
 _Reading = TypeVar("_Reading", bound=Reading)
@@ -106,6 +116,27 @@ class LanguageModel(ClassificationMixin, BaseModel[StoredLanguageModel]):
             model.next("emm", k=5)[0].token
         """
         return self.predict(text, NextOptions.from_keywords({"k": k, **options}))[0]
+
+    @overload
+    def complete(  # type: ignore[overload-overlap]
+        self, text: str = "", k: int = ..., **options: Unpack["CompleteKeywords"]
+    ) -> Completed: ...
+    @overload
+    def complete(self, text: Iterable[str], k: int = ..., **options: Unpack["CompleteKeywords"]) -> list[Completed]: ...
+    @takes(CompleteOptions)
+    def complete(
+        self, text: str | Iterable[str] = "", k: int = CompleteOptions.k, **options: Unpack["CompleteKeywords"]
+    ) -> Completed | list[Completed]:
+        """The `k` likeliest ways to finish the last word of a text, or its line. Several texts give a list.
+
+        Example:
+            model.complete("emm").completions[0].text
+        """
+        settings = CompleteOptions.from_keywords({"k": k, **options})
+        if isinstance(text, str):
+            return self.completer.complete(clean_prompt(text), settings)
+        check_listed(text)
+        return [self.completer.complete(clean_prompt(each), settings) for each in text]
 
     @takes(Conditions)
     def start(
@@ -228,6 +259,12 @@ class LanguageModel(ClassificationMixin, BaseModel[StoredLanguageModel]):
 
     def predict(self, text: str, options: NextOptions) -> tuple[list[Prediction], list[str]]:
         return predict(self.runtime, text, options)
+
+    @cached_property
+    def completer(self) -> "Completer":
+        from charlm.kinds.language.completion import Completer
+
+        return Completer(self.runtime)
 
     def sampler(self, options: SampleOptions) -> "Sampler":
         from charlm.kinds.language.sampling import Sampler  # imported late, so that scoring starts sooner

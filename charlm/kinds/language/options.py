@@ -140,6 +140,15 @@ class NextOptions(LabelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CompleteOptions(LabelOptions):
+    k: int = option(3, "How many completions to give.", flags=("-k",), least=1, most=limits.BEAM)
+    to: str = option("word", "Finish the last word, or the whole line.", choices=("word", "end"))
+    composing: bool = option(
+        False, "The last Hangul syllable is still being typed in an input method (IME): 핫 may become 하세요."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class ScoreOptions(Conditions):
     unit: str = option("line", "Score each line, or each block between empty lines.", choices=UNITS)
     eos: bool = option(True, "Count the end of the text (EOS) as a token.")

@@ -5,7 +5,7 @@ docs/numbers.md defines the keys.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import InitVar, dataclass, field, fields
+from dataclasses import InitVar, asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Any, cast
 
@@ -131,3 +131,18 @@ class Prediction:
 
     def as_json(self) -> dict[str, Any]:
         return {"token": self.token, "prob": self.prob}
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    text: str
+    prob: float
+
+
+@dataclass(frozen=True, slots=True)
+class Completed:
+    text: str
+    completions: list[Completion]  # likeliest first
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
