@@ -55,6 +55,14 @@ def find_copies(texts: Sequence[Segments]) -> tuple[Ids, Ids]:
     return equal, _confirmed(texts, compared[suspects], compared[likest[suspects]], len(equal))[equal]
 
 
+def ranks_among_equals(keys: NDArray[np.integer]) -> Ids:
+    """How many equal keys come before each."""
+    order = keys.argsort(kind="stable")
+    ranks = np.empty(len(keys), np.int64)
+    ranks[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
+    return ranks
+
+
 def _confirmed(texts: Sequence[Segments], suspects: Ids, partners: Ids, count: int) -> Ids:
     """Each suspect is compared with its partner's original, so that a chain of small changes is not one group."""
     from rapidfuzz.distance import Indel

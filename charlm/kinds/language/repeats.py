@@ -20,7 +20,7 @@ from charlm.arrays import Flags, Ids
 from charlm.errors import CharlmError
 from charlm.layers.counts_reference import MATCH_LIMIT, Text
 from charlm.text import overlaps
-from charlm.text.copies import Segments, find_copies
+from charlm.text.copies import Segments, find_copies, ranks_among_equals
 from charlm.text.tokenizers import EOS
 
 _MOST_SEGMENTS = 2**23  # beyond this, several sequences make one segment, which bounds the memory
@@ -63,7 +63,7 @@ class Repeats:
         withheld = np.isin(similar[own], similar[last:][rare]) & (not is_given)
         withheld &= sizes[withheld].sum() <= _MOST_WITHHELD_SHARE * len(tokens)
         originals = similar[own] if count_once else _entries(equal[:last], similar[:last], first)
-        is_entry = (originals == own) | ((originals < first) & (_ranks(originals) == 0))
+        is_entry = (originals == own) | ((originals < first) & (ranks_among_equals(originals) == 0))
         # Lines that many others resemble follow a template, and are no copies.
         resembling = np.bincount(similar[:last], minlength=len(similar))[similar[last:]]
         is_near_copy = (resembling > 0) & (resembling <= _MOST_ACCIDENTAL_COPIES)
@@ -167,11 +167,11 @@ def _entries(equal: Ids, similar: Ids, inherited: int) -> Ids:
     distinct = inherited + np.flatnonzero(entries == np.arange(inherited, len(equal)))
     merged = np.arange(len(equal))
     # Only the first of a line's entries can be a near copy of another line.
-    firsts = distinct[_ranks(equal[distinct]) == 0]
+    firsts = distinct[ranks_among_equals(equal[distinct]) == 0]
     merged[firsts] = firsts[_shared(similar[firsts])]
     # A line that the inherited index has takes no new entry, unless it comes more often here.
     old_copies = np.bincount(equal[:inherited], minlength=len(equal))
-    old_order, ranks = np.argsort(equal[:inherited], kind="stable"), _ranks(equal[distinct])
+    old_order, ranks = np.argsort(equal[:inherited], kind="stable"), ranks_among_equals(equal[distinct])
     is_old = ranks < old_copies[equal[distinct]]
     merged[distinct[is_old]] = old_order[((old_copies.cumsum() - old_copies)[equal[distinct]] + ranks)[is_old]]
     shared: Ids = merged[merged[entries]]
@@ -180,7 +180,7 @@ def _entries(equal: Ids, similar: Ids, inherited: int) -> Ids:
 
 def _shared(groups: Ids) -> Ids:
     """For each member of the groups, the member that it is an accidental copy of, or else itself."""
-    order, ranks = np.argsort(groups, kind="stable"), _ranks(groups)
+    order, ranks = np.argsort(groups, kind="stable"), ranks_among_equals(groups)
     shared = np.empty(len(groups), np.int64)
     shared[order] = order[np.arange(len(groups)) - ranks[order] % _multiplicity(groups)]
     return shared
@@ -199,14 +199,6 @@ def _multiplicity(groups: Ids) -> int:
         and (count == 2 or lines[count] > lines[count - 1])
     ]
     return max(peaks, key=lambda count: count * lines[count], default=1)
-
-
-def _ranks(groups: Ids) -> Ids:
-    """How many earlier members each one's group has."""
-    order = np.argsort(groups, kind="stable")
-    ranks = np.empty(len(groups), np.int64)
-    ranks[order] = np.arange(len(groups)) - groups[order].searchsorted(groups[order])
-    return ranks
 
 
 def _edges(tokens: Text, cut: int) -> Ids:

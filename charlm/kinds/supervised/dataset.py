@@ -13,7 +13,8 @@ from charlm.arrays import Flags, Ids
 from charlm.errors import CharlmError
 from charlm.kinds.supervised.config import DatasetFacts
 from charlm.kinds.supervised.model import EvaluationMixin, Example
-from charlm.kinds.supervised.split import Copies, coarse_filter, held_out, matches_any, ranks_among_equals
+from charlm.kinds.supervised.split import Copies, coarse_filter, held_out, matches_any
+from charlm.text.copies import ranks_among_equals
 from charlm.text.features import distinct
 from charlm.text.labelled import refuse_forgetting
 from charlm.training.events import Note, Preparing, Report, counted

@@ -96,14 +96,6 @@ def matches_any(keys: Keys, filters: Sequence[str]) -> Flags:
     return matches
 
 
-def ranks_among_equals(keys: Keys) -> Ids:
-    """How many equal keys come before each."""
-    order = keys.argsort(kind="stable")
-    ranks = np.empty(len(keys), np.int64)
-    ranks[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
-    return ranks
-
-
 def _probes(keys: Keys) -> Hashes:
     return np.stack([keys, joined(keys, keys)], axis=1).astype("<u8").view("<u4")
 
