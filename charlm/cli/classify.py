@@ -57,10 +57,11 @@ def classify_command(
             elif console.on_terminal():
                 _show(results, model.labels)
             else:
-                console.write("".join(f"{_field(result.label)}\t{one_line(result.text)}\n" for result in results))
+                console.write("".join(f"{_field(result, ',')}\t{one_line(result.text)}\n" for result in results))
 
 
-def _field(label: str | None) -> str:
+def _field(result: Classified, joint: str) -> str:
+    label = result.label if result.labels is None else joint.join(result.labels)
     return one_line(label or "").replace("\t", "\\t")
 
 
@@ -69,6 +70,9 @@ def _show(results: Sequence[Classified], labels: Sequence[str]) -> None:
 
     width = min(max(map(cell_len, labels)), _WIDEST_LABEL)
     for result in results:
-        label = _field(result.label) or "?"
+        if result.labels is not None:
+            console.write(f"{one_line(result.text)}  →  {result.described()}\n")
+            continue
+        label = _field(result, "") or "?"
         padding = " " * (width - cell_len(label))
         console.write(f"{label}{padding}  {max(result.probs.values()):>4.0%}  {one_line(result.text)}\n")

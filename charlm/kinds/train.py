@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal, Unpack, cast, overload
 
 from charlm.errors import CharlmError
 from charlm.kinds import AnyModel, check_task, find_kind
+from charlm.kinds.supervised.model import Labels
 from charlm.options import takes
 from charlm.text.files import PathLike
 from charlm.training.events import Report, ignore
@@ -43,7 +44,7 @@ def train(
     *corpus: Paths,
     task: Literal["classifier"],
     texts: Iterable[str] | None = None,
-    labels: Iterable[str | int] | None = None,
+    labels: Labels | None = None,
     **options: Unpack["TrainKeywords"],
 ) -> "Classifier": ...
 @overload
@@ -67,7 +68,7 @@ def train(
     *corpus: Paths,
     task: str | None,
     texts: Iterable[Iterable[str]] | None = None,
-    labels: Iterable[str | int] | None = None,
+    labels: Labels | None = None,
     tags: Iterable[Iterable[str | int]] | None = None,
     targets: Iterable[str] | None = None,
     **options: Unpack["TrainKeywords"],
@@ -77,7 +78,7 @@ def train(
     *corpus: Paths,
     task: str | None = None,
     texts: Iterable[Iterable[str]] | None = None,
-    labels: Iterable[str | int] | None = None,
+    labels: Labels | None = None,
     tags: Iterable[Iterable[str | int]] | None = None,
     targets: Iterable[str] | None = None,
     **options: Unpack["TrainKeywords"],

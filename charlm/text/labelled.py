@@ -1,4 +1,7 @@
-"""Labelled text: two columns of a table, a file or a folder for each label, or fastText's lines."""
+"""Labelled text: two columns of a table, a file or a folder for each label, or fastText's lines.
+
+A text's answer is one string. Where it may have several labels, they stand in it sorted, with `JOINT` between them.
+"""
 
 import ast
 import json
@@ -6,7 +9,7 @@ import numbers
 import os
 import re
 import shlex
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,11 +22,15 @@ from typing import Any, NamedTuple
 from charlm import limits
 from charlm.errors import CharlmError, OptionError
 from charlm.options import option
-from charlm.text import compression, files, json_fields
+from charlm.text import compression, files, json_fields, progress
 from charlm.text.cleaning import normalize
 from charlm.text.examples import Header, paired, parsed
 from charlm.text.files import PathLike, Reading
+from charlm.text.records import refuse_or_skip
 from charlm.text.tables import Row
+
+JOINT = "\x1f"  # ASCII's unit separator, which counts as a space and so is in no label
+PYTHON_SOURCE = "labels="
 
 _PREFIX = "__label__"
 _FASTTEXT_LABEL = re.compile(rf'(?:^|[,;|]|(?<=[\s,;|]))"?{_PREFIX}([^\s,;|"]*)"?[,;|]?\s*')
@@ -31,11 +38,15 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u202a\u202b\u202c\
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.[0-9]{0,9})?")
 _MISSING = re.compile(r"NaN|nan|NAN|NaT|<NA>|#?N/A|n/a|NULL|null|\\N|#(REF!|VALUE!|DIV/0!|NUM!|NULL!|NAME\?)")
 _MISSING_NUMBERS = ("NA", "None", "?", ".", "-")  # among words, these may be real labels
+_ZEROS_AND_ONES = {"0", "1", "0.0", "1.0", "true", "false"}
 _NOT_A_LABEL_FILE = re.compile(r"(?i:read_?me)|LICEN[CS]E|COPYING|NOTICE|CITATION|CHANGELOG")
 _TRAINING_PARTS, _OTHER_PARTS = ("train", "training"), ("valid", "validation", "val", "dev", "test", "testing", "eval")
 _BATCH_TEXTS = 4096
+_MOST_UNLABELLED = 10_000  # lines before the first label of a file of fastText's
 _FEWEST_TO_BE_IDS, _SHARE_OF_IDS = 10, 0.8
 _FEWEST_DOCUMENTS = 3  # with fewer files, holding one out would cost a label half of its text
+_TAKES_ONE = "This model gives a text one label. For any number of them, train with --task classifier on such text."
+_INDICATORS = "has a 0 or 1 for each label (one-hot). List the names of the labels that apply instead."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +57,16 @@ class LabelledReading(Reading):
     label_by_file: bool = option(
         False, "The label is the file's stem or, in a folder of folders, the subfolder's name."
     )
+    label_separator: str | None = option(
+        None, "For a classifier: a cell holds any number of labels, with this between them.", metavar="TEXT"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.label_column is not None and self.label_by_file:
             raise OptionError("Give --label-column or --label-by-file, not both.")
+        if self.label_separator == "":
+            raise OptionError("--label-separator is empty. Give the text between two labels, such as '|'.")
 
     @property
     def names_labels(self) -> bool:
@@ -63,11 +79,27 @@ class Labelled(NamedTuple):
     texts: list[str]
     labels: list[str]
     source: str
-    lines: Sequence[int] = ()  # where the form gives each text a label of its own
+    lines: Sequence[int] = ()  # from 1: where each text starts, or its place in a Python list
     is_document: bool = False  # the source is one of its label's several files
 
     def where(self, index: int) -> str:
-        return f"{self.source}, line {self.lines[index]}" if self.lines else self.source
+        return (
+            f"{self.source}, line {self.lines[index]}" if self.lines and self.source != PYTHON_SOURCE else self.source
+        )
+
+
+class _Example(NamedTuple):
+    text: str
+    answer: str
+    line: int
+
+
+def labels_in(answer: str) -> list[str]:
+    return answer.split(JOINT) if answer else []
+
+
+def answer_of(labels: Iterable[str]) -> str:
+    return JOINT.join(sorted(set(filter(None, labels))))
 
 
 class LabelSpellings:
@@ -77,23 +109,55 @@ class LabelSpellings:
         self._exact = {label: label for label in known}
         self._by_value = {_value_of(label): label for label in reversed(self._exact)}
 
-    def of(self, labels: Sequence[str]) -> list[str]:
-        for label in sorted(set(labels) - self._exact.keys(), key=lambda label: (len(label), label)):
+    def of(self, answers: Sequence[str]) -> list[str]:
+        sets = {answer: labels_in(answer) for answer in set(answers)}
+        for label in sorted(set(chain(*sets.values())) - self._exact.keys(), key=lambda label: (len(label), label)):
             self._exact[label] = self._by_value.setdefault(_value_of(label), label)
-        return [self._exact[label] for label in labels]
+        spelt = {answer: answer_of(map(self._exact.__getitem__, labels)) for answer, labels in sets.items()}
+        return [spelt[answer] for answer in answers]
 
 
-def read_labelled(paths: Iterable[PathLike], reading: LabelledReading, unit: str = "line") -> Iterator[Labelled]:
-    """The texts of files and folders, in batches that are never empty. With no flag, the lines are fastText's."""
+def read_labelled(
+    paths: Iterable[PathLike], reading: LabelledReading, unit: str = "line", may_be_several: bool = False
+) -> Iterator[Labelled]:
+    """The texts of files and folders, in batches that are never empty. With no flag, the lines are fastText's.
+
+    Each has one label, unless `reading` has a separator, or else they `may_be_several` and some text has several.
+    """
     if reading.label_by_file:
-        yield from _by_file(labelled_files(paths), reading, unit)
-        return
-    spellings, is_table = LabelSpellings(), reading.column is not None or reading.label_column is not None
-    for file in chain.from_iterable(map(files.files_in, paths)):
-        _refuse_yaml(file)
-        for batch in _table_rows(file, reading, unit) if is_table else _fasttext_lines(file, reading):
-            texts, labels, lines = map(list, zip(*batch, strict=True))
-            yield Labelled(texts, spellings.of(labels), files.name_of(file), lines)
+        return _by_file(labelled_files(paths), reading, unit)
+    found = chain.from_iterable(map(files.files_in, paths))
+    read = _fasttext_lines if reading.column is None and reading.label_column is None else _table_rows
+    batches = ((file, rows) for file in found for rows in read(_unless_yaml(file), reading, unit))
+    return _checked(batches, reading, may_be_several)
+
+
+def _checked(
+    batches: Iterable[tuple[PathLike, list[_Example]]], reading: LabelledReading, may_be_several: bool
+) -> Iterator[Labelled]:
+    """Whether a text with no label is a mistake depends on the rest of the corpus, so its batch may have to wait."""
+    spellings, is_several = LabelSpellings(), reading.label_separator is not None
+    waiting: deque[tuple[PathLike, list[_Example]]] = deque()
+
+    def released() -> Iterator[Labelled]:
+        while waiting:
+            file, rows = waiting.popleft()
+            name = files.name_of(file)
+            if not is_several:
+                for row in (row for row in rows if not row.answer or JOINT in row.answer):
+                    refuse_or_skip(f"{name}, line {row.line}: {_not_one_label(row, file, reading)}", skipped)
+                rows = [row for row in rows if row.answer and JOINT not in row.answer]
+            if rows:
+                texts, answers, lines = map(list, zip(*rows, strict=True))
+                yield Labelled(texts, spellings.of(answers), name, lines)
+
+    with progress.skipping("the labels", reading.skip_bad) as skipped:
+        for file, rows in batches:
+            waiting.append((file, rows))
+            is_several = is_several or (may_be_several and any(JOINT in row.answer for row in rows))
+            if is_several or not may_be_several or all(row.answer for row in waiting[0][1]):
+                yield from released()
+        yield from released()
 
 
 def labelled_files(paths: Iterable[PathLike]) -> list[tuple[PathLike, str]]:
@@ -115,16 +179,32 @@ def labelled_files(paths: Iterable[PathLike]) -> list[tuple[PathLike, str]]:
     return [(file, label) for (file, _), label in zip(named, labels, strict=True)]
 
 
-def labelled_lists(texts: Iterable[str], labels: Iterable[str | int]) -> Iterator[Labelled]:
-    """Python's `texts=` and `labels=`, in batches that are never empty."""
+def labelled_lists(
+    texts: Iterable[str], labels: Iterable[Any], separator: str | None = None, may_be_several: bool = False
+) -> Iterator[Labelled]:
+    """Python's `texts=` and `labels=`, in batches that are never empty. A text's several labels are a list."""
+
+    def answer(given: Any, what: str) -> str:
+        if separator is not None and isinstance(given, str):
+            given = filter(str.strip, given.split(separator))
+        if isinstance(given, str | bytes) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
+            return _as_label(given, what)
+        own = [_as_label(label, what) for label in given]
+        if len(own) != 1 and separator is None and not may_be_several:
+            raise CharlmError(f"{what} holds {len(own)} labels. {_TAKES_ONE}")
+        if _are_indicators(own):
+            raise CharlmError(f"{what} {_INDICATORS}")
+        return answer_of(own)
+
     spellings = LabelSpellings()
     examples = (
-        (bare, _as_label(label, f"labels[{index}]"))
+        (bare, answer(label, f"labels[{index}]"), index + 1)
         for index, text, label in paired(texts, labels, "labels")
         if (bare := without_labels(text))
     )
     while batch := list(islice(examples, _BATCH_TEXTS)):
-        yield Labelled([text for text, _ in batch], spellings.of([label for _, label in batch]), "labels=")
+        own_texts, answers, places = map(list, zip(*batch, strict=True))
+        yield Labelled(own_texts, spellings.of(answers), PYTHON_SOURCE, places)
 
 
 def without_labels(text: str) -> str:
@@ -141,13 +221,19 @@ class LabelCounts:
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
+        self.first_not_one: str | None = None  # where a text first has several labels, or none
         self._first_seen: dict[str, str] = {}
+        self._texts = 0
 
     def add(self, batch: Labelled) -> None:
-        for index, label in enumerate(batch.labels):
-            self.counts[label] += 1
-            if label not in self._first_seen:
-                self._first_seen[label] = batch.where(index)
+        for index, answer in enumerate(batch.labels):
+            self._texts += 1
+            if len(labels := labels_in(answer)) != 1:
+                self.first_not_one = self.first_not_one or batch.where(index)
+            for label in labels:
+                self.counts[label] += 1
+                if label not in self._first_seen:
+                    self._first_seen[label] = batch.where(index)
                 if len(self.counts) > limits.LABELS:
                     self._refuse_ids()
                     raise CharlmError(
@@ -158,11 +244,13 @@ class LabelCounts:
     def finish(self, known: Iterable[str] = ()) -> list[str]:
         """Check the whole corpus, and return the notes on it. `known` are the labels of a model that trains on."""
         if not self.counts:
-            raise CharlmError("The corpus is empty, or only whitespace. Give a file with labelled text in it.")
+            fault = "has no label" if self._texts else "is empty, or only whitespace"
+            raise CharlmError(f"The corpus {fault}. Give a file with labelled text in it.")
         labels = list(dict.fromkeys([*known, *self.counts]))
         if len(labels) == 1:
             raise CharlmError(
-                f"{self._first_seen[labels[0]]}: every text from here on has the one label {quoted(labels)}. "
+                f"{self._first_seen[labels[0]]}: every text from here on has the one label {quoted(labels)}"
+                f"{' or none' * bool(self.first_not_one)}. "
                 "Add texts with another label, or check --label-column or --label-by-file."
             )
         if len(labels) > limits.LABELS:
@@ -179,25 +267,58 @@ class LabelCounts:
         ]
         return notes + ([f"So do {len(alike) - 3:,} more groups of labels."] if len(alike) > 3 else [])
 
+    def separator_advice(self) -> str:
+        """What to say if labels seem to be several in one, because their parts are labels too."""
+        for separator in "|;, ":
+            joined = [label for label in self.counts if separator in label]
+            parts = Counter(part.strip() for label in joined for part in label.split(separator))
+            if sum(part in self.counts for part in parts) > len(parts) / 2 and len(joined) > 1:
+                return (
+                    f"Labels such as {quoted(joined[:1])} look like several in one cell. If they are, add "
+                    f"--label-separator {shlex.quote(separator)} to a classifier."
+                )
+        return ""
+
     def _refuse_ids(self) -> None:
-        texts = self.counts.total()
+        texts = max(self._texts, self.counts.total())
         if texts >= _FEWEST_TO_BE_IDS and len(self.counts) > _SHARE_OF_IDS * texts:
             first = next(iter(self.counts))
             raise CharlmError(
                 f"{self._first_seen[first]}: {texts:,} texts have {len(self.counts):,} distinct labels "
                 f"({quoted(islice(self.counts, 3))}, ...), so these look like ids. Name the labels' column with "
-                "--label-column, or give --label-by-file a folder that holds a subfolder for each label."
+                "--label-column, or give --label-by-file a folder that holds a subfolder for each label. "
+                f"{self.separator_advice()}".rstrip()
             )
 
 
 def _by_file(named: list[tuple[PathLike, str]], reading: Reading, unit: str) -> Iterator[Labelled]:
     files_of = Counter(label for _, label in named)
     for file, label in named:
-        _refuse_yaml(file)
-        for batch in files.read_sequences(file, reading, unit):
-            if texts := list(filter(None, map(without_labels, batch))):
+        for batch in _numbered_sequences(_unless_yaml(file), reading, unit):
+            if found := [(bare, line) for text, line in batch if (bare := without_labels(text))]:
+                texts, lines = map(list, zip(*found, strict=True))
                 is_document = files_of[label] >= _FEWEST_DOCUMENTS
-                yield Labelled(texts, [label] * len(texts), files.name_of(file), is_document=is_document)
+                yield Labelled(texts, [label] * len(texts), files.name_of(file), lines, is_document)
+
+
+def _numbered_sequences(file: PathLike, reading: Reading, unit: str) -> Iterator[list[tuple[str, int]]]:
+    """A file's records, lines or paragraphs, each with the line where it starts."""
+    if reading.column is not None:
+        for records in files.read_records(file, reading, unit):
+            pairs = zip(records.texts, records.rows, strict=True)
+            yield [(re.sub("\n+", "\n", text), row.line) for text, row in pairs]
+        return
+    starts: deque[int] = deque()
+    previous = ""
+
+    def line_of(line: str, number: int) -> str:
+        nonlocal previous
+        if (line := normalize(line).rstrip()) and not (previous and unit == "paragraph"):
+            starts.append(number)
+        return (previous := line)
+
+    for texts in files.sequences_of(files.parse_lines(file, reading, line_of), unit):
+        yield [(text, starts.popleft()) for text in texts]
 
 
 def _stem(file: PathLike) -> str:
@@ -230,15 +351,16 @@ def _check_layout(folder: Path, inner: list[Path]) -> None:
         )
 
 
-def _refuse_yaml(file: PathLike) -> None:
+def _unless_yaml(file: PathLike) -> PathLike:
     if Path(file).suffix.lower() in (".yml", ".yaml"):
         raise CharlmError(
             f"{files.name_of(file)} is YAML, such as Rasa's training data, which charlm does not read. Write each "
             "example on a line of a text file, as `__label__INTENT text`."
         )
+    return file
 
 
-def _table_rows(file: PathLike, reading: LabelledReading, unit: str) -> Iterator[list[tuple[str, str, int]]]:
+def _table_rows(file: PathLike, reading: LabelledReading, unit: str) -> Iterator[list[_Example]]:
     if reading.column is None:
         raise OptionError("--label-column needs --column NAME, the field that holds the text.")
     if reading.label_column is None:
@@ -248,46 +370,70 @@ def _table_rows(file: PathLike, reading: LabelledReading, unit: str) -> Iterator
     columns, joint = [reading.column, reading.label_column], "\n" if unit == "paragraph" else " "
     header, seen = Header(columns), set[str]()
 
-    def example(row: Row) -> tuple[str, str, int] | None:
+    def example(row: Row) -> _Example | None:
         if not (text := without_labels(files.joined_lines(row.values[0], joint))):
             return None
-        label = _label_in(row.values[1], columns[1])
-        if header.matches([text, label]):
+        labels = _labels_in_cell(row.values[1], columns[1], reading.label_separator)
+        if header.matches([text, " ".join(labels)]):
             return None
-        is_no_number = label in _MISSING_NUMBERS and len(seen) > 1 and all(map(_NUMBER.fullmatch, seen))
-        if not label or is_no_number or (label not in seen and _MISSING.fullmatch(label)):
-            missing = f", only the missing value {label!r}" if label else ""
-            raise CharlmError(
-                f"the row has text but no label in {columns[1]!r}{missing}. "
-                "Fill it in, remove the row, or pass over such rows with --skip-bad."
-            )
-        seen.add(label)
-        return text, label, row.line
+        for label in labels:
+            is_no_number = label in _MISSING_NUMBERS and len(seen) > 1 and all(map(_NUMBER.fullmatch, seen))
+            if is_no_number or (label not in seen and _MISSING.fullmatch(label)):
+                raise CharlmError(_no_label_in(columns[1], f", only the missing value {label!r}"))
+            seen.add(label)
+        return _Example(text, answer_of(labels), row.line)
 
     return parsed(files.read_rows(file, reading, columns, as_is=columns[1:]), example, file, reading)
 
 
-def _label_in(cell: Any, column: str) -> str:
-    if isinstance(cell, str) and cell.startswith(("['", '["')):  # a list, as pandas writes one into a CSV
-        with suppress(ValueError, SyntaxError, TypeError):
+def _labels_in_cell(cell: Any, column: str, separator: str | None) -> list[str]:
+    # A list, as pandas writes one into a CSV. One of numbers could also be the name of a range.
+    if isinstance(cell, str) and cell.startswith(("['", '["', "[]") if separator in (None, JOINT) else "["):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             cell = ast.literal_eval(cell)
-    if isinstance(cell, list) and len(cell) > 1:
-        raise _several(map(str, cell))
-    return _spaced(json_fields.text_of(cell, column))
+    if isinstance(cell, list):
+        labels = [json_fields.text_of(item, column) for item in cell]
+        if _are_indicators(labels):
+            raise CharlmError(f"{column!r} {_INDICATORS}")
+    else:
+        text = json_fields.text_of(cell, column)
+        labels = [text] if separator is None else text.split(separator)
+    return list(filter(None, map(_spaced, labels)))
 
 
-def _fasttext_lines(file: PathLike, reading: Reading) -> Iterator[list[tuple[str, str, int]]]:
-    def example(line: str, number: int) -> tuple[str, str, int] | None:
+def _are_indicators(labels: Sequence[str]) -> bool:
+    return len(set(labels)) < len(labels) and {label.lower() for label in labels} <= _ZEROS_AND_ONES
+
+
+def _fasttext_lines(file: PathLike, reading: LabelledReading, unit: str) -> Iterator[list[_Example]]:
+    def example(line: str, number: int) -> _Example:
         line = normalize(line).strip()
-        labels = list(dict.fromkeys(filter(None, map(_spaced, _FASTTEXT_LABEL.findall(line)))))
-        text = without_labels(line)
-        if len(labels) > 1:
-            raise _several(labels)
-        if text and not labels:
-            raise CharlmError(f"text with no label. {_advice(line, file, reading, number)}")
-        return (text, labels[0], number) if text else None
+        return _Example(without_labels(line), answer_of(map(_spaced, _FASTTEXT_LABEL.findall(line))), number)
 
-    return filter(None, (list(filter(None, batch)) for batch in files.parse_lines(file, reading, example)))
+    batches = ([row for row in rows if row.text] for rows in files.parse_lines(file, reading, example))
+    opening: list[_Example] = []
+    for rows in batches:
+        opening += rows
+        if any(row.answer for row in rows) or len(opening) > _MOST_UNLABELLED:
+            break
+    if opening and not (reading.skip_bad or any(row.answer for row in opening)):
+        raise CharlmError(f"{files.name_of(file)}, line {opening[0].line}: {_not_one_label(opening[0], file, reading)}")
+    return chain([opening], batches)
+
+
+def _not_one_label(row: _Example, file: PathLike, reading: LabelledReading) -> str:
+    if row.answer:
+        return f"several labels ({quoted(labels_in(row.answer))}). {_TAKES_ONE}"
+    if reading.label_column is None:
+        return f"text with no label. {_advice(row.text, file, reading, row.line)}"
+    return f"{_no_label_in(reading.label_column)} If a text may have any number of labels, add --label-separator."
+
+
+def _no_label_in(column: str, detail: str = "") -> str:
+    return (
+        f"the row has text but no label in {column!r}{detail}. "
+        "Fill it in, remove the row, or pass over such rows with --skip-bad."
+    )
 
 
 def _advice(line: str, file: PathLike, reading: Reading, number: int) -> str:
@@ -318,12 +464,6 @@ def _likely_columns(file: PathLike, reading: Reading) -> tuple[str, str]:
     label = min(few, key=lambda name: (kinds[name] < 2, kinds[name]))
     has_header = label.isdecimal() and columns[label].count(columns[label][0]) == 1 and " " not in columns[text][0]
     return (columns[text][0], columns[label][0]) if has_header else (text, label)
-
-
-def _several(labels: Iterable[str]) -> CharlmError:
-    return CharlmError(
-        f"several labels ({quoted(labels)}), but a text takes one. Keep one, or train a classifier for each label."
-    )
 
 
 @lru_cache(maxsize=limits.LABELS)

@@ -128,6 +128,7 @@ class TrainOptions(ThreadOptions, Hyperparameters, CorpusOptions, DataReading, B
     bidirectional: bool | None = option(
         None, "Read the input in both directions, as a BiLSTM does. Default: yes, for every kind but a language model."
     )
+    balance: bool = option(False, "Make a classifier weigh its labels equally, however many texts each has.")
     attention: bool | None = option(None, "Give a translator's decoder attention over its source. Default: yes.")
     output: Path | None = option(
         None,
@@ -163,7 +164,8 @@ class TrainOptions(ThreadOptions, Hyperparameters, CorpusOptions, DataReading, B
 _SECTIONS = {
     "Most used": "task time output column tokenizer",
     "Reading the corpus": "valid encoding encoding_errors skip_bad raw unit unwrap strip weight_column",
-    "Labels, tags and translations": "label_column label_by_file tag_names target_column target_file feature_column",
+    "Labels, tags and translations": "label_column label_by_file label_separator balance tag_names target_column "
+    "target_file feature_column",
     "Vocabulary": "vocab_size pretokenized",
     "Architecture": "cell layers hidden embedding bidirectional attention carry ngrams recall",
     "Optimization": "epochs steps batch_size bptt lr dropout weight_decay clip seed",
@@ -175,5 +177,5 @@ _SECTIONS = {
 KIND_FLAGS = (
     *(declared.name for declared in fields(DataReading) if not hasattr(Reading, declared.name)),
     *("bidirectional", "attention", "tokenizer", "vocab_size", "pretokenized", "unit", "carry", "unwrap"),
-    *("strip", "weight_column", "drop_labels", "base", "ngrams", "recall", "bptt"),
+    *("strip", "weight_column", "drop_labels", "balance", "base", "ngrams", "recall", "bptt"),
 )

@@ -1,20 +1,24 @@
 """A classifier's labelled texts, and their features batch by batch."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
-from charlm.arrays import Ids, Tensors
+from charlm.arrays import Flags, Ids, Tensors
+from charlm.errors import OptionError
 from charlm.kinds.classifier.config import StoredClassifier
 from charlm.kinds.classifier.features import WINDOW, Bags, FeatureSettings, FeatureVocabulary, TextFeatures
 from charlm.kinds.classifier.model import Classifier
 from charlm.kinds.supervised.dataset import Document, SupervisedDataset, runs
 from charlm.kinds.supervised.labelling import labelled_batches
 from charlm.kinds.supervised.model import Example, in_runs
-from charlm.text.labelled import LabelCounts, LabelSpellings
+from charlm.text.features import distinct
+from charlm.text.labelled import JOINT, LabelCounts, LabelSpellings, labels_in
 from charlm.training.events import Note, Report
 from charlm.training.options import TrainOptions
 from charlm.training.task import PriorModel, Sources
@@ -98,20 +102,44 @@ def _slices(values: Any, bounds: Ids, places: Ids) -> Ids:
 class ClassifierDataset(SupervisedDataset):
     model_class = Classifier
     stored_class = StoredClassifier
-    own_flags = (*Classifier.reading_flags, "bidirectional", "drop_labels")
+    own_flags = (*Classifier.reading_flags, "bidirectional", "drop_labels", "balance")
     answers_keyword = Classifier.answers_keyword
 
     _texts: TrainingTexts | None = None
 
+    def __init__(self, examples: list[Example], *others: Any) -> None:
+        answers = Counter(answer for _, answer in examples)
+        self.multi_label = any(len(labels_in(answer)) != 1 for answer in answers)
+        self.label_counts: Counter[str] = Counter()
+        for answer, count in answers.items():
+            self.label_counts.update(dict.fromkeys(labels_in(answer), count))
+        super().__init__(examples, *others)
+
+    def stratum(self, example: Example) -> str:
+        """The rarest of its labels, because most combinations of labels are too rare to split."""
+        return min(labels_in(example[1]), key=self.label_counts.__getitem__, default="")
+
     @staticmethod
-    def stratum(example: Example) -> str:
-        return str(example[1])
+    def shown(example: Example) -> str:
+        labels = labels_in(example[1])
+        return SupervisedDataset.shown((example[0], labels[0] if len(labels) == 1 else labels))
 
     @classmethod
     def read(cls, sources: Sources, options: TrainOptions, earlier: PriorModel | None, report: Report) -> Self:
-        return super().read(
-            sources, replace(options, unit=unit_of(options, earlier and earlier.stored)), earlier, report
-        )
+        base = earlier.stored if earlier else None
+        if options.label_by_file and options.label_separator:
+            raise OptionError("--label-separator is for the cells of --label-column. Leave it out.")
+        separator = options.label_separator or (base and Classifier.separator_of(base))
+        options = replace(options, unit=unit_of(options, base), label_separator=separator)
+        self = super().read(sources, options, earlier, report)
+        self.multi_label |= separator is not None
+        return self
+
+    @classmethod
+    def read_valid(cls, options: TrainOptions, examples: list[Example]) -> list[Example]:
+        if options.valid and any(len(labels_in(answer)) != 1 for _, answer in examples):
+            options = replace(options, label_separator=options.label_separator or JOINT)
+        return super().read_valid(options, examples)
 
     @classmethod
     def read_corpus(
@@ -121,15 +149,20 @@ class ClassifierDataset(SupervisedDataset):
         counts, spellings = LabelCounts(), LabelSpellings(known)
         # A run of release 2 read only the start of a long text, and goes on as it began.
         end = WINDOW if earlier and earlier.resuming and not earlier.stored.features.one_bag else None
-        for batch in labelled_batches(sources, options):
+        for batch in labelled_batches(sources, options, may_be_several=not (earlier and earlier.resuming)):
             counts.add(batch := batch._replace(labels=spellings.of(batch.labels)))
             examples = [(text[:end], label) for text, label in zip(batch.texts, batch.labels, strict=True)]
             yield Document(examples, batch.source) if batch.is_document else examples
-        for note in counts.finish(() if options.drop_labels else known):
+        notes = counts.finish(() if options.drop_labels else known)
+        if options.label_separator is None and counts.first_not_one:
+            notes.append(f"Not every text has one label ({counts.first_not_one}), so this is a multi-label classifier.")
+        elif options.label_separator is None:
+            notes.append(counts.separator_advice())
+        for note in filter(None, notes):
             report(Note(note))
 
     def forgotten_labels(self, base: StoredClassifier) -> list[str]:
-        present = {label for _, label in self.train}
+        present = {label for _, answer in self.train for label in labels_in(answer)}
         return [label for label in base.labels if label not in present]
 
     def texts(self, features: FeatureSettings, tensors: Tensors) -> TrainingTexts:
@@ -140,11 +173,26 @@ class ClassifierDataset(SupervisedDataset):
         return self._texts
 
 
-def answers_of(examples: list[Example], labels: Sequence[str]) -> Ids:
-    """Each example's place among `labels`, or -1."""
-    places = {label: place for place, label in enumerate(labels)}
-    spelt = LabelSpellings(labels).of([label for _, label in examples])
-    return np.fromiter((places.get(label, -1) for label in spelt), np.int64, len(spelt))
+class Answers:
+    """The places among `labels` of each example's labels. Any other label is left out."""
+
+    def __init__(self, examples: list[Example], labels: Sequence[str]) -> None:
+        places = {label: place for place, label in enumerate(labels)}
+        distinct_answers, self._sets = distinct(answer for _, answer in examples)
+        spelt = map(labels_in, LabelSpellings(labels).of(distinct_answers))
+        own = [[places[label] for label in each if label in places] for each in spelt]
+        self._places, self._sizes = np.fromiter(chain(*own), np.int64), np.fromiter(map(len, own), np.int64)
+        self._starts = _bounds(self._sizes)
+
+    def of(self, examples: Ids) -> Bags:
+        sets = self._sets[examples]
+        return Bags(self._places[runs(self._starts[sets], self._sizes[sets])], self._sizes[sets])
+
+    def marks(self, examples: Ids, columns: int) -> Flags:
+        """[examples, columns]: the labels that each has. Label n is in column n % columns."""
+        marks, own = np.zeros((len(examples), columns), bool), self.of(examples)
+        marks[own.owners(), own.rows % columns] = True
+        return marks
 
 
 def unit_of(options: TrainOptions, base: Any) -> str:

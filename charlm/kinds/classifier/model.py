@@ -6,32 +6,26 @@ from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from charlm.arrays import Floats, Ids
+from charlm.arrays import Floats
 from charlm.errors import OptionError
 from charlm.kinds.classifier.config import StoredClassifier, linear_columns
 from charlm.kinds.classifier.features import WINDOW, Bags, FeatureVocabulary, unit_weights
 from charlm.kinds.inspection import Inspection, check_length
-from charlm.kinds.supervised.labelling import ClassificationMixin, in_windows, softmax
+from charlm.kinds.supervised.labelling import ClassificationMixin, in_windows
 from charlm.kinds.supervised.model import SupervisedModel
 from charlm.layers.encoder import Encoder
 from charlm.layers.ops import Linear
 from charlm.text.cleaning import clean
-from charlm.text.labelled import LabelSpellings, quoted, without_labels
-
-USUAL_MIX = np.array([0.5, 0.5], np.float32)  # the ensemble's weights: the recurrent network, and the linear model
-
-_SPREAD = 0.3  # the standard deviation of the prior on those weights, which matters when validation data is scarce
-_ROUNDS = 20
-_LONGEST_STEP = 0.5
+from charlm.text.labelled import JOINT, LabelSpellings, quoted, without_labels
 
 
 class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):
-    """Gives a text one of the labels that it was trained on. `charlm.load` and `charlm.train` make one."""
+    """Gives a text one of its labels or, if it is `multi_label`, any number. `load` and `train` make one."""
 
     stored_class = StoredClassifier
     command = 'classify "a text"'
+    reading_flags = (*ClassificationMixin.reading_flags, "label_separator")
 
     def __init__(self, stored: StoredClassifier) -> None:
         super().__init__(stored)
@@ -41,6 +35,12 @@ class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):
         self._output = Linear(tensors["output_weight"], tensors["output_bias"])
         self._columns = np.arange(labels) % linear_columns(labels)
         self.example_unit = stored.unit or "line"
+        self.multi_label, self.label_separator = stored.multi_label, self.separator_of(stored)
+
+    @staticmethod
+    def separator_of(stored: StoredClassifier) -> str | None:
+        """The --label-separator under which more text is read for this model."""
+        return stored.label_separator or (JOINT if stored.multi_label else None)
 
     def __repr__(self) -> str:
         return f"<Classifier of {len(self.labels):,} labels, {self.stored.parameters:,} parameters>"
@@ -51,7 +51,8 @@ class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):
 
     def facts(self) -> dict[str, Any]:
         features = asdict(self.stored.features) | {"known": len(self.stored.tensors["keys"])}
-        return super().facts() | {"features": features, "unit": self.example_unit, "labels": dict(self.stored.labels)}
+        own = {"features": features, "unit": self.example_unit, **self.stored.labelling}
+        return super().facts() | own | {"labels": dict(self.stored.labels)}
 
     def label_scores(self, texts: Sequence[str], threads: int) -> Floats:
         return self.both_scores(texts, threads) @ self.stored.tensors["mix"]
@@ -88,7 +89,8 @@ class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):
     def inspect(self, text: str, label: str | int | None = None) -> Inspection:
         """The network's states as it reads `text`, and each token's contribution to the score of `label`.
 
-        The label is by default the likeliest. Contributions are relative to the mean over all labels.
+        The label is by default the likeliest. Contributions are relative to the mean over all labels, or in a
+        multi-label model they add to that label's own log odds.
 
         Example:
             classifier.inspect("I loved it").weights
@@ -102,7 +104,7 @@ class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):
         if label not in probs:
             nearest = quoted(get_close_matches(label[:100], self.labels, n=5, cutoff=0))
             raise OptionError(f"The model has no label {label!r:.60}. Its nearest are {nearest}.")
-        lead = np.array([each == label for each in self.labels]) - 1 / len(self.labels)
+        lead = np.array([each == label for each in self.labels]) - (not self.multi_label) / len(self.labels)
 
         inputs = seen.by_token.sums(tensors["vectors"])
         outputs = self._encoder(inputs, seen.lengths)
@@ -117,24 +119,3 @@ class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):
         weights = (tensors["mix"] @ [recurrent, linear]).astype(np.float32)
         layers = self._encoder.trace(inputs)
         return Inspection(tokens=tokens, layers=layers, label=label, probs=probs, weights=weights)
-
-
-def fitted_mix(scores: Floats, answers: Ids) -> Floats:
-    """The ensemble's most probable weights for `scores` [texts, labels, 2], by Newton's method."""
-    mix = USUAL_MIX.astype(np.float64)
-    right = scores[np.arange(len(answers)), answers]
-    for _ in range(_ROUNDS):
-        weighted = softmax(scores @ mix)[:, :, None] * scores
-        means = weighted.sum(axis=1)
-        gradient = (means - right).sum(axis=0) + (mix - USUAL_MIX) / _SPREAD**2
-        curvature = weighted.reshape(-1, 2).T @ scores.reshape(-1, 2) - means.T @ means + np.eye(2) / _SPREAD**2
-        step = np.linalg.solve(curvature, gradient)
-        mix -= step / max(1, np.abs(step).max() / _LONGEST_STEP)
-        if np.abs(step).max() < 1e-3:
-            break
-    return mix.astype(np.float32)
-
-
-def mean_loss(scores: NDArray[np.floating], answers: Ids) -> float:
-    """In nats for each text."""
-    return float(-np.log(softmax(scores)[np.arange(len(answers)), answers] + 1e-30).mean())

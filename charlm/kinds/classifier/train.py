@@ -1,18 +1,19 @@
 """How a classifier learns: its loss, its validation and what a run shows."""
 
 import math
-from dataclasses import replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
 from torch import Tensor
+from torch.nn import functional
 
-from charlm.arrays import Floats, Ids
+from charlm.arrays import Ids
+from charlm.kinds.classifier.calibration import calibrated, label_priors
 from charlm.kinds.classifier.config import StoredClassifier
-from charlm.kinds.classifier.dataset import ClassifierDataset, answers_of
+from charlm.kinds.classifier.dataset import Answers, ClassifierDataset
 from charlm.kinds.classifier.features import Bags, unit_weights
-from charlm.kinds.classifier.model import Classifier, fitted_mix, mean_loss
+from charlm.kinds.classifier.model import Classifier
 from charlm.kinds.classifier.planner import initialize
 from charlm.kinds.classifier.torch_network import TrainableClassifier
 from charlm.kinds.supervised.dataset import grid
@@ -45,38 +46,49 @@ class ClassifierTask(SupervisedTask):
     ) -> None:
         self._texts = examples.texts(stored.features, stored.tensors)
         super().__init__(examples, plan, stored, cursor, ranks, threads, self._texts.lengths)
-        self.network, self.blind_loss = TrainableClassifier(stored, plan.lr), math.log(len(stored.labels))
-        self._answers = answers_of(examples.train, list(stored.labels))
+        self.network, labels = TrainableClassifier(stored, plan.lr), list(stored.labels)
+        self.blind_loss = len(labels) * math.log(2) if stored.multi_label else math.log(len(labels))
+        self._answers, self._priors = Answers(examples.train, labels), self.tensor(label_priors(stored))
+        self._held_out = Answers(examples.valid, labels).marks(np.arange(len(examples.valid)), len(labels))
 
     def batch_loss(self, places: Ids, progress: float) -> Tensor:
         lengths, by_token, by_text = self._texts.batch(places, self.random)
-        answers = self.tensor(self._answers[places])
-        return (self._recurrent_loss(by_token, lengths, answers) + self._linear_loss(by_text, answers)) / 2
+        # Smoothing would set a floor under a rare label's probability, which balancing would then multiply.
+        recurrent = self._loss(
+            self._recurrent_scores(by_token, lengths), places, _SMOOTHING * (not self.initial.balance)
+        )
+        return (recurrent + self._loss(self._linear_scores(by_text), places)) / 2
 
-    def _recurrent_loss(self, bags: Bags, lengths: Ids, answers: Tensor) -> Tensor:
+    def _loss(self, scores: Tensor, places: Ids, smoothing: float = 0.0) -> Tensor:
+        columns = scores.shape[1]
+        if self.initial.balance and columns == len(self._priors):  # labels that share a column have no one prior
+            scores = scores + self._priors
+        if not self.initial.multi_label:
+            return cross_entropy(scores, self.tensor(self._answers.of(places).rows % columns), smoothing)
+        marks = self.tensor(self._answers.marks(places, columns).astype(np.float32))
+        return functional.binary_cross_entropy_with_logits(scores, marks, reduction="sum") / len(places)
+
+    def _recurrent_scores(self, bags: Bags, lengths: Ids) -> Tensor:
         network, rate = self.network, min(_FEATURE_DROPOUT * self.plan.dropout, 0.9)
         bags = bags.keeping(self.random.random(len(bags.rows), np.float32) >= rate)
         outputs = network.encoder(network.vectors(*map(self.tensor, bags)) / (1 - rate), lengths, self.drop)
         places, _ = grid(lengths)  # a short text repeats its last token, which leaves its maximum as it is
         pooled = outputs.index_select(0, self.tensor(places.ravel())).view(*places.shape, -1).max(dim=1).values
-        return cross_entropy(linear(self.drop(pooled), network.output_weight, network.output_bias), answers, _SMOOTHING)
+        return linear(self.drop(pooled), network.output_weight, network.output_bias)
 
-    def _linear_loss(self, bags: Bags, answers: Tensor) -> Tensor:
+    def _linear_scores(self, bags: Bags) -> Tensor:
         network, rate = self.network, self.plan.dropout
         weights = unit_weights(bags, self.initial.tensors["scales"])
         weights *= (self.random.random(len(weights), np.float32) >= rate) / np.float32(1 - rate)
-        scores = network.linear_weight(*map(self.tensor, (*bags, weights))) + network.linear_bias
-        return cross_entropy(scores, answers % scores.shape[1])
+        scores: Tensor = network.linear_weight(*map(self.tensor, (*bags, weights))) + network.linear_bias
+        return scores
 
     def validate(self, stored: StoredClassifier) -> Validation | None:
-        scores, answers = self._held_out_scores(stored)
-        return Validation(mean_loss(scores @ fitted_mix(scores, answers), answers)) if len(answers) else None
+        _, loss = self._calibrated(stored)
+        return None if loss is None else Validation(loss)
 
     def finish(self, stored: StoredClassifier) -> tuple[StoredModel, dict[str, Any] | None]:
-        scores, answers = self._held_out_scores(stored)
-        if len(answers):
-            stored = replace(stored, tensors={**stored.tensors, "mix": fitted_mix(scores, answers)})
-        finished, figures = super().finish(stored)
+        finished, figures = super().finish(self._calibrated(stored)[0])
         return finished, figures | {"macro_f1": None} if figures and self._unmeasured_labels() else figures
 
     def summary(self, stored: StoredClassifier) -> str:
@@ -85,29 +97,26 @@ class ClassifierTask(SupervisedTask):
         return f"{super().summary(stored)} There is no macro F1, because no held-out text is labelled {quoted(labels)}."
 
     def _unmeasured_labels(self) -> list[str]:
-        labels = list(self.initial.labels)
-        measured = set(answers_of(self.examples.valid, labels).tolist())
-        return [label for place, label in enumerate(labels) if place not in measured]
+        return list(compress(self.initial.labels, ~self._held_out.any(axis=0)))
 
-    def _held_out_scores(self, stored: StoredClassifier) -> tuple[Floats, Ids]:
-        """Of the texts whose label the model knows, which in --valid may not be all."""
-        answers = answers_of(self.examples.valid, list(stored.labels))
-        texts = [text for text, _ in compress(self.examples.valid, answers >= 0)]
-        return Classifier(stored).both_scores(texts, self.threads), answers[answers >= 0]
+    def _calibrated(self, stored: StoredClassifier) -> tuple[StoredClassifier, float | None]:
+        """On the held-out texts, without those of --valid whose one label the model does not know."""
+        counted = self._held_out.any(axis=1) | stored.multi_label
+        if not (texts := [text for text, _ in compress(self.examples.valid, counted)]):
+            return stored, None
+        return calibrated(stored, Classifier(stored).both_scores(texts, self.threads), self._held_out[counted])
 
     def describe_kind(self) -> dict[str, str]:
         stored = self.initial
         (rarest, fewest), *_, (commonest, most) = sorted(stored.labels.items(), key=lambda item: item[1])
+        manner = ", any number for a text" * stored.multi_label + ", balanced" * stored.balance
         return {
             "Labels": f"{len(stored.labels):,}, from {commonest!r:.32} with {counted(most, 'text')} "
-            f"to {rarest!r:.32} with {fewest:,}",
+            f"to {rarest!r:.32} with {fewest:,}{manner}",
             "Features": f"{len(stored.tensors['keys']):,} words, pairs and n-grams, "
             f"of which {len(stored.tensors['vectors']):,} have a vector",
         }
 
     def preview(self, stored: StoredClassifier, count: int) -> list[str]:
-        texts = self.previewed(count)
-        return [
-            f"{shortened(result.text)}  →  {result.label or '?'} ({max(result.probs.values()):.0%})"
-            for result in Classifier(stored).classify(texts, threads=self.threads)
-        ]
+        results = Classifier(stored).classify(self.previewed(count), threads=self.threads)
+        return [f"{shortened(result.text)}  →  {result.described()}" for result in results]

@@ -64,7 +64,6 @@ class SupervisedDataset(Dataset):
         self.kept_valid = _thinned(list(compress(valid, is_new))) or None
         copies, strata, overlap = Copies(*(keys[:size] for keys in copies)), strata[:size], int((~is_new).sum())
 
-        self.strata = {names[stratum]: count for stratum, count in enumerate(np.bincount(strata).tolist()) if count}
         is_held = np.zeros(size, bool)
         self.valid: list[Example] = self.kept_valid or []
         if not self.valid:
@@ -130,8 +129,7 @@ class SupervisedDataset(Dataset):
         text = example[0] if isinstance(example[0], str) else " ".join(example[0])
         return " ".join(text.casefold().split())
 
-    @staticmethod
-    def stratum(example: Example) -> str:
+    def stratum(self, example: Example) -> str:
         """Each stratum keeps its share on both sides of the split."""
         return ""
 
@@ -167,7 +165,7 @@ class SupervisedDataset(Dataset):
         whole = [places for places in documents.values() if len(places) > 1]
         if earlier and earlier.resuming:
             return cls(examples, [(text, answer) for text, answer in earlier.valid or ()], whole, earlier)
-        self = cls(examples, cls.read_valid(options), whole, earlier)
+        self = cls(examples, cls.read_valid(options, examples), whole, earlier)
         if earlier and not options.drop_labels:
             refuse_forgetting(self.forgotten_labels(earlier.stored))
         for note in self._notes(options, earlier):
@@ -175,7 +173,8 @@ class SupervisedDataset(Dataset):
         return self
 
     @classmethod
-    def read_valid(cls, options: TrainOptions) -> list[Example]:
+    def read_valid(cls, options: TrainOptions, examples: list[Example]) -> list[Example]:
+        """The examples of --valid, for a corpus of these `examples`."""
         if options.valid is None:
             return []
         valid = [each for batch in cls.model_class.read_examples(Sources([options.valid]), options) for each in batch]

@@ -1,29 +1,22 @@
 """`classify` and `evaluate`, for any model that gives each label a probability."""
 
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
-from itertools import chain
-from typing import TYPE_CHECKING, Any, Unpack, overload
+from itertools import islice
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from charlm.arrays import Flags
 from charlm.errors import OptionError
-from charlm.kinds.supervised.model import (
-    Confusion,
-    Evaluation,
-    EvaluationMixin,
-    Example,
-    LabelFigures,
-    in_runs,
-    is_unknown,
-)
+from charlm.kinds.supervised.label_figures import LabelTally, threshold_of
+from charlm.kinds.supervised.label_figures import evaluation_of as evaluation_of
+from charlm.kinds.supervised.model import EvaluateOptions, Evaluation, EvaluationMixin, Example, in_runs, is_unknown
 from charlm.options import ThreadOptions, option, takes
 from charlm.text.cleaning import clean, clean_all
-from charlm.text.labelled import Labelled, LabelSpellings, labelled_lists, quoted, read_labelled, without_labels
+from charlm.text.labelled import Labelled, labelled_lists, read_labelled, without_labels
 from charlm.training.task import Sources
 
 if TYPE_CHECKING:
@@ -36,26 +29,39 @@ _BATCH_PROBABILITIES = 2**17
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifyOptions(ThreadOptions):
-    min_prob: float = option(
-        0.0, "Abstain where the likeliest label's probability is below this.", metavar="P", least=0, most=1
+    min_prob: float | None = option(
+        None,
+        "Give no label whose probability is below this. Default: 0, or 0.5 for a multi-label model.",
+        metavar="P",
+        least=0,
+        most=1,
     )
 
 
 @dataclass(frozen=True, slots=True)
 class Classified:
     text: str
-    label: str | None  # None under `min_prob`, and for a text that is empty or wholly unknown
+    label: str | None  # the likeliest. None under `min_prob`, and for a text that is empty or wholly unknown
     probs: dict[str, float]
+    labels: list[str] | None = None  # from a multi-label model: all that reach `min_prob`, the likeliest first
 
     def as_json(self) -> dict[str, Any]:
-        return {"text": self.text, "label": self.label, "probs": dict(self.probs)}
+        several = {} if self.labels is None else {"labels": list(self.labels)}
+        return {"text": self.text, "label": self.label, **several, "probs": dict(self.probs)}
+
+    def described(self) -> str:
+        """The decision, for people."""
+        if self.labels is None:
+            return f"{self.label or '?'} ({max(self.probs.values()):.0%})"
+        return ", ".join(f"{label} ({self.probs[label]:.0%})" for label in self.labels) or "no label"
 
 
 class ClassificationMixin(EvaluationMixin):
     """A model supplies `labels` and `label_scores`."""
 
     answers_keyword = "labels"
-    reading_flags = ("label_column", "label_by_file", "unit")
+    reading_flags: ClassVar[tuple[str, ...]] = ("label_column", "label_by_file", "unit")
+    multi_label = False
 
     @property
     @abstractmethod
@@ -64,7 +70,10 @@ class ClassificationMixin(EvaluationMixin):
 
     @abstractmethod
     def label_scores(self, texts: Sequence[str], threads: int) -> NDArray[np.floating]:
-        """[texts, labels]: log P(label | text), plus any constant for each text. Texts are clean, and may be empty."""
+        """[texts, labels]: log P(label | text), plus any constant for each text, or if `multi_label` the log odds.
+
+        Texts are clean, and may be empty.
+        """
 
     def known_characters(self, characters: set[str]) -> set[str]:
         """Those of `characters` that were seen in training."""
@@ -90,13 +99,17 @@ class ClassificationMixin(EvaluationMixin):
 
     def classified(self, texts: Iterable[str], options: ClassifyOptions) -> Iterator[list[Classified]]:
         """The results for clean texts, in batches of bounded size."""
-        labels = self.needed_labels()
+        labels, least = self.needed_labels(), threshold_of(options.min_prob, self.multi_label)
         for batch in self._batches(map(without_labels, texts)):
-            probs = softmax(self.label_scores(batch, options.thread_count))
-            yield [
-                Classified(text, label if max(row) >= options.min_prob else None, dict(zip(labels, row, strict=True)))
-                for text, label, row in zip(batch, self._decisions(batch, probs), probs.tolist(), strict=True)
-            ]
+            probs, is_known = self._probs(batch, options.thread_count)
+            results = []
+            for text, row, is_given in zip(batch, probs, (probs >= least) & is_known[:, None], strict=True):
+                best = int(row.argmax())
+                label, several = labels[best] if is_given[best] else None, None
+                if self.multi_label:
+                    several = [labels[place] for place in np.argsort(-row, kind="stable")[: is_given.sum()]]
+                results.append(Classified(text, label, dict(zip(labels, row.tolist(), strict=True)), several))
+            yield results
 
     def needed_labels(self) -> Sequence[str]:
         if not self.labels:
@@ -115,28 +128,31 @@ class ClassificationMixin(EvaluationMixin):
         return (list(zip(batch.texts, batch.labels, strict=True)) for batch in labelled_batches(sources, reading))
 
     def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
-        spellings = LabelSpellings(self.labels)
-        pairs: Counter[tuple[str, Any]] = Counter()
-        for examples in batches:
-            texts, answers = zip(*examples, strict=True)
-            given = (self._decisions(batch, self.label_scores(batch, threads)) for batch in self._batches(texts))
-            pairs.update(zip(spellings.of(answers), chain.from_iterable(given), strict=True))
-        return evaluation_of(pairs, self.labels)
+        return self.measure_under(batches, EvaluateOptions(threads=threads))
 
-    def _decisions(self, texts: Sequence[str], scores: NDArray[np.floating]) -> list[str | None]:
-        labels, known = self.labels, self.known_characters(set("".join(texts)))
-        best = scores.argmax(axis=1).tolist()
-        return [None if is_unknown(text, known) else labels[place] for text, place in zip(texts, best, strict=True)]
+    def measure_under(self, batches: Iterable[list[Example]], options: EvaluateOptions) -> Evaluation:
+        tally = LabelTally(self.labels, self.multi_label, options.min_prob)
+        for examples in batches:
+            answers = (answer for _, answer in examples)
+            for texts in self._batches(text for text, _ in examples):
+                tally.add(list(islice(answers, len(texts))), *self._probs(texts, options.thread_count))
+        return tally.evaluation()
+
+    def _probs(self, texts: Sequence[str], threads: int) -> tuple[NDArray[np.float64], Flags]:
+        """[texts, labels], and whether the model knows anything of each text."""
+        known = self.known_characters(set("".join(texts)))
+        is_known = np.array([not is_unknown(text, known) for text in texts])
+        return probabilities(self.label_scores(texts, threads), self.multi_label), is_known
 
     def _batches(self, texts: Iterable[str]) -> Iterator[list[str]]:
         probabilities = len(self.labels) * _BATCH_CHARACTERS // _BATCH_PROBABILITIES  # counted as characters
         return in_runs(texts, _BATCH_CHARACTERS, lambda text: len(text) + probabilities)
 
 
-def labelled_batches(sources: Sources, reading: Any) -> Iterator[Labelled]:
+def labelled_batches(sources: Sources, reading: Any, may_be_several: bool = False) -> Iterator[Labelled]:
     if sources.texts is None:
-        return read_labelled(sources.paths, reading, reading.unit or "line")
-    return labelled_lists(sources.texts, sources.answers["labels"])
+        return read_labelled(sources.paths, reading, reading.unit or "line", may_be_several)
+    return labelled_lists(sources.texts, sources.answers["labels"], reading.label_separator, may_be_several)
 
 
 def in_windows(texts: Sequence[str], size: int) -> Iterator[tuple[list[int], list[str]]]:
@@ -147,45 +163,13 @@ def in_windows(texts: Sequence[str], size: int) -> Iterator[tuple[list[int], lis
         yield [place for place, _ in batch], [window for _, window in batch]
 
 
-def softmax(scores: NDArray[np.floating]) -> NDArray[np.float64]:
-    probs: NDArray[np.float64] = np.exp(scores - scores.max(axis=-1, keepdims=True), dtype=np.float64)
-    probs /= probs.sum(axis=-1, keepdims=True)
+def probabilities(scores: NDArray[np.floating], multi_label: bool) -> NDArray[np.float64]:
+    """The softmax of each text's scores, or the sigmoid of each score."""
+    scores = scores.astype(np.float64)
+    probs: NDArray[np.float64]
+    if multi_label:
+        probs = np.exp(-np.logaddexp(0, -scores))
+    else:
+        probs = np.exp(scores - scores.max(axis=-1, keepdims=True))
+        probs /= probs.sum(axis=-1, keepdims=True)
     return probs
-
-
-def evaluation_of(pairs: Counter[tuple[str, Any]], known: Sequence[str]) -> Evaluation:
-    """From the count of each answer and given label. `macro_f1` is over the labels that are either.
-
-    A text that was given no label has None, which counts as wrong.
-    """
-    wanted: Counter[str] = Counter()
-    given: Counter[str] = Counter()
-    for (answer, label), count in pairs.items():
-        wanted[answer] += count
-        given[label] += count
-    unlabelled = given.pop(None, 0)  # type: ignore[call-overload]
-    by_label = {
-        label: LabelFigures.of(pairs[label, label], given[label], wanted[label]) for label in sorted(wanted | given)
-    }
-    return Evaluation(
-        examples=pairs.total(),
-        accuracy=100 * sum(pairs[label, label] for label in wanted) / pairs.total(),
-        macro_f1=sum(figures.f1 for figures in by_label.values()) / len(by_label),
-        by_label=by_label,
-        confusions=[
-            Confusion(answer, label or "", count) for (answer, label), count in pairs.most_common() if answer != label
-        ],
-        notes=_unseen_notes(wanted, known)
-        + [f"Counted as wrong: {unlabelled:,} with no known text."] * bool(unlabelled),
-    )
-
-
-def _unseen_notes(wanted: Counter[str], known: Sequence[str]) -> list[str]:
-    unseen = sorted(wanted.keys() - set(known))
-    if not unseen:
-        return []
-    listed, nearest = quoted(unseen), quoted(get_close_matches(unseen[0][:100], known, n=3, cutoff=0))
-    texts = sum(wanted[label] for label in unseen)
-    return [
-        f"Counted as wrong: {texts:,} with a label that the model has not seen ({listed}). Its nearest are {nearest}."
-    ]

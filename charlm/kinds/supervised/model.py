@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from charlm.keywords import EvaluateKeywords
 
 Example: TypeAlias = tuple[Any, Any]  # what a model reads and the right answer: each a string, or a list of strings
+Labels: TypeAlias = Iterable[str | int | Iterable[str | int]]  # for each text, its label or a list of them
 
-_FIGURES = ("accuracy", "macro_f1", "precision", "recall", "f1", "cer", "chrf", "bleu")
+_FIGURES = ("accuracy", "micro_f1", "macro_f1", "coverage", "precision", "recall", "f1", "cer", "chrf", "bleu")
 _Stored = TypeVar("_Stored", bound=StoredSupervisedModel)
 _Item = TypeVar("_Item")
 
@@ -27,6 +28,14 @@ _Item = TypeVar("_Item")
 @dataclass(frozen=True, kw_only=True)
 class EvaluateOptions(ThreadOptions, DataReading):
     unit: str | None = option(None, "For labelled text: what one example is. Default: as in training.", choices=UNITS)
+    min_prob: float | None = option(
+        None,
+        "For labelled text: give no label whose probability is below this. A text that gets none then counts as right "
+        "if the model does not know its label.",
+        metavar="P",
+        least=0,
+        most=1,
+    )
 
 
 class LabelFigures(NamedTuple):
@@ -37,8 +46,13 @@ class LabelFigures(NamedTuple):
     recall: float
     f1: float
 
+    @property
+    def support(self) -> int:
+        """scikit-learn's name for `examples`."""
+        return self.examples
+
     @classmethod
-    def of(cls, right: int, given: int, wanted: int) -> "LabelFigures":
+    def of(cls, right: int, given: float, wanted: int) -> "LabelFigures":
         """From the counts of true positives, of predictions and of gold answers."""
         shares = right / max(given, 1), right / max(wanted, 1), 2 * right / max(given + wanted, 1)
         return cls(wanted, *(100 * share for share in shares))
@@ -52,6 +66,15 @@ class Confusion(NamedTuple):
     examples: int
 
 
+class Threshold(NamedTuple):
+    """What `evaluate` would find under one `min_prob`, as percentages."""
+
+    min_prob: float
+    coverage: float
+    accuracy: float
+    precision: float  # of the labels that are given
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """Percentages. A figure that the kind of model does not have is None, and is left out of the JSON."""
@@ -59,7 +82,9 @@ class Evaluation:
     file: str | None = None
     examples: int
     accuracy: float
+    micro_f1: float | None = None
     macro_f1: float | None = None
+    coverage: float | None = None  # under `min_prob`: the texts that get a label
     precision: float | None = None
     recall: float | None = None
     f1: float | None = None
@@ -68,13 +93,19 @@ class Evaluation:
     bleu: float | None = None
     by_label: Mapping[str, LabelFigures] = field(default_factory=dict, repr=False)
     confusions: Sequence[Confusion] = field(default=(), repr=False)  # the commonest first
+    thresholds: Sequence[Threshold] = field(default=(), repr=False)
     notes: Sequence[str] = field(default=(), repr=False)
 
     def figures(self) -> dict[str, float]:
         return {name: value for name in _FIGURES if (value := getattr(self, name)) is not None}
 
     def as_json(self) -> dict[str, Any]:
-        return {"file": self.file, "examples": self.examples, **self.figures()}
+        by_label = {
+            label: {name: getattr(figures, name) for name in ("precision", "recall", "f1", "support")}
+            for label, figures in self.by_label.items()
+        }
+        own = {"file": self.file, "examples": self.examples, **self.figures()}
+        return own | {"by_label": by_label} if by_label else own
 
 
 class EvaluationMixin(ABC):
@@ -83,6 +114,7 @@ class EvaluationMixin(ABC):
     answers_keyword: ClassVar[str]  # the keyword that holds the answers to texts=
     reading_flags: ClassVar[tuple[str, ...]]  # those of `KIND_FLAGS` that `read_examples` takes
     example_unit = "line"  # whether one example of a text file is a line or a paragraph
+    label_separator: str | None = None  # None unless a text may have several labels
 
     @staticmethod
     @abstractmethod
@@ -93,6 +125,12 @@ class EvaluationMixin(ABC):
     def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
         """The metrics over all batches, which hold at least one example."""
 
+    def measure_under(self, batches: Iterable[list[Example]], options: EvaluateOptions) -> Evaluation:
+        """`measure`, for a kind that takes more of the options than the threads."""
+        if options.min_prob is not None:
+            raise OptionError("--min-prob is for a model that labels whole texts. Leave it out.")
+        return self.measure(batches, options.thread_count)
+
     def check_reading(self, reading: Any) -> None:  # noqa: B027 - most kinds have nothing to check
         """Refuse reading flags that suit the kind, but not this model."""
 
@@ -101,7 +139,7 @@ class EvaluationMixin(ABC):
         self,
         *paths: PathLike | Iterable[PathLike],
         texts: Iterable[Iterable[str]] | None = None,
-        labels: Iterable[str | int] | None = None,
+        labels: Labels | None = None,
         tags: Iterable[Iterable[str | int]] | None = None,
         targets: Iterable[str] | None = None,
         **options: Unpack["EvaluateKeywords"],
@@ -122,13 +160,16 @@ class EvaluationMixin(ABC):
             if getattr(settings, name, None) not in (None, False) and name not in self.reading_flags:
                 raise OptionError(f"{flag_of(name)} is not for evaluating this kind of model. Leave it out.")
         self.check_reading(settings)
-        settings = replace(settings, unit=settings.unit or self.example_unit)
+        if settings.label_separator and not self.label_separator:
+            raise OptionError("This model gives a text one label. Leave --label-separator out, or train with it.")
+        separator = settings.label_separator or self.label_separator
+        settings = replace(settings, unit=settings.unit or self.example_unit, label_separator=separator)
         sources = Sources.of(paths, texts, **answers)
         file = ", ".join(map(name_of, sources.paths)) or None
         batches = filter(None, self.read_examples(sources, settings))
         if (first := next(batches, None)) is None:
             raise CharlmError(f"{file or 'texts='} holds no example, so there is nothing to measure.")
-        return replace(self.measure(chain([first], batches), settings.thread_count), file=file)
+        return replace(self.measure_under(chain([first], batches), settings), file=file)
 
 
 class SupervisedModel(EvaluationMixin, BaseModel[_Stored]):

@@ -35,12 +35,12 @@ class TranslatorDataset(SupervisedDataset):
         return super().read_corpus(sources, options, earlier, report)
 
     @classmethod
-    def read_valid(cls, options: TrainOptions) -> list[Example]:
+    def read_valid(cls, options: TrainOptions, examples: list[Example]) -> list[Example]:
         if not (options.valid and options.target_file):
-            return super().read_valid(options)
+            return super().read_valid(options, examples)
         targets = targets_beside(options.valid, options.target_file)
         try:
-            return super().read_valid(replace(options, target_file=targets))
+            return super().read_valid(replace(options, target_file=targets), examples)
         except CharlmError as error:
             if targets:
                 raise

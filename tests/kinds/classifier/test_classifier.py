@@ -14,9 +14,9 @@ from conftest import CORPORA
 from sklearn import metrics
 
 import charlm
+from charlm.kinds.classifier.calibration import fitted_mix
 from charlm.kinds.classifier.dataset import ClassifierDataset, TrainingTexts
 from charlm.kinds.classifier.features import WINDOW, FeatureVocabulary
-from charlm.kinds.classifier.model import fitted_mix
 from charlm.kinds.classifier.torch_network import TrainableClassifier
 from charlm.layers import CELLS
 
@@ -90,7 +90,7 @@ def test_calibration_finds_known_weights():
     chance = np.random.default_rng(0)
     scores = chance.normal(0, 2, (5000, 4, 2)).astype(np.float32)
     answers = (scores @ [0.2, 1.1] + chance.gumbel(size=(5000, 4))).argmax(axis=1)
-    assert fitted_mix(scores, answers) == pytest.approx([0.2, 1.1], abs=0.05)
+    assert fitted_mix(scores, np.eye(4, dtype=bool)[answers], np.zeros(4), False) == pytest.approx([0.2, 1.1], abs=0.05)
 
 
 def test_word_order_beyond_pairs_is_learnt_and_text_needs_no_spaces():
@@ -227,4 +227,5 @@ def test_the_commands_in_a_pipe(cli, file):
     assert list(result) == ["text", "label", "probs", "record"] and result["record"] == {"a": "7"}
     Path("test.txt").write_text(f"__label__{label} I forgot my password\n")
     figures = json.loads(cli("evaluate", "test.txt", "-m", file, "--json").stdout)
-    assert figures == {"file": "test.txt", "examples": 1, "accuracy": 100, "macro_f1": 100}
+    by_label = {label: {"precision": 100, "recall": 100, "f1": 100, "support": 1}}
+    assert figures == {"file": "test.txt", "examples": 1, "accuracy": 100, "macro_f1": 100, "by_label": by_label}

@@ -211,9 +211,9 @@ def test_valid_finds_its_targets_by_name():
         Path(name).write_text(text)
     options = TrainOptions(target_file="a.fr", valid="dev.en")
     with pytest.raises(CharlmError, match=r"beside it, in dev\.fr"):
-        TranslatorDataset.read_valid(options)
+        TranslatorDataset.read_valid(options, [])
     Path("dev.fr").write_text("trois")
-    assert TranslatorDataset.read_valid(options) == [("three", "trois")]
+    assert TranslatorDataset.read_valid(options, []) == [("three", "trois")]
 
 
 def test_an_untrained_model_still_ends():
