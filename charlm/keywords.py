@@ -14,8 +14,9 @@ class ThreadKeywords(TypedDict, total=False):
 
 
 class ClassifyKeywords(ThreadKeywords, total=False):
-    min_prob: float
-    """Abstain where the likeliest label's probability is below this. Range: at least 0 and at most 1. Default: 0.0."""
+    min_prob: float | None
+    """Give no label whose probability is below this. Default: 0, or 0.5 for a multi-label model. Range: at least 0 and
+    at most 1."""
 
 
 class ReadingKeywords(TypedDict, total=False):
@@ -141,6 +142,8 @@ class LabelledReadingKeywords(ReadingKeywords, total=False):
     """The field that holds each text's label, or each token's tag."""
     label_by_file: bool
     """The label is the file's stem or, in a folder of folders, the subfolder's name."""
+    label_separator: str | None
+    """For a classifier: a cell holds any number of labels, with this between them."""
 
 
 class DataReadingKeywords(TaggedReadingKeywords, PairReadingKeywords, LabelledReadingKeywords, total=False):
@@ -150,6 +153,9 @@ class DataReadingKeywords(TaggedReadingKeywords, PairReadingKeywords, LabelledRe
 class EvaluateKeywords(ThreadKeywords, DataReadingKeywords, total=False):
     unit: str | None
     """For labelled text: what one example is. Default: as in training. One of: line, paragraph."""
+    min_prob: float | None
+    """For labelled text: give no label whose probability is below this. A text that gets none then counts as right if
+    the model does not know its label. Range: at least 0 and at most 1."""
 
 
 class OutputKeywords(TypedDict, total=False):
@@ -321,6 +327,8 @@ class TrainKeywords(
 ):
     bidirectional: bool | None
     """Read the input in both directions, as a BiLSTM does. Default: yes, for every kind but a language model."""
+    balance: bool
+    """Make a classifier weigh its labels equally, however many texts each has."""
     attention: bool | None
     """Give a translator's decoder attention over its source. Default: yes."""
     output: str | PathLike[str] | None
