@@ -1,24 +1,35 @@
 """`charlm tag`."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, count, islice
 from typing import Annotated
 
 import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
-from charlm.cli.inputs import Sentences, open_as, record_batches, with_records
+from charlm.cli.inputs import Sentences, note_if_waiting, open_as, record_batches, with_records
 from charlm.errors import OptionError
 from charlm.kinds.tagger.model import Tagged, Tagger, TagOptions
+from charlm.kinds.tagger.passages import Passage
 from charlm.options import Options, option
-from charlm.text.files import Reading
+from charlm.text import files
+from charlm.text.cleaning import single_spaced
+from charlm.text.conll_rewriting import Chunk, TokenColumns, conll_layout, conllu_sentence, usual_conllu_column
+from charlm.text.files import Reading, Records
 
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue", "red")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layout(Options):
-    format: str | None = option(None, "Print CoNLL: a token, a tab and its tag on each line.", choices=("conll",))
+    format: str | None = option(
+        None,
+        "Print CoNLL, with a token and its tag on each line, or CoNLL-U. A file of that form keeps its other columns.",
+        choices=("conll", "conllu"),
+    )
+    conll: bool = option(False, "The input has a token on each line, though neither its name nor its columns show it.")
 
 
 @with_flags
@@ -26,7 +37,9 @@ def tag_command(
     *,
     sentences: Sentences = None,
     model_path: ModelPath = None,
-    file: Annotated[str | None, typer.Option("-f", "--file", metavar="FILE", help="Tag this file's lines.")] = None,
+    file: Annotated[
+        str | None, typer.Option("-f", "--file", metavar="FILE", help="Tag this text, CoNLL or CoNLL-U file.")
+    ] = None,
     options: TagOptions,
     layout: Layout,
     reading: Reading,
@@ -38,21 +51,93 @@ def tag_command(
     """
     if as_json and layout.format:
         raise OptionError("Give --json or --format, not both.")
+    if layout.conll and (reading.raw or sentences not in (None, [], [files.STDIN])):
+        raise OptionError("--conll reads a file or stdin as columns. Leave out any sentences and --raw.")
     model = open_as(model_path, Tagger)
-    for batch in record_batches(sentences or [], file, reading):
-        results = [result for run in model.tagged(batch.texts, options) for result in run]
-        if as_json:
-            console.write_json(with_records((result.as_json() for result in results), batch))
-        elif layout.format:
-            console.write("".join([_joined(result, "{}\t{}\n", "") + "\n" for result in results]))
-        elif console.on_terminal():
-            _show(results, model)
+    printer = _Printer(model, options, "json" if as_json else layout.format)
+    if sentences and (sentences != [files.STDIN] or file is not None):
+        printer.texts(record_batches(sentences, file, reading, options.unit))
+        return
+    for path in files.files_in(files.STDIN if file is None else file):
+        note_if_waiting(path)
+        columns, lines = None, files.split_lines(path, reading)
+        if not reading.raw:
+            columns, lines = conll_layout(files.name_of(path), lines, reading, model.stored.tagset.tags, layout.conll)
+        if columns:
+            checked = files.checked_lines(lines, files.name_of(path), reading, None)
+            for chunks in columns.chunks(checked, reading.skip_bad):
+                printer.chunks(chunks, columns)
+        elif files.can_reread(path):
+            printer.texts(record_batches([], str(path), reading, options.unit))
         else:
-            console.write("".join([_joined(result, "{}/{}", " ") + "\n" for result in results]))
+            printer.texts(_piped(path, lines, reading, options.unit))
 
 
-def _joined(result: Tagged, form: str, joint: str) -> str:
-    return joint.join(map(form.format, result.tokens, result.tags))
+def _piped(path: files.PathLike, lines: Iterable[list[str]], reading: Reading, unit: str) -> Iterator[Records]:
+    """The texts of a pipe whose first `lines` were read to be looked at."""
+    batches = files.read_records(path, reading, unit, lines)
+    if unit == "line" or reading.column is not None:
+        return batches
+    return (Records(texts, texts) for texts in files.sequences_of((batch.texts for batch in batches), unit))
+
+
+class _Printer:
+    """Tags its input, and prints the results in one `form`."""
+
+    def __init__(self, model: Tagger, options: TagOptions, form: str | None) -> None:
+        tagset = model.stored.tagset
+        self._model, self._options, self._form = model, options, form
+        self._column = model.stored.conllu_column or usual_conllu_column(tagset.tags, bool(tagset.scheme))
+        self._sentence_ids = count(1)
+
+    def texts(self, batches: Iterable[Records]) -> None:
+        for batch in batches:
+            self._print(self._tagged(batch.texts), batch)
+
+    def chunks(self, chunks: list[Chunk], columns: TokenColumns) -> None:
+        results = self._tagged([sentence.tokens for chunk in chunks for sentence in chunk.sentences])
+        remaining = iter(results)
+        by_chunk = [(chunk, list(islice(remaining, len(chunk.sentences)))) for chunk in chunks]
+        if self._form == ("conllu" if columns.is_conllu else "conll"):
+            tags = ((chunk, chain.from_iterable(result.tags for _, result in own)) for chunk, own in by_chunk)
+            console.write("".join([columns.rewritten(*each, self._column) for each in tags]))
+        elif self._form == "conllu":
+            console.write("".join([self._conllu(*each, chunk.comments) for chunk, own in by_chunk for each in own]))
+        else:
+            self._print(results, Records([], []))
+
+    def _tagged(self, texts: Iterable[str | list[str]]) -> list[tuple[Passage, Tagged]]:
+        passages = (self._model.passage(text, self._options) for text in texts)
+        return list(self._model.tagged(passages, self._options.thread_count))
+
+    def _print(self, results: list[tuple[Passage, Tagged]], batch: Records) -> None:
+        if self._form == "json":
+            console.write_json(with_records((result.as_json() for _, result in results), batch))
+        elif self._form == "conllu":
+            console.write("".join([self._conllu(*each) for each in results]))
+        elif self._form == "conll":
+            sentences = ((result, part) for each, result in results for part in each.sentences() or [slice(0)])
+            console.write("".join([_joined(result, "{}\t{}\n", "", part) + "\n" for result, part in sentences]))
+        elif console.on_terminal():
+            _show([result for _, result in results], self._model)
+        else:
+            console.write("".join([_joined(result, "{}/{}", " ", slice(None)) + "\n" for _, result in results]))
+
+    def _conllu(self, passage: Passage, result: Tagged, comments: str = "") -> str:
+        """An empty passage gives nothing, for CoNLL-U has no empty sentence."""
+        sentences = []
+        for part in passage.sentences():
+            bounds = passage.bounds[part]
+            text = single_spaced(passage.text[bounds[0][0] : bounds[-1][1]])
+            opening = "# newpar\n" * (self._options.unit == "paragraph" and not part.start)
+            header = comments or f"{opening}# sent_id = {next(self._sentence_ids)}\n# text = {text}\n"
+            rows = conllu_sentence(passage.text, result.tokens[part], bounds, result.tags[part], self._column)
+            sentences.append(f"{header}{rows}\n")
+        return "".join(sentences)
+
+
+def _joined(result: Tagged, form: str, joint: str, part: slice) -> str:
+    return joint.join(map(form.format, result.tokens[part], result.tags[part]))
 
 
 def _show(results: list[Tagged], model: Tagger) -> None:

@@ -17,7 +17,7 @@ _Row = TypeVar("_Row")
 
 TOKEN_NAMES = ("tokens", "token", "words", "word", "form", "orth", "char", "text", "content", "sentence")  # best first
 _TAG_NAME = re.compile(r"(\w+[ _-])?(tags?|labels?)|ner?|[ux]?pos|entity|bio|iob2?|chunk", re.IGNORECASE)
-_CONLLU_WIDTH, _CONLLU_UPOS = 10, 3
+CONLLU_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _WORD_ID = re.compile(r"(\d{1,9})(?:([-.])(\d{1,9}))?")  # 3, the range 3-4, or the empty node 3.1
 _SPACES = re.compile(r"[ \t]+")  # any other space may be a token
 _COMMENT_MARKS = "#;$%"
@@ -33,6 +33,7 @@ class Block(NamedTuple):
     tokens: list[str]
     tags: list[str]
     contractions: Sequence[Contraction] = ()
+    conllu_column: int | None = None  # that of the tags, counted from 1
 
 
 def separates(line: str) -> bool:
@@ -105,6 +106,8 @@ def _steps(ids: Sequence[str]) -> list[int]:
 class Columns:
     """The layout that most of a file's `opening` lines have."""
 
+    least_width = 2
+
     def __init__(
         self, source: str, opening: list[Line], column: str | None, label_column: str | None, advise: Advise
     ) -> None:
@@ -115,7 +118,7 @@ class Columns:
         self._width = Counter(len(self._cells(text)) for _, text in plain).most_common(1)[0][0]
         numbered = [(number, cells) for number, text in plain if len(cells := self._cells(text)) == self._width]
         self._first_number, rows = numbered[0][0], [cells for _, cells in numbered]
-        if self._width < 2:
+        if self._width < self.least_width:
             raise CharlmError(
                 f"{source}, line {self._first_number}: expected a token and its tag, with a tab or a space between "
                 "them. A tagger reads CoNLL columns, word/TAG lines, CSV with a header, and JSON with tags or spans."
@@ -123,6 +126,7 @@ class Columns:
         self._header = rows.pop(0) if _is_header(rows, [column, label_column]) else []
         ids = [cells[0] for cells in rows]
         self._has_ids = all(map(_WORD_ID.fullmatch, ids)) and self._are_ids(ids, column)
+        self.is_conllu = self._has_ids and self._width == len(CONLLU_COLUMNS) and not self._header
         self._token, self._tag = self._places(rows, column, label_column, advise)
         self._seen_tags = {"#", *(cells[self._tag] for cells in rows)}
         spaced = sum(" " in cells[self._tag].strip() and " " in cells[self._token] for cells in rows)
@@ -141,7 +145,7 @@ class Columns:
             rows = [line for line in block if self._cells(line[1]) != self._header] if self._header else block
             if self._sentence_per_line:
                 yield from ([row] for row in rows)
-            elif marker is None or self._width == _CONLLU_WIDTH:
+            elif marker is None or self._width == len(CONLLU_COLUMNS):
                 yield rows
             else:
                 rows = [row for row in rows if self._token == 0 or not row[1].startswith(self._marks)]
@@ -168,7 +172,8 @@ class Columns:
             numbers.append(number)
             tokens.append(cells[self._token].strip())
             tags.append(cells[self._tag].strip())
-        return Block(numbers, tokens, tags, [each for each in contractions if each[0] + 1 < each[1] <= len(tokens)])
+        contractions = [each for each in contractions if each[0] + 1 < each[1] <= len(tokens)]
+        return Block(numbers, tokens, tags, contractions, self._tag + 1 if self.is_conllu else None)
 
     def _cells(self, line: str) -> list[str]:
         return line.rstrip().split("\t") if self._tabs else _SPACES.split(line.strip(" \t\n"))
@@ -185,7 +190,7 @@ class Columns:
         last = self._width - 1
         of_spans = [at for at, cells in enumerate(zip(*rows, strict=True)) if stray_tags(Counter(cells)) is not None]
         tag = self._place("--label-column", label_column)
-        token = self._place("--column", column or token_name(self._header))
+        token = self._named_token(column)
         if token is None:
             tags_come_first = tag == 0 or (tag is None and of_spans == [0])
             is_marked = self._width > 2 and 2 * sum(not cells[0] for cells in rows) > len(rows)
@@ -198,8 +203,8 @@ class Columns:
                     f"{self._source} numbers its rows, and has no column of tags. "
                     f"If those numbers are the tokens: {advise('1', '2')}"
                 )
-            if self._has_ids and self._width == _CONLLU_WIDTH and not self._header:
-                choices = [_CONLLU_UPOS]
+            if self.is_conllu:
+                choices = [CONLLU_COLUMNS.index("UPOS")]
             elif token == 0 and len(named) != 1:
                 choices = [last]
             else:
@@ -219,13 +224,17 @@ class Columns:
             )
         return token, tag
 
+    def _named_token(self, column: str | None) -> int | None:
+        return self._place("--column", column or token_name(self._header))
+
     def _place(self, flag: str, given: str | None) -> int | None:
         if given is None:
             return None
         numbers = [str(number + 1) for number in range(self._width)]
-        if found := places(given.strip(), self._header) or places(given.strip(), numbers):
+        header = CONLLU_COLUMNS if self.is_conllu else self._header
+        if found := places(given.strip(), header) or places(given.strip(), numbers):
             return found[0]
-        names = f"named {', '.join(map(repr, self._header))}" if self._header else "without names"
+        names = f"named {', '.join(map(repr, header))}" if header else "without names"
         raise OptionError(
             f"{flag} cannot be {given!r}: {self._source} has {self._width} columns {names}. "
             f"Give a number from 1 to {self._width}."

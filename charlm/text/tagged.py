@@ -48,13 +48,17 @@ class TaggedSentence(NamedTuple):
 
 
 class SourcedTokens(list[str]):
-    """Tokens whose file also shows how raw text spells them."""
+    """Tokens whose file also shows how raw text spells them, or is CoNLL-U."""
 
     def __init__(
-        self, tokens: Iterable[str], contractions: Iterable[Contraction], annotated: AnnotatedText | None = None
+        self,
+        tokens: Iterable[str],
+        contractions: Iterable[Contraction],
+        annotated: AnnotatedText | None = None,
+        conllu_column: int | None = None,
     ) -> None:
         super().__init__(tokens)
-        self.contractions, self.annotated = list(contractions), annotated
+        self.contractions, self.annotated, self.conllu_column = list(contractions), annotated, conllu_column
 
 
 _Placed: TypeAlias = tuple[Callable[[int], str], TaggedSentence]  # with what says where a token of it is
@@ -324,7 +328,9 @@ def _checked(block: Block, names: list[str], where: Callable[[int], str]) -> Tag
                 )
             tags[place] = names[int(tag)]
     tokens[:] = [token or " " for token in tokens]  # cleaning leaves nothing of a token that is only space
-    return TaggedSentence(SourcedTokens(tokens, block.contractions) if block.contractions else tokens, tags)
+    if block.contractions or block.conllu_column:
+        tokens = SourcedTokens(tokens, block.contractions, conllu_column=block.conllu_column)
+    return TaggedSentence(tokens, tags)
 
 
 def _without_strays(placed: Iterator[_Placed], skipped: progress.Skipped | None) -> Iterator[TaggedSentence]:

@@ -10,7 +10,10 @@ from charlm.arrays import Tensors
 from charlm.kinds.supervised.config import EncoderArchitecture, StoredSupervisedModel
 from charlm.kinds.tagger.pretokenizer import Pretokenizer
 from charlm.kinds.tagger.schemes import Tagset
-from charlm.storage.stored_model import checked_tensors
+from charlm.storage.stored_model import checked_tensors, is_count
+from charlm.text.conll import CONLLU_COLUMNS
+
+USUAL_SPAN_SCALE = 0.6  # a network is surer of its spans than it should be
 
 
 def weight_shapes(architecture: EncoderArchitecture, features: int, states: int) -> dict[str, tuple[int, ...]]:
@@ -29,9 +32,12 @@ class StoredTagger(StoredSupervisedModel):
 
     tagset: Tagset
     pretokenizer: Pretokenizer
+    span_scale: float = USUAL_SPAN_SCALE  # multiplies the scores, so that the spans' probabilities are calibrated
+    conllu_column: int | None = None  # that of the tags, counted from 1, if they were learnt from CoNLL-U
 
     def sections(self) -> dict[str, Any]:
-        return super().sections() | {"tagset": asdict(self.tagset), "pretokenizer": asdict(self.pretokenizer)}
+        rules = {"tagset": asdict(self.tagset), "pretokenizer": asdict(self.pretokenizer)}
+        return super().sections() | rules | {"span_scale": self.span_scale, "conllu_column": self.conllu_column}
 
     @classmethod
     def own_fields(cls, sections: Mapping[str, Any], tensors: Tensors) -> dict[str, Any]:
@@ -42,4 +48,8 @@ class StoredTagger(StoredSupervisedModel):
         if keys.dtype != np.uint64 or (keys[1:] <= keys[:-1]).any():
             raise ValueError("its features are out of order")
         rules = sections["cutter" if "cutter" in sections else "pretokenizer"]  # format 2 has the first name
+        scale, column = float(sections.get("span_scale", USUAL_SPAN_SCALE)), sections.get("conllu_column")
+        if not 0 < scale < 100 or not (column is None or (is_count(column) and 0 < column <= len(CONLLU_COLUMNS))):
+            raise ValueError("its scale or its column is invalid")
+        fields |= {"span_scale": scale, "conllu_column": column}
         return fields | {"tagset": tagset, "pretokenizer": Pretokenizer.from_json(rules), "tensors": tensors}

@@ -13,7 +13,7 @@ from charlm.kinds.tagger.model import Tagger, refuse_integer_tags
 from charlm.kinds.tagger.pretokenizer import Pretokenizer
 from charlm.kinds.tagger.schemes import MOST_STATES, Tagset
 from charlm.text.spans import spans_of
-from charlm.text.tagged import annotated_of, tokenized
+from charlm.text.tagged import SourcedTokens, annotated_of, tokenized
 from charlm.training.events import Note, Report
 from charlm.training.options import TrainOptions
 from charlm.training.task import PriorModel, Sources
@@ -66,11 +66,11 @@ class TaggerDataset(SupervisedDataset):
             report(Note(f"One sentence has {longest:,} tokens. Put an empty line after each sentence, if you can."))
         if len(sentences) < FEWEST_SENTENCES:
             # Each piece is an example of its own, or no word would be in two.
-            yield [(list(tokens), tags) for sentence in sentences for tokens, tags in _pieces(*sentence)]
+            yield [(list(tokens), tags) for sentence in sentences for tokens, tags in in_pieces(*sentence)]
             return
         for is_long, run in groupby(enumerate(sentences), lambda item: len(item[1][0]) > _LONGEST):
             if is_long:
-                yield from (Document(_pieces(*sentence), str(number)) for number, sentence in run)
+                yield from (Document(in_pieces(*sentence), str(number)) for number, sentence in run)
             else:
                 yield [sentence for _, sentence in run]
 
@@ -82,6 +82,10 @@ class TaggerDataset(SupervisedDataset):
     @cached_property
     def own_tagset(self) -> Tagset:
         return Tagset.learn([tags for _, tags in self.train + ([] if self.kept_valid else self.valid)])
+
+    @property
+    def conllu_column(self) -> int | None:
+        return next((tokens.conllu_column for tokens, _ in self.train if isinstance(tokens, SourcedTokens)), None)
 
     @cached_property
     def features(self) -> TokenFeatures:
@@ -111,7 +115,7 @@ def check_tag_count(tags: int) -> None:
         )
 
 
-def _pieces(tokens: list[str], tags: list[str]) -> Iterator[Example]:
+def in_pieces(tokens: list[str], tags: list[str]) -> Iterator[Example]:
     """A sentence, or the pieces of a long one, which are cut between spans where that can be done."""
     start = 0
     while len(tokens) - start > _LONGEST:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, chain
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 from charlm.errors import CharlmError
@@ -12,12 +12,13 @@ from charlm.kinds.supervised.labelling import evaluation_of
 from charlm.kinds.supervised.model import Evaluation, Example, LabelFigures, SupervisedModel, in_runs
 from charlm.kinds.tagger.config import StoredTagger
 from charlm.kinds.tagger.network import TaggerNetwork
+from charlm.kinds.tagger.passages import Passage
 from charlm.kinds.tagger.pretokenizer import Pretokenizer
 from charlm.kinds.tagger.schemes import Tagset
-from charlm.options import ThreadOptions, option, takes
+from charlm.options import UNITS, ThreadOptions, option, takes
 from charlm.text.cleaning import clean_prompt
 from charlm.text.files import files_in
-from charlm.text.spans import OUTSIDE, Bounds, is_outside, letter_and_label, spans_of
+from charlm.text.spans import OUTSIDE, is_outside, letter_and_label, spans_of
 from charlm.text.tagged import annotated_of, paired_with_tags, read_tagged
 from charlm.training.task import Sources
 
@@ -33,15 +34,19 @@ _FIELDS = Pretokenizer("fields")
 @dataclass(frozen=True, kw_only=True)
 class TagOptions(ThreadOptions):
     pretokenized: bool = option(False, "The text is already tokenized: split it only at whitespace.")
+    unit: str = option(
+        "line", "Tag each line, or each block between empty lines, which may hold many sentences.", choices=UNITS
+    )
 
 
 class Span(NamedTuple):
-    """`start` and `end` count the code points of the sentence's text."""
+    """`start` and `end` count the code points of the tagged text."""
 
     start: int
     end: int
     label: str
     text: str
+    prob: float  # that its start, its end and its label are all right
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,12 +59,6 @@ class Tagged:
     def as_json(self) -> dict[str, Any]:
         spans = [span._asdict() for span in self.spans]
         return {"text": self.text, "tokens": list(self.tokens), "tags": list(self.tags), "spans": spans}
-
-
-class _Sentence(NamedTuple):
-    text: str
-    tokens: list[str]
-    bounds: Bounds
 
 
 class Tagger(SupervisedModel[StoredTagger]):
@@ -89,22 +88,30 @@ class Tagger(SupervisedModel[StoredTagger]):
     def tag(self, text: str | Iterable[str | Sequence[str]], **options: Unpack["TagKeywords"]) -> Tagged | list[Tagged]:
         """Tag each token of a sentence. Several sentences give a list, and each may be a list of tokens.
 
+        With `unit="paragraph"`, a text may be a whole document: wrapped lines are joined, and sentences are found.
+
         Example:
             tagger.tag("Teddy Roosevelt was here").spans
         """
         texts = text if isinstance(text, Iterable) and not isinstance(text, str) else [text]
-        results = [
-            result for run in self.tagged(map(_checked, texts), TagOptions.from_keywords(options)) for result in run
-        ]
+        settings = TagOptions.from_keywords(options)
+        passages = (self.passage(_checked(each), settings) for each in texts)
+        results = [result for _, result in self.tagged(passages, settings.thread_count)]
         return results[0] if isinstance(text, str) else results
 
-    def tagged(self, texts: Iterable[str | list[str]], options: TagOptions) -> Iterator[list[Tagged]]:
-        """The results in batches of bounded size."""
+    def passage(self, text: str | list[str], options: TagOptions) -> Passage:
+        """A text's tokens and sentences."""
         pretokenizer = _FIELDS if options.pretokenized else self.stored.pretokenizer
-        sentences = (_tokenized(text, pretokenizer) for text in texts)
-        for run in in_runs(sentences, self._batch_tokens, lambda sentence: len(sentence.tokens)):
-            tags = self._tags([sentence.tokens for sentence in run], options.thread_count)
-            yield list(map(self._result, run, tags))
+        if options.unit == "paragraph" and isinstance(text, str):
+            return Passage.of_paragraph(text, pretokenizer)
+        return Passage.of_sentence(text, pretokenizer)
+
+    def tagged(self, passages: Iterable[Passage], threads: int) -> Iterator[tuple[Passage, Tagged]]:
+        """Each passage with its result. They are read in batches of bounded size."""
+        for run in in_runs(passages, self._batch_tokens, lambda passage: len(passage.tokens)):
+            for passage, (tags, probs) in zip(run, self._tags(run, threads), strict=True):
+                spans = _spans(passage, tags, probs) if self.stored.tagset.scheme else []
+                yield passage, Tagged(passage.text, passage.tokens, tags, spans)
 
     def inspect(self, text: str) -> Inspection:
         """Each layer's state and gates at each token of a sentence, as arrays.
@@ -112,10 +119,10 @@ class Tagger(SupervisedModel[StoredTagger]):
         Example:
             tagger.inspect("Teddy Roosevelt was here").layers[0].state
         """
-        tokens = _tokenized(clean_prompt(text), self.stored.pretokenizer).tokens
-        check_length(len(tokens))
-        layers = self._network.encoder.trace(self._network.inputs([tokens])[0])
-        return Inspection(tokens=tokens, layers=layers, tags=self._tags([tokens], 1)[0])
+        passage = Passage.of_sentence(clean_prompt(text), self.stored.pretokenizer)
+        check_length(len(passage.tokens))
+        layers = self._network.encoder.trace(self._network.inputs([passage.tokens])[0])
+        return Inspection(tokens=passage.tokens, layers=layers, tags=self._tags([passage], 1)[0][0])
 
     def facts(self) -> dict[str, Any]:
         stored = self.stored
@@ -142,11 +149,11 @@ class Tagger(SupervisedModel[StoredTagger]):
             examples += len(batch)
             written.update(chain.from_iterable(tags for _, tags in batch))
             cut = [self._as_tagged(*example) for example in batch]
-            given_tags = self._tags([sentence.tokens for sentence, _, _ in cut], threads)
-            for (sentence, answers, spans), tags in zip(cut, given_tags, strict=True):
+            given_tags = self._tags([sentence for sentence, _, _ in cut], threads, with_probs=False)
+            for (sentence, answers, spans), (tags, _) in zip(cut, given_tags, strict=True):
                 pairs.update(zip(answers, tags, strict=True))
                 if tagset.scheme:
-                    true, found = set(spans), {span[:3] for span in _spans(sentence, tags)}
+                    true, found = set(spans), set(_edges(sentence, tags))
                     for counts, own in ((right, true & found), (given, found), (wanted, true)):
                         counts.update(label for _, _, label in own)
         refuse_integer_tags(written, tagset)
@@ -159,11 +166,11 @@ class Tagger(SupervisedModel[StoredTagger]):
         }
         return replace(evaluation, precision=precision, recall=recall, f1=f1, by_label=by_label)
 
-    def _as_tagged(self, tokens: list[str], tags: list[str]) -> tuple[_Sentence, list[str], list[tuple[int, int, str]]]:
+    def _as_tagged(self, tokens: list[str], tags: list[str]) -> tuple[Passage, list[str], list[tuple[int, int, str]]]:
         """A sentence as `tag` would see it, its right tags as the model spells them, and its right spans."""
         annotated, tagset = annotated_of(tokens), self.stored.tagset
         # Raw text is tokenized without seeing the gold spans, so a span that ends inside a token counts as missed.
-        sentence = _tokenized(annotated.text if annotated else tokens, self.stored.pretokenizer)
+        sentence = Passage.of_sentence(annotated.text if annotated else tokens, self.stored.pretokenizer)
         if not tagset.scheme:
             return sentence, annotated.tags(sentence.bounds) if annotated else tags, []
         if annotated:
@@ -171,23 +178,25 @@ class Tagger(SupervisedModel[StoredTagger]):
         # Plain tags stay as they are, so that the result says that the model does not know them.
         marks_spans = all(letter_and_label(tag)[0] != OUTSIDE or is_outside(tag) for tag in set(tags))
         answers = tagset.respelled(tags) if marks_spans else tags
-        return sentence, answers, [span[:3] for span in _spans(sentence, tags)]
+        return sentence, answers, _edges(sentence, tags)
 
-    def _tags(self, sentences: Sequence[Sequence[str]], threads: int) -> list[list[str]]:
+    def _tags(
+        self, passages: Sequence[Passage], threads: int, with_probs: bool = True
+    ) -> list[tuple[list[str], list[float]]]:
+        """Each passage's tags, and for each token the probability of its span."""
+        sentences = ((at, each.tokens[part]) for at, each in enumerate(passages) for part in each.sentences())
         windows = (
             (place, start, tokens[max(0, start - _MARGIN) : start + _WINDOW + _MARGIN])
-            for place, tokens in enumerate(sentences)
+            for place, tokens in sentences
             for start in range(0, len(tokens), _WINDOW)
         )
-        states: list[list[int]] = [[] for _ in sentences]
+        results: list[tuple[list[int], list[float]]] = [([], []) for _ in passages]
         for run in in_runs(windows, self._batch_tokens, lambda window: len(window[2])):
-            found = self._network.states([tokens for _, _, tokens in run], threads)
-            for (place, start, _), ids in zip(run, found, strict=True):
-                states[place] += ids[min(start, _MARGIN) :][:_WINDOW]
-        return list(map(self.stored.tagset.written, states))
-
-    def _result(self, sentence: _Sentence, tags: list[str]) -> Tagged:
-        return Tagged(sentence.text, sentence.tokens, tags, _spans(sentence, tags) if self.stored.tagset.scheme else [])
+            found = self._network.decode([tokens for _, _, tokens in run], threads, with_probs)
+            for (place, start, _), (states, probs) in zip(run, found, strict=True):
+                results[place][0].extend(states[min(start, _MARGIN) :][:_WINDOW])
+                results[place][1].extend(probs[min(start, _MARGIN) :][:_WINDOW])
+        return [(self.stored.tagset.written(states), probs) for states, probs in results]
 
 
 def refuse_integer_tags(tags: Collection[str], known: Tagset | None) -> None:
@@ -200,11 +209,17 @@ def refuse_integer_tags(tags: Collection[str], known: Tagset | None) -> None:
         )
 
 
-def _spans(sentence: _Sentence, tags: list[str]) -> list[Span]:
-    edges = [
-        (sentence.bounds[first][0], sentence.bounds[after - 1][1], label) for first, after, label in spans_of(tags)
+def _edges(passage: Passage, tags: list[str]) -> list[tuple[int, int, str]]:
+    """Each span's start and end in the text, and its label."""
+    return [(passage.bounds[first][0], passage.bounds[after - 1][1], label) for first, after, label in spans_of(tags)]
+
+
+def _spans(passage: Passage, tags: list[str], probs: list[float]) -> list[Span]:
+    # The tokens of a span have one probability, unless it crosses the edge of a window or the scheme IO merged it.
+    return [
+        Span(start, end, label, passage.text[start:end], min(probs[first:after]))
+        for (start, end, label), (first, after, _) in zip(_edges(passage, tags), spans_of(tags), strict=True)
     ]
-    return [Span(start, end, label, sentence.text[start:end]) for start, end, label in edges]
 
 
 def _checked(text: Any) -> str | list[str]:
@@ -214,12 +229,3 @@ def _checked(text: Any) -> str | list[str]:
     for piece in pieces:
         clean_prompt(piece)
     return pieces if is_tokens else pieces[0]
-
-
-def _tokenized(text: str | list[str], pretokenizer: Pretokenizer) -> _Sentence:
-    if isinstance(text, str):
-        return _Sentence(text, *pretokenizer.tokenize(text))
-    starts = accumulate((len(token) + 1 for token in text), initial=0)
-    return _Sentence(
-        " ".join(text), text, [(start, start + len(token)) for token, start in zip(text, starts, strict=False)]
-    )

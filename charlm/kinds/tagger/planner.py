@@ -107,6 +107,7 @@ def initialize(
         corpus=dataset.facts,
         tagset=tagset,
         pretokenizer=pretokenizer,
+        conllu_column=dataset.conllu_column or (base and base.conllu_column),
     )
 
 

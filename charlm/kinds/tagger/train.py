@@ -1,6 +1,8 @@
 """How a tagger learns: its loss, its validation and what a run shows."""
 
 import math
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,10 +10,11 @@ from torch import Tensor
 
 from charlm.arrays import Ids
 from charlm.kinds.supervised.dataset import runs
+from charlm.kinds.supervised.model import in_runs
 from charlm.kinds.supervised.planner import SupervisedPlan
 from charlm.kinds.supervised.train import SupervisedTask, weighted
 from charlm.kinds.tagger.config import StoredTagger
-from charlm.kinds.tagger.dataset import TaggerDataset
+from charlm.kinds.tagger.dataset import TaggerDataset, in_pieces
 from charlm.kinds.tagger.features import features_of
 from charlm.kinds.tagger.model import Tagger
 from charlm.kinds.tagger.network import TaggerNetwork
@@ -19,6 +22,7 @@ from charlm.kinds.tagger.planner import initialize
 from charlm.kinds.tagger.torch_network import TrainableTagger
 from charlm.layers.features import FeatureIndex
 from charlm.layers.ops import log_softmax
+from charlm.storage.stored_model import StoredModel
 from charlm.training.distributed import Ranks
 from charlm.training.events import counted
 from charlm.training.nn.compiled_scan import cross_entropy
@@ -27,6 +31,7 @@ from charlm.training.task import Cursor, Validation
 _FEATURE_DROPOUT = 0.15
 _SMOOTHING = 0.05
 _SCORED_SENTENCES = 200  # for the learning curve
+_CALIBRATED_TOKENS = 2**14
 _PREVIEWED_TOKENS = 12
 
 
@@ -82,6 +87,14 @@ class TaggerTask(SupervisedTask):
         loss = float(np.where(answers < 0, self.blind_loss, -log_probs[np.arange(len(answers)), answers]).mean())
         evaluation = self.evaluation(stored)
         return Validation(loss, error=100 - (evaluation.accuracy if evaluation.f1 is None else evaluation.f1))
+
+    def finish(self, stored: StoredTagger) -> tuple[StoredModel, dict[str, Any] | None]:
+        if self._tagset.scheme and self.examples.valid:
+            pieces = chain.from_iterable(in_pieces(*sentence) for sentence in self.examples.valid)
+            sentences, tags = zip(*next(in_runs(pieces, _CALIBRATED_TOKENS, lambda piece: len(piece[0]))), strict=True)
+            scale = TaggerNetwork(stored).fitted_scale(sentences, self._tagset.ids(tags), self.threads)
+            stored = replace(stored, span_scale=scale)
+        return super().finish(stored)
 
     def describe_kind(self) -> dict[str, str]:
         labels, scheme = self._tagset.labels, self._tagset.scheme

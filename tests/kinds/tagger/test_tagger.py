@@ -4,6 +4,7 @@ import json
 import pickle
 import random
 import shlex
+import textwrap
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,6 +56,19 @@ def test_names_that_it_has_never_met_get_exact_offsets(model):
         ("Reykjavik", "LOC"),
     ]
     assert all(span.text == text[span.start : span.end] for span in result.spans)
+
+
+def test_a_paragraph_is_tagged_as_its_sentences_are_however_it_is_wrapped(cli, path, model):
+    sentences = ["Vera Olsen moved to New York after the war.", "Teddy bears are on sale.", "We met in Oslo."] * 150
+    expected = [(span.text, span.label, span.prob) for result in model.tag(sentences) for span in result.spans]
+    paragraph = textwrap.fill(" ".join(sentences), 27)
+    Path("book.txt").write_text(f"\n{paragraph}\n\n\nThe end.\n")
+    printed = cli("tag", "-m", path, "--unit", "paragraph", "--json", "-f", "book.txt").stdout
+    first, last = map(json.loads, printed.splitlines())
+    assert first == model.tag(paragraph, unit="paragraph").as_json() and last["text"] == "The end."
+    found = [(paragraph[span["start"] : span["end"]], span["label"], span["prob"]) for span in first["spans"]]
+    assert any("\n" in text for text, _, _ in found)
+    assert [(text.replace("\n", " "), label, pytest.approx(prob)) for text, label, prob in found] == expected
 
 
 def test_only_later_words_tell_a_name_from_a_toy():
@@ -143,9 +157,11 @@ def test_init_keeps_what_it_knew_and_learns_a_new_label(path, model):
     with pytest.raises(CharlmError, match=r"'LOC', 'ORG'.*--drop-labels"):
         train(days, init=path, steps=0)
     dropped = train(days, "dropped.safetensors", init=path, steps=0, drop_labels=True)
-    assert dropped.labels == ["PER", "DAY"] and dropped.tag("Vera Olsen flew.") == model.tag("Vera Olsen flew.")
+    assert (
+        dropped.labels == ["PER", "DAY"] and dropped.tag("Vera Olsen flew.").tags == model.tag("Vera Olsen flew.").tags
+    )
     unchanged = train(days + SENTENCES[:40], "unchanged.safetensors", init=path, steps=0)
-    assert unchanged.tag("Vera Olsen flew to Peru.") == model.tag("Vera Olsen flew to Peru.")
+    assert unchanged.tag("Vera Olsen flew to Peru.").tags == model.tag("Vera Olsen flew to Peru.").tags
     tuned = train(days * 5 + SENTENCES[:40], init=path, steps=150)
     assert tuned.labels == [*model.labels, "DAY"]
     assert [span.label for span in tuned.tag("Vera left on Friday .").spans] == ["PER", "DAY"]
@@ -265,7 +281,7 @@ def test_the_command_in_a_pipe(cli, path):
         "text": "We met in Oslo today.",
         "tokens": ["We", "met", "in", "Oslo", "today."],
         "tags": ["O", "O", "O", "B-LOC", "O"],
-        "spans": [{"start": 10, "end": 14, "label": "LOC", "text": "Oslo"}],
+        "spans": [{"start": 10, "end": 14, "label": "LOC", "text": "Oslo", "prob": pytest.approx(0.9, abs=0.1)}],
     }
     assert (
         "accuracy=100.00" in cli("evaluate", "-", "-m", path, stdin=cli("tag", "-m", path, stdin=lines).stdout).stdout
