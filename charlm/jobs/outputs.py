@@ -1,16 +1,19 @@
 """What the jobs write: files that must not replace a model, web pages and plots."""
 
+import html
 import importlib.util
 import io
 import json
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from xxhash import xxh64_hexdigest
 
 from charlm.errors import CharlmError, OptionError
 from charlm.options import Options, option
@@ -79,6 +82,39 @@ def packaged_text(package: str, name: str) -> str:
 def filled_page(package: str, name: str, script: str) -> str:
     """A page of the package, with `script` at its mark."""
     return packaged_text(package, name).replace("/* SCRIPT */", script)
+
+
+def web_page(title: str, about: str, files: Sequence[str], data: dict[str, Any], tail: str = "") -> str:
+    """One offline page, from the shared style and script and these HTML, CSS and JavaScript files of `charlm.jobs`.
+
+    The scripts read `data` as DATA, and run before the browser has read `tail`.
+    """
+
+    def joined(suffix: str) -> str:
+        names = ("web/common.css", "web/common.js", *files)
+        return "\n".join(packaged_text(__package__, name) for name in names if name.endswith(suffix))
+
+    # A browser keeps a page's state under this id, so another page at the same address does not inherit it.
+    value = script_value(data)
+    page_id = xxh64_hexdigest(value.encode())
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{html.escape(title)}</title>
+<link rel="icon" href="data:,">
+<style>
+{joined(".css")}</style>
+<header><h1 dir="auto">{html.escape(title)}</h1><p class="faint">{html.escape(about)}</p></header>
+<noscript>This page needs JavaScript.</noscript>
+{joined(".html")}<script>
+"use strict";
+const PAGE_ID = "{page_id}";
+const DATA = {value};
+
+{joined(".js")}</script>
+{tail}</html>
+"""
 
 
 def check_plot(path: Path | None) -> None:

@@ -95,8 +95,17 @@ def test_the_command_gives_a_classifier_its_label(cli):
 
 def test_a_unit_that_switches_every_n_tokens_holds_for_n():
     steps = np.arange(600)
-    units = [steps // 50 % 2, 3 * (steps // 5 % 2), steps == 300, np.ones(600), steps * 1e-5, steps]
-    np.testing.assert_allclose(holding_spans(np.array(units, np.float32).T), [50, 5, 2, 0, 0, 8], rtol=0.1)
+    units = [steps // 50 % 2, 3 * (steps // 5 % 2), np.ones(600), steps * 1e-5]
+    np.testing.assert_allclose(holding_spans(np.array(units, np.float32).T), [50, 5, 0, 0], rtol=0.01)
+
+
+@pytest.mark.parametrize("noise", [0.05, 0.15])
+def test_noise_does_not_shorten_a_hold_and_a_spike_or_a_drift_is_none(noise):
+    steps = np.arange(1000)
+    units = np.array([steps // 100 % 2, 9 * (steps == 300), np.zeros(1000), steps / 500, np.sin(steps / 30)]).T
+    held, *others = holding_spans(np.random.default_rng(0).normal(units, noise).astype(np.float32))
+    assert held == pytest.approx(100, rel=0.1)
+    assert max(others) < held / 2
 
 
 @pytest.mark.parametrize(("text", "message"), [(" \n", "empty"), ("a" * 2001, "2,000"), (None, "Expected text")])
