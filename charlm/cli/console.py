@@ -59,7 +59,7 @@ def write(text: str, as_json: bool = False) -> None:
     """To stdout, at once: exact in a pipe, made visible on a terminal."""
     terminal = on_terminal()
     if as_json:
-        text = _escaped(text, terminal)
+        text = escaped_json(text, terminal)
     with status.wiped() if terminal else contextlib.nullcontext():
         sys.stdout.write(visible(text) if terminal else text)
         sys.stdout.flush()
@@ -77,7 +77,7 @@ def json_text(value: Any) -> str:
         return _encode_json(json.loads(json.dumps(value), parse_constant=lambda name: None))
 
 
-def _escaped(text: str, terminal: bool) -> str:
+def escaped_json(text: str, terminal: bool = False) -> str:
     """JSON that is valid UTF-8, with escapes for what a terminal would obey."""
     if not text.isascii():
         # A file's name is often UTF-8 that the locale could not decode.

@@ -1,0 +1,1 @@
+"""The HTTP server of `charlm serve`. Only this package imports Starlette and uvicorn."""

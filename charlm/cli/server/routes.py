@@ -1,0 +1,163 @@
+"""The routes that mirror commands: what a request may hold, its limits, and the command's JSON rows."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from starlette.exceptions import HTTPException
+
+from charlm import limits
+from charlm.errors import CharlmError, OptionError
+from charlm.kinds import AnyModel
+from charlm.kinds.language.model import LanguageModel
+from charlm.kinds.language.options import CompleteOptions, NextOptions, SampleOptions, ScoreOptions
+from charlm.kinds.language.sampling import Sampler
+from charlm.kinds.supervised.labelling import ClassifyOptions
+from charlm.kinds.tagger.model import TagOptions
+from charlm.kinds.translator.model import TranslateOptions
+from charlm.options import Options
+
+Json: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Route:
+    """A route has the name of the model's method. `most` holds the server's own limits on numbers.
+
+    A request may set only the listed keywords. So an option that is added later stays out until it is listed here,
+    which one that names a file or sets threads must never be.
+    """
+
+    options: type[Options]
+    keywords: Sequence[str]
+    most: Mapping[str, int] = field(default_factory=dict)
+
+    def checked(self, keywords: Json) -> Any:
+        """The options that the keywords give."""
+        refuse_unlisted(keywords, self.keywords)
+        options = self.options.from_keywords(keywords)
+        for name, most in self.most.items():
+            if keywords.get(name, 0) > most:
+                raise OptionError(f"`{name}` is over the server's limit of {most:,}. Ask for less.")
+        if len(keywords.get("regex", "")) > limits.SERVED_PATTERN:
+            raise OptionError(f"`regex` is over the limit of {limits.SERVED_PATTERN:,} characters. Shorten it.")
+        return options
+
+
+ROUTES = {
+    "sample": Route(
+        SampleOptions,
+        (
+            *("prompt", "n", "temperature", "top_k", "top_p", "seed", "label", "exact", "novel", "allow_unk"),
+            *("max_length", "min_length", "length", "continuous", "suffix", "contains", "regex", "no_repeat"),
+            "max_copy",
+        ),
+        {"n": limits.SERVED_SAMPLES} | dict.fromkeys(("max_length", "min_length", "length"), limits.SERVED_CHARACTERS),
+    ),
+    "score": Route(ScoreOptions, ("context", "bos", "eos", "tokens", "unit", "label")),
+    "next": Route(NextOptions, ("k", "label")),
+    "complete": Route(CompleteOptions, ("k", "to", "composing", "label"), {"k": limits.SERVED_BEAM}),
+    "classify": Route(ClassifyOptions, ("min_prob",)),
+    "tag": Route(TagOptions, ("pretokenized",)),
+    "translate": Route(TranslateOptions, ("n", "beam", "max_length"), dict.fromkeys(("n", "beam"), limits.SERVED_BEAM)),
+}
+
+
+def routes_of(model: AnyModel) -> list[str]:
+    names = [name for name in ROUTES if hasattr(model, name) and (name != "classify" or getattr(model, "labels", ()))]
+    return names + ["v1/completions"] * ("sample" in names)
+
+
+def listed_routes(model: AnyModel) -> str:
+    return ", ".join(f"/{name}" for name in routes_of(model))
+
+
+class Call:
+    """One request. Making it checks all that needs no work, so that a refusal is quick."""
+
+    def __init__(self, model: Any, name: str, body: Json, threads: int) -> None:
+        self._model, self._name, self._is_list = model, name, isinstance(body.get("text"), list)
+        if "text" in body and "prompt" in body and name == "sample":
+            raise OptionError("`text` is the prompt. Give only one of `text` and `prompt`.")
+        text = body.pop("text", body.get("prompt", "") if name in ("sample", "next") else None)
+        self._options = ROUTES[name].checked(body)
+        self._texts, self._keywords = texts_in(text, "text", body.get("context", "")), body | {"threads": threads}
+        self.is_constrained = name == "sample" and self._options.steered
+        if name == "sample":
+            check_reply(self._texts, self._options.n or 1, self._options.max_length or self._options.length or 0)
+        if len(self._texts) * self._probabilities() > limits.SERVED_PROBABILITIES:
+            raise OptionError(
+                f"The reply would be over the limit of {limits.SERVED_PROBABILITIES:,} probabilities. "
+                f"Send fewer texts{', or lower `k`' * (name == 'next')}."
+            )
+
+    def _probabilities(self) -> int:
+        """For each text, where the model's size sets the number."""
+        if self._name == "next":
+            vocabulary: int = self._model.stored.tokenizer.size
+            return min(self._options.k or vocabulary, vocabulary)
+        return len(self._model.labels) if self._name == "classify" else 0
+
+    def rows(self) -> Iterator[Json]:
+        method = getattr(self._model, self._name)
+        if self._name == "sample":
+            yield from self._samples()
+        elif self._name == "next":
+            for text in self._texts:
+                source = {"text": text} if self._is_list else {}
+                yield from (source | each.as_json() for each in method(text, **self._keywords))
+        else:
+            yield from (result.as_json() for result in method(self._texts, **self._keywords))
+
+    def _samples(self) -> Iterator[Json]:
+        options = SampleOptions.from_keywords(self._keywords)
+        for sampler in samplers(self._model, options, self._texts):
+            for sample in (each for batch in sampler.samples() if isinstance(batch, list) for each in batch):
+                # `novel` and `longest_copy` point out the corpus's own text. A copy of a sample has no `longest_copy`.
+                yield replace(sample, novel=options.novel or None).as_json()
+
+
+def samplers(
+    model: LanguageModel, options: SampleOptions, prompts: Sequence[str], weight: int = 1
+) -> Iterator[Sampler]:
+    """A sampler for each prompt. Only a sampler knows the model's default number and length of samples."""
+    for prompt in prompts:
+        sampler = model.sampler(replace(options, prompt=prompt))
+        check_reply(prompts, sampler.count * weight, sampler.max_length)
+        yield sampler
+
+
+def check_reply(prompts: Sequence[str], count: int, length: int) -> None:
+    if (size := count * sum(len(prompt) + length for prompt in prompts)) > limits.SERVED_REPLY:
+        raise OptionError(
+            f"The samples could come to {size:,} characters, which is over the limit of {limits.SERVED_REPLY:,}. "
+            "Lower `n` or `max_length`, or send less text."
+        )
+
+
+def texts_in(given: object, name: str, context: str = "") -> list[str]:
+    texts = given if isinstance(given, list) else [given]
+    if not all(isinstance(text, str) for text in texts):
+        raise CharlmError(f'Give `{name}` as a string or a list of strings, as in {{"{name}": "emma"}}.')
+    if len(texts) > limits.SERVED_TEXTS:
+        raise HTTPException(413, f"`{name}` is over the limit of {limits.SERVED_TEXTS:,} texts. Split the request.")
+    if sum(map(len, texts)) + len(context) > limits.SERVED_CHARACTERS:
+        raise HTTPException(
+            413, f"`{name}` is over the limit of {limits.SERVED_CHARACTERS:,} characters in all. Split the request."
+        )
+    return texts
+
+
+def refuse_unlisted(keywords: Json, listed: Collection[str]) -> None:
+    if unlisted := [name for name in keywords if name not in listed]:
+        raise OptionError(f"This route does not take {unlisted[0]!r:.60}. Its options are: {', '.join(listed)}.")
+
+
+def with_keywords(message: str, keywords: Collection[str]) -> str:
+    """A refusal in a request's terms: --top-k becomes `top_k`."""
+
+    def respelled(flag: re.Match[str]) -> str:
+        return f"`{name}`" if (name := flag[1].replace("-", "_")) in keywords else flag[0]
+
+    return re.sub(r"(?<!\S)--?([a-z][a-z-]*)", respelled, message)
