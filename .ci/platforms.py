@@ -2,6 +2,9 @@
 
 Needs Linux on x86-64, ziglang, and micromamba, which fetches each system's Python. Testing `linux-arm` needs Debian's
 qemu-user and libc6-arm64-cross, and `windows` is tested only with --wine.
+
+`wasm` needs only ziglang. It fails unless the WebAssembly that exports embed is what today's C compiles to, and with
+--update it rebuilds that file.
 """
 
 import argparse
@@ -17,6 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 PYTHON_VERSION = "3.12"
+WASM = Path("charlm/jobs/exporting/core.wasm")
 
 
 class System(NamedTuple):
@@ -81,13 +85,36 @@ def test(system: System, interpreter: list[object], copy: Path, environment: dic
     run(*interpreter, "-m", "pytest", "-q", "-k", "not numpy", *files, **options)
 
 
+def build_wasm(update: bool) -> None:
+    sources = WASM.with_suffix(".c"), "charlm/layers/csrc/counts_sort.c"
+    target = (
+        "-target",
+        "wasm32-wasi",
+        "-mcpu=mvp+simd128+bulk_memory+sign_ext+nontrapping_fptoint",
+        "-mexec-model=reactor",
+    )
+    flags = "-std=gnu11", "-O2", "-s", "-Wall", "-Werror", "-Wno-unused-function", "-Wl,-z,stack-size=1048576"
+    with tempfile.TemporaryDirectory() as folder:
+        built = Path(folder, WASM.name)
+        run(sys.executable, "-m", "ziglang", "cc", *target, *flags, "-Icharlm", *sources, "-o", built)
+        if update:
+            WASM.write_bytes(built.read_bytes())
+        elif WASM.read_bytes() != built.read_bytes():
+            sys.exit(f"{WASM} is out of date. Run: python .ci/platforms.py wasm --update")
+    print(f"{WASM} is up to date, at {WASM.stat().st_size:,} bytes.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("systems", nargs="+", choices=SYSTEMS)
+    parser.add_argument("systems", nargs="+", choices=[*SYSTEMS, "wasm"])
     parser.add_argument("--wine", action="store_true", help="run the Windows kernels under Wine")
+    parser.add_argument("--update", action="store_true", help=f"rebuild {WASM}")
     arguments = parser.parse_args()
     os.chdir(Path(__file__).parent.parent)
     for name in arguments.systems:
+        if name == "wasm":
+            build_wasm(arguments.update)
+            continue
         with tempfile.TemporaryDirectory() as folder:
             system, python, copy = SYSTEMS[name], Path(folder, "python"), Path(folder, "copy")
             build(system, python, copy, to_run=name == "linux-arm" or arguments.wine)

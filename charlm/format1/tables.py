@@ -83,10 +83,6 @@ class TableShape:
         """Whether the recall table was built from the corpus of `texts`, to judge by its model's fingerprints."""
         return bool(self.recall_orders and fingerprints and fingerprints.holds(texts).mean() > 0.5)
 
-    def for_javascript(self) -> dict[str, Any]:
-        """The settings that tables.js reads."""
-        return {"ngramOrders": self.ngram_orders, "recallOrders": self.recall_orders}
-
 
 def clue_rows(orders: Sequence[int]) -> int:
     return 2 * GRADES * len(orders)

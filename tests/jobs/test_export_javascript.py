@@ -1,41 +1,28 @@
 """Exported modules under Node, against the model that they came from."""
 
-import json
 import math
-import random
 import re
 import shutil
-import subprocess
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 from conftest import CORPORA, TINY
+from in_node import FRAGMENTS, assert_calls_match, assert_same, in_node, needs_node, odd_texts
 from random_models import random_model
 
 import charlm
-from charlm.jobs.exporting.javascript import translated
+from charlm.jobs.exporting.patterns import translated
+from charlm.kinds.language.token_healing import Prompt
 from charlm.layers import CELLS
 
-pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+pytestmark = needs_node
 
 NAMES = (CORPORA / "names.txt").read_text(encoding="utf-8").split("\n")[:-1]
 KOREAN = (CORPORA / "korean.txt").read_text(encoding="utf-8").split("\n")[:-1]
 ODD_TEXTS = ["", " a  b ", "é😀\ufffd", "e\u0301\r\nb\t", "x\u2581y", "don't, 3.5 — <unk> नमस्ते"]
-
-
-def in_node(model, expression, with_corpus=True, **values):
-    """The value of an expression that sees the module's exports, and `values` by their names."""
-    charlm.export(model, "model.mjs", overwrite=True, with_corpus=with_corpus)
-    program = (
-        'import { labels, sample, score } from "./model.mjs";\n'
-        f"const {{ {', '.join(values)} }} = {json.dumps(values)};\n"
-        f"console.log(JSON.stringify({expression}));"
-    )
-    done = subprocess.run(["node", "--input-type=module"], input=program, capture_output=True, encoding="utf-8")
-    assert done.returncode == 0, done.stderr[-2000:]
-    return json.loads(done.stdout)
+ONE_TOKEN = {"prompt": "ab", "maxLength": 1, "exact": True, "seed": 1}
 
 
 def assert_scores_match(model, texts, **options):
@@ -67,10 +54,11 @@ def test_every_cell_and_table_scores_as_charlm_does(cell, shape):
 def test_labels_condition_scores_and_are_drawn_at_their_shares():
     model = random_model("gru", index=300, labels=["</script>", "1"], output_bias=[0, -30, 0, 0, 0, 0])
     assert in_node(model, "labels") == ["</script>", "1"]
+    assert_calls_match(model, "classify", ["", "abc", "zz", "__label__1 cab"], {}, {"min_prob": 0.8})
     for options in ({}, {"label": "</script>"}):
         assert_scores_match(model, ["", "abcab"], **options)
         probs = {each.token: each.prob for each in model.next("ab", k=0, **options) if each.token != "<UNK>"}
-        drawn = in_node(model, "sample(3000, { ...options, prompt: 'ab', maxLength: 1, seed: 1 })", options=options)
+        drawn = in_node(model, "sample(3000, { ...options, ...oneToken })", options=options, oneToken=ONE_TOKEN)
         shares = {token: prob / sum(probs.values()) for token, prob in probs.items()}
         assert_drawn_at([text[2:] or "<EOS>" for text in drawn], shares)
 
@@ -90,20 +78,6 @@ def test_words_and_pieces_score_and_finish_a_prompt(trained, tokenizer):
     assert in_node(model, "sample(1, { temperature: 0 })") == [model.sample(temperature=0)[0].text]
 
 
-FRAGMENTS = [
-    *"Yes go the instrument s it don't 3.5 naïve e\u0301 ㅋㅋㅋ 좋네요 नमस्ते 你好 😀 ❤️".split(),  # noqa: SIM905
-    *["<unk>", "\u2581", "\U00011db0", "\U00016ea0"],  # the last two are letters only in recent Unicode
-    *[".", ".", "..", "...", "-", "--", "'", "'", "’", '"', ", ", "!", "?", "\u2014", "\u00ad"],
-    *[" "] * 12,
-    *["  ", "\t", "\n", "\n", "\r", "\u00a0", "\u3000", "\u2028", "\x85", "\x1c", "\0", "\u200d", "\ufeff"],
-]
-
-
-def odd_texts(seed, count, fragments=FRAGMENTS):
-    draw = random.Random(seed)
-    return ["".join(draw.choices(fragments, k=draw.randrange(1, 16))) for _ in range(count)]
-
-
 @pytest.mark.parametrize(
     "options",
     [
@@ -120,6 +94,39 @@ def test_odd_text_scores_as_in_python(options):
     texts = [*odd_texts(2, 200), "Yes... go.", "instrument's", *("." * n for n in (*range(20), 200, 201)), "s" * 201]
     texts += odd_texts(4, 60, ["go", "Go", "GO", "s", "3", "-", "-\n", "-\n ", "\u00ad\n", " "])
     assert_scores_match(model, texts)
+
+    prompts = ["", *odd_texts(6, 25), *(text[:-2] for text in corpus[:10])]
+    found = in_node(model, "prompts.map((text) => [next(text, { k: 4 }), unknown(text)])", prompts=prompts)
+    for prompt, (predictions, unknown) in zip(prompts, found, strict=True):
+        assert_same(predictions, [each.as_json() for each in model.next(prompt, k=4)], prompt)
+        assert unknown == list(dict.fromkeys(Prompt(model.runtime, prompt).unknown))
+
+
+@pytest.mark.parametrize("tokenizer", ["char", "word", "sentencepiece"])
+def test_greedy_text_and_completions_are_those_of_python(trained, tokenizer):
+    """At temperature 0 the repetition penalty is not random, so it has to make the same choices."""
+    model = charlm.load(trained("korean", tokenizer=tokenizer, ngrams=True, recall=True))
+    prompts = ["", KOREAN[3], f"{KOREAN[4]}\n", *(line[:size] for size, line in enumerate(KOREAN[:8], 1))]
+    for own, options in [({}, {}), ({"length": 300}, {"length": 300}), ({"maxCopy": 8}, {"max_copy": 8})]:
+        expression = "prompts.map((prompt) => sample(1, { ...own, prompt, temperature: 0 }))"
+        expected = [[each.text for each in model.sample(prompt=text, temperature=0, **options)] for text in prompts]
+        assert in_node(model, expression, prompts=prompts, own=own) == expected
+    assert_calls_match(model, "complete", [*prompts, "ㅇ", "그 ㄱ"], {}, {"composing": True, "k": 2})
+    assert_calls_match(model, "complete", prompts[3:6], {"to": "end", "k": 1})
+
+
+def test_a_cold_passage_loops_only_if_it_is_exact_and_streams_as_it_is_sampled(trained):
+    passage = {"temperature": 0.2, "length": 400, "seed": 1, "prompt": KOREAN[0]}
+    exact, guarded, pieces = in_node(
+        trained("korean", tokenizer="char", ngrams=True, recall=True),
+        "[sample(2, { ...passage, exact: true }), sample(2, passage), [...stream(2, passage)]]",
+        with_corpus=False,
+        passage=passage,
+    )
+    distinct = [len({text[at : at + 12] for at in range(len(text))}) / len(text) for text in exact + guarded]
+    assert max(distinct[:2]) < 0.7 < min(distinct[2:])
+    assert "".join(piece["text"] + "\0" * piece["done"] for piece in pieces) == "\0".join([*guarded, ""])
+    assert len(pieces) > 20
 
 
 PATTERNS = [
@@ -168,7 +175,7 @@ def test_draws_follow_the_shaped_distribution(options, kept):
     probs = {each.token: each.prob for each in model.next("ab", k=0) if each.token != "<UNK>"}
     shaped = np.array(list(probs.values())) ** (1 / options.get("temperature", 1))
     shaped[kept or 1 + np.searchsorted(shaped.cumsum() / shaped.sum(), options.get("topP")) :] = 0
-    drawn = in_node(model, "sample(3000, { ...options, prompt: 'ab', maxLength: 1, seed: 1 })", options=options)
+    drawn = in_node(model, "sample(3000, { ...options, ...oneToken })", options=options, oneToken=ONE_TOKEN)
     assert_drawn_at([text[2:] or "<EOS>" for text in drawn], dict(zip(probs, shaped / shaped.sum(), strict=True)))
 
 
@@ -201,9 +208,10 @@ def test_novel_leaves_out_the_corpus_and_exclude_its_list(with_corpus):
 
 def test_bad_options_are_named():
     cases = [{"top_k": 2}, {"temperature": -1}, {"label": "elves"}, {"exclude": "a"}, {"novel": True}, {"topP": 0}]
+    cases += [{"maxCopy": 5}, {"length": 1.5}]
     messages = in_node(
         random_model("rnn"),
-        "cases.map((options) => { try { sample(1, options); } catch (error) { return error.message; } })",
+        "cases.map((options) => refusal(() => sample(1, options)))",
         cases=cases,
     )
     for (name,), message in zip(cases, messages, strict=True):

@@ -53,7 +53,7 @@ def export(model: ModelLike, output: PathLike, **options: Unpack["ExportKeywords
         data = onnx_file(stored)
     container.write_bytes(path, data, private=settings.with_corpus)
     if types:
-        container.write_bytes(types, javascript.types().encode())
+        container.write_bytes(types, javascript.types(stored).encode())
 
 
 def types_path(output: Path) -> Path | None:

@@ -52,7 +52,7 @@ class RejectionRules:
         options = self.options
         if options.length:
             return self.restricts or options.novel
-        if options.max_copy and not is_list(self.runtime):
+        if options.max_copy and not is_list(self.runtime.stored.corpus):
             return True
         return bool(options.no_repeat or (self.restricts and not options.temperature))
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from charlm.arrays import Flags, Floats
+from charlm.kinds.language.config import CorpusFacts
 from charlm.kinds.language.copying import SuffixArray, copy_finder
 from charlm.kinds.language.options import SampleOptions
 from charlm.kinds.language.runtime import Runtime
@@ -46,16 +47,15 @@ class Tail(NamedTuple):
     row_log_prob: float = 0.0  # of the row of equal characters that the text ends in, given its first
 
 
-def is_list(runtime: Runtime) -> bool:
+def is_list(corpus: CorpusFacts) -> bool:
     """Whether the corpus holds short entries, such as names, which have no room for a loop."""
-    corpus = runtime.stored.corpus
     return corpus.longest <= _LONGEST_ENTRY and corpus.characters < _MEAN_ENTRY * corpus.sequences
 
 
 def penalty_for(runtime: Runtime, options: SampleOptions, prompt: str) -> "RepetitionPenalty | None":
     """None where tokens are drawn as the model predicts them."""
     is_cold = options.temperature < 1 and not options.exact
-    if (is_cold or options.max_copy) and (options.length or not is_list(runtime)):
+    if (is_cold or options.max_copy) and (options.length or not is_list(runtime.stored.corpus)):
         return RepetitionPenalty(runtime, options, prompt, is_cold)
     return None
 

@@ -12,6 +12,7 @@ import numpy as np
 from charlm import limits
 from charlm.arrays import Doubles, Flags, Floats, Ids
 from charlm.errors import CharlmError
+from charlm.kinds.language.config import CorpusFacts
 from charlm.kinds.language.drawing import banned_tokens, draw_rows, filtered
 from charlm.kinds.language.likelihood import predict_after
 from charlm.kinds.language.network import Stream
@@ -65,7 +66,7 @@ class Sampler:
         self._runtime, self._options, corpus = runtime, options, runtime.stored.corpus
         several = corpus.unit == "line" and options.temperature > 0 and not options.length
         self.count = options.n if options.n is not None else 10 if several else 1
-        usual = min(max(2 * corpus.longest, 200), 10_000)
+        usual = usual_max_length(corpus)
         self.max_length = options.max_length or max(usual + (options.length or 0), 2 * options.min_length)
         self.prompt = Prompt(runtime, _prompt_of(options))
         self._penalty = penalty_for(runtime, options, self.prompt.text)
@@ -163,6 +164,10 @@ class Sampler:
         if self._runtime.stored.labels:
             return list(map(LabelledSample, *columns, map(str, labels)))
         return list(map(Sample, *columns))
+
+
+def usual_max_length(corpus: CorpusFacts) -> int:
+    return min(max(2 * corpus.longest, 200), 10_000)
 
 
 def _prompt_of(options: SampleOptions) -> str:

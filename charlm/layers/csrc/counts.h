@@ -61,4 +61,24 @@ typedef struct {
     int backward;
 } Boost;
 
-void boost_rows(const void *boost, Size task, int worker); /* task 0 has the first rows */
+enum { BOOST_ROWS = 64 };
+
+/* Task 0 has the first rows. */
+static inline void boost_rows(const void *argument, Size task, int worker) {
+    const Boost *job = argument;
+    for (Size row = task * BOOST_ROWS; row < smaller(job->rows, (task + 1) * BOOST_ROWS); row++) {
+        float gains[FEATURES] = {0}, *logits = job->logits + row * job->columns;
+        if (!job->backward) memcpy(gains, job->gains + row * FEATURES, sizeof gains);
+        for (Size at = larger(0, job->spans[2 * row]); at < smaller(job->entries, job->spans[2 * row + 1]); at++) {
+            Size column = job->tokens[at];
+            if (job->column_of) column = 0 <= column && column < job->vocabulary ? job->column_of[column] : -1;
+            if (column < 0 || column >= job->columns) continue;
+            const float *features = job->features + at * FEATURES;
+            float sum = 0;
+            if (job->backward) for (int kind = 0; kind < FEATURES; kind++) gains[kind] += logits[column] * features[kind];
+            else for (int kind = 0; kind < FEATURES; kind++) sum += gains[kind] * features[kind];
+            if (!job->backward) logits[column] += sum;
+        }
+        if (job->backward) memcpy(job->gains + row * FEATURES, gains, sizeof gains);
+    }
+}

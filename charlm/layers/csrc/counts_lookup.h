@@ -46,6 +46,15 @@ INLINE uint32_t token_at(const uint8_t *text, const int width, Size place) {
     return token;
 }
 
+INLINE Context context_before(const uint8_t *text, const int width, Size end, Size reach) {
+    Context context = {.length = smaller(reach, MATCH_LIMIT)};
+    uint8_t padded[MATCH_LIMIT * 4] = {0};
+    memcpy(padded + (MATCH_LIMIT - context.length) * width, text + (end - context.length) * width, context.length * width);
+    for (Size word = 0; word < MATCH_LIMIT * width / 8; word++)
+        context.words[word] = word_before(padded, width, MATCH_LIMIT, word);
+    return context;
+}
+
 INLINE Size place_at(const Index *index, Size row) {
     return larger(MATCH_LIMIT, smaller(index->order[row], MATCH_LIMIT + index->places - 1));
 }
@@ -299,13 +308,8 @@ INLINE void look_up_group_of(const LookupJob *job, Size group, const int width) 
     Size queries[GROUP], rows[GROUP], counted[GROUP];
     Context contexts[GROUP];
     for (Size at = 0; at < count; at++) {
-        uint8_t padded[MATCH_LIMIT * 4] = {0};
         Size query = queries[at] = (first + at) % steps * job->rows + (first + at) / steps;
-        Size length = contexts[at].length = smaller(lookup->reach[query], MATCH_LIMIT);
-        memcpy(padded + (MATCH_LIMIT - length) * width, lookup->text + (lookup->ends[query] - length) * width,
-               length * width);
-        for (Size word = 0; word < MATCH_LIMIT * width / 8; word++)
-            contexts[at].words[word] = word_before(padded, width, MATCH_LIMIT, word);
+        contexts[at] = context_before(lookup->text, width, lookup->ends[query], lookup->reach[query]);
     }
     bool is_searched = false; /* training hides the whole index from many rows */
     for (Size at = 0; at < count; at++) {

@@ -32,16 +32,7 @@ static int find_x86_paths(void) { return 0; }
 
 static void find_usable_paths(void) { usable_paths[find_x86_paths()] = &portable_path; }
 
-/* Packed weights or a tape, with the path whose layout they have. Python sees a capsule named for the kind. */
-typedef struct {
-    const Path *path;
-    float *packed;
-    LayerShape layer;
-    LinearShape linear;
-    bool normalize;
-    Tape tape;
-} Handle;
-
+/* Python sees a handle as a capsule named for its kind. */
 static const char LAYER[] = "charlm.layer", LINEAR[] = "charlm.linear", TAPE[] = "charlm.tape";
 
 static void free_contents(Handle *handle) {

@@ -114,6 +114,16 @@ typedef struct {
 
 extern const Path avx512_path, avx2_path, portable_path;
 
+/* Packed weights or a tape, with the path whose layout they have. */
+typedef struct {
+    const Path *path;
+    float *packed;
+    LayerShape layer;
+    LinearShape linear;
+    bool normalize;
+    Tape tape;
+} Handle;
+
 static inline Size smaller(Size a, Size b) { return a < b ? a : b; }
 static inline Size larger(Size a, Size b) { return a > b ? a : b; }
 static inline Size divide_up(Size a, Size b) { return (a + b - 1) / b; }

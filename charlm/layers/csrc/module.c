@@ -1,6 +1,6 @@
 /* The Python bindings: each checks its arguments, then runs a kernel without the GIL. _kernels.pyi describes them. */
 #include "handles.h"
-#include "step.h"
+#include "step_module.h"
 
 #include <math.h>
 #include <string.h>

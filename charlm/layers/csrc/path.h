@@ -38,6 +38,11 @@ PRAGMA(GCC target(TARGET))
 #endif
 
 const Path PATH = {
-    PATH_NAME, cells, pack_layer, scan_forward, scan_backward, pack_linear, linear_forward, linear_backward,
-    log_softmax, draw, sum_of_squares, adamw, sum_bags, adagrad, layer_norm, cross_entropy, look_up,
+    .name = PATH_NAME, .cells = cells, .pack_layer = pack_layer, .scan_forward = scan_forward,
+    .pack_linear = pack_linear, .linear_forward = linear_forward, .log_softmax = log_softmax, .draw = draw,
+    .look_up = look_up,
+#ifndef __wasm__ /* an export does not train */
+    .scan_backward = scan_backward, .linear_backward = linear_backward, .sum_of_squares = sum_of_squares,
+    .adamw = adamw, .sum_bags = sum_bags, .adagrad = adagrad, .layer_norm = layer_norm, .cross_entropy = cross_entropy,
+#endif
 };

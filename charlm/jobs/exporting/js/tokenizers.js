@@ -1,82 +1,8 @@
-// From text to token ids and back.
+// From text to token ids and back, as in text/tokenizers/.
 
-const EOS = 0;
-const UNK = 1;
-
-// A token may hold part of a character, so pieces are byte strings: one code unit for each byte of UTF-8.
-const utf8Of = (text) => new TextEncoder().encode(text);
-const bytesOf = (text) => Array.from(utf8Of(text), (byte) => String.fromCharCode(byte)).join("");
-const fromBase64 = (text) => arrayOf(atob(text));
-const textOf = (bytes) => new TextDecoder().decode(arrayOf(bytes));
-
-function arrayOf(bytes) {
-  const array = new Uint8Array(bytes.length);
-  for (let index = 0; index < array.length; index++) array[index] = bytes.charCodeAt(index);
-  return array;
-}
-
-const SPACE = /[\p{White_Space}\x1c-\x1f]/u;
-const UNSPACED = /[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff00-\uff9f\u{20000}-\u{3ffff}]/u;
-const HANGUL = /[\u1100-\u11ff\u3130-\u318f\uac00-\ud7af]/;
-const BROKEN_WORD = /[^\p{White_Space}\x1c-\x1f-](-|--|[\u00ad\u2010\u2013\u2014])$/u;
-const INDENT = String.raw`(?:(?!\n)${SPACE.source})*`;
-const LETTERS = String.raw`([\p{L}\p{Nl}\p{No}]+)`;
-const WRAP = new RegExp(String.raw`([^\n])\n(?!\n)${INDENT}`, "gu");
-const SPLIT_WORD = new RegExp(String.raw`(?<![\p{L}\p{N}_])${LETTERS}([-\u00ad\u2010])\n${INDENT}(?=${LETTERS})`, "gu");
-const HYPHENATED = new RegExp(String.raw`(?<![\p{L}\p{N}_])${LETTERS}[-\u2010](?=${LETTERS})`, "gu");
-const STRIP = MODEL.strip && new RegExp(MODEL.strip, "gu");
-
-function trimmed(text) {
-  let end = text.length;
-  while (end > 0 && SPACE.test(text[end - 1])) end--;
-  return text.slice(0, end);
-}
-
-/** Text in the standard form. The last line keeps its trailing whitespace. */
-function standard(text) {
-  if (typeof text !== "string") throw new TypeError(`Expected text, not ${typeof text}.`);
-  if (/\p{Surrogate}/u.test(text)) throw new RangeError("The text is not valid Unicode: it has half of a surrogate pair.");
-  const lines = text.replace(/\r\n?/g, "\n").replaceAll("\ufeff", "").normalize("NFC").split("\n");
-  return [...lines.slice(0, -1).map(trimmed), lines.at(-1)].join("\n");
-}
-
-/** The form in which the model reads a prompt. */
-function cleanPrompt(text) {
-  return MODEL.unwrap ? standard(text).replace(WRAP, unwrapped) : standard(text);
-}
-
-const cleanText = (text) => trimmed(cleanPrompt(text));
-
-/** The form in which the model reads a whole sequence. */
-function scoredText(text) {
-  const rest = stripped(trimmed(standard(text)));
-  return cleanText(MODEL.dehyphenate ? dehyphenated(rest) : rest);
-}
-
-function stripped(text) {
-  const rest = STRIP ? text.replace(STRIP, "") : text;
-  if (rest === text) return text;
-  const clean = trimmed(standard(rest)).replace(/^\n+/, "");
-  // An emptied line must not cut a paragraph in two.
-  return text.includes("\n\n") ? clean : clean.replace(/\n\n+/g, "\n");
-}
-
-/** Join the words that are split at a line's end, except names like Anglo-Saxon and those that have a hyphen elsewhere. */
-function dehyphenated(text) {
-  const compounds = new Set(Array.from(text.matchAll(HYPHENATED), ([, head, tail]) => `${head}-${tail}`.toLowerCase()));
-  return text.replace(SPLIT_WORD, (split, head, hyphen, tail) => {
-    const isCapitals = /\p{Uppercase}/u.test(head) && !/[\p{Lowercase}\p{Lt}]/u.test(head);
-    const isCompound = compounds.has(`${head}-${tail}`.toLowerCase()) || (/^\p{Uppercase}/u.test(tail) && !isCapitals);
-    return isCompound && hyphen !== "\u00ad" ? split : head;
-  });
-}
-
-/** What stood where a line was broken, after the line's `last` character. */
-function unwrapped(wrap, last, place, text) {
-  const [next = ""] = text.slice(place + wrap.length, place + wrap.length + 2);
-  const isUnspaced = UNSPACED.test(last + next) && !HANGUL.test(last + next);
-  return isUnspaced || BROKEN_WORD.test(text.slice(Math.max(0, place - 2), place) + last) ? last : `${last} `;
-}
+export const EOS = 0;
+export const UNK = 1;
+const FIRST_BYTE = 2;
 
 /** The log probability of a character outside `alphabet`: that of its page of 256, then of any new one on it. */
 function newCharacters(alphabet) {
@@ -167,28 +93,21 @@ function chunksOf(line, longest) {
   return chunks;
 }
 
-const idsOf = (tokens) => new Map(tokens.map((token, index) => [token, index + 2]));
-const withSpecials = (pieces) => ["", "<UNK>", ...pieces];
+const idsOf = (tokens, first = 2) => new Map(tokens.map((token, index) => [token, first + index]));
 
-// Each tokenizer has its `pieces`, `isWord` where two words imply a space, and `encode`. That gives each token's `id`,
-// the `bytes` that it stands for, and for unknown text the log probability of its `spelling`.
+// Each gives `encode`, from a text to its tokens. A token has an `id` and, if that is UNK, the `unknown` text whose log
+// probability `spell` gives. `isWord` tells between which tokens a space is implied.
 const TOKENIZERS = {
   char({ tokens }) {
     const ids = idsOf(tokens);
-    const spell = newCharacters(tokens);
-    const encode = (text) =>
-      Array.from(text, (character) => {
-        const id = ids.get(character) ?? UNK;
-        return { id, bytes: bytesOf(character), spelling: id === UNK ? spell(character) : 0 };
-      });
-    return { pieces: withSpecials(tokens.map(bytesOf)), encode, isWord: () => false };
+    const encode = (text) => Array.from(text, (each) => (ids.has(each) ? { id: ids.get(each) } : { id: UNK, unknown: each }));
+    return { encode, spell: newCharacters(tokens) };
   },
 
-  word({ tokens, pretokenized, letters, runCosts }) {
+  word(described) {
     const LONGEST_TOKEN = 200;
-    const ids = idsOf(tokens);
-    const costs = new Map(runCosts);
-    const spell = newWords(MODEL.tokenizer);
+    const { tokens, pretokenized, letters, runCosts } = described;
+    const [ids, costs] = [idsOf(tokens), new Map(runCosts)];
     const words = new RegExp(`[${letters}]+(?:['’][${letters}]+)*|\n|[^${letters}\n]+`, "gu");
     const wordStart = pretokenized ? /^[^\n]/ : new RegExp(`^[${letters}]`, "u");
     const isWord = (token) => wordStart.test(token);
@@ -205,23 +124,19 @@ const TOKENIZERS = {
       const isImplied = (index) => found[index] === " " && isWord(found[index - 1] ?? "") && isWord(found[index + 1] ?? "");
       return found.filter((_, index) => !isImplied(index)).flatMap(partsOf);
     };
-    const encode = (text) =>
-      split(text).map((token, index, all) => {
-        const id = ids.get(token) ?? UNK;
-        const isLiteral = pretokenized && (token === "<unk>" || token === "<UNK>");
-        const space = isWord(token) && isWord(all[index - 1] ?? "") ? " " : "";
-        const bytes = bytesOf(space + (isLiteral ? "<UNK>" : token));
-        return { id, bytes, spelling: id === UNK && !isLiteral ? spell(token) : 0, isWord: isWord(token) };
-      });
-    return { pieces: withSpecials(tokens.map(bytesOf)), encode, isWord };
+    const tokenOf = (part) =>
+      ids.has(part) ? { id: ids.get(part) } : { id: UNK, unknown: pretokenized && /^<(unk|UNK)>$/.test(part) ? "" : part };
+    const joinedFields = (line) => split(line).map((field) => (field === "<unk>" ? "<UNK>" : field)).join(" ");
+    const canonical = (text) => (pretokenized ? text.split("\n").map(joinedFields).join("\n") : text);
+    return { encode: (text) => split(text).map(tokenOf), spell: newWords(described), isWord, canonical };
   },
 
-  /** The split with the best sum of scores. A character that has no piece goes as its bytes, the first 256 pieces. */
+  /** The split with the best sum of scores. A character that has no piece goes as its bytes. */
   sentencepiece({ tokens, scores }) {
-    const pieces = withSpecials([...Array.from({ length: 256 }, (_, byte) => String.fromCharCode(byte)), ...tokens.map(bytesOf)]);
-    const indexes = new Map(tokens.map((token, index) => [token, index]));
+    const indexes = idsOf(tokens, 0);
     const longest = tokens.reduce((most, token) => Math.max(most, token.length), 1);
     const unknownScore = scores.reduce((least, score) => Math.min(least, score), 0) - 10;
+    const asBytes = (character) => Array.from(new TextEncoder().encode(character), (byte) => FIRST_BYTE + byte);
     const encodeChunk = (characters) => {
       const best = [{ score: 0 }];
       characters.forEach((character, start) => {
@@ -231,8 +146,7 @@ const TOKENIZERS = {
           if (index === undefined && end > start + 1) continue;
           const score = Math.fround(best[start].score + (scores[index] ?? unknownScore));
           if (best[end] && score <= best[end].score) continue;
-          const ids = index === undefined ? Array.from(utf8Of(character), (byte) => byte + 2) : [index + 258];
-          best[end] = { score, start, ids };
+          best[end] = { score, start, ids: index === undefined ? asBytes(character) : [FIRST_BYTE + 256 + index] };
         }
       });
       const backwards = [];
@@ -240,13 +154,32 @@ const TOKENIZERS = {
       return backwards.reverse().flat();
     };
     const encodeLine = (line) => chunksOf(line, 2 ** 16).flatMap(encodeChunk);
-    const encode = (text) => text.split(/([\n\u2581])/).flatMap(encodeLine).map((id) => ({ id, bytes: pieces[id], spelling: 0 }));
-    return { pieces, encode, isWord: () => false };
+    return { encode: (text) => text.split(/([\n\u2581])/).flatMap(encodeLine).map((id) => ({ id })) };
   },
 };
 
-const tokenizer = TOKENIZERS[MODEL.tokenizer.kind](MODEL.tokenizer);
-const wordIds = tokenizer.pieces.map((piece) => tokenizer.isWord(textOf(piece)));
+/** `texts` has each id's text, which is empty for EOS and for a part of a character. `words` has its `isWord`. */
+export function makeTokenizer(described) {
+  const { tokens, kind, alphabet, ...flags } = described;
+  const { isWord = () => false, canonical = (text) => text, ...coding } = TOKENIZERS[kind](described);
+  const bytes = Array.from({ length: flags.hasBytes ? 256 : 0 }, (_, byte) => (byte < 128 ? String.fromCharCode(byte) : ""));
+  const texts = ["", "<UNK>", ...bytes, ...tokens];
+  const words = texts.map((text, id) => isWord(id === UNK ? "UNK" : text));
+  const hexOf = (id) => (id - FIRST_BYTE).toString(16).toUpperCase().padStart(2, "0");
 
-/** The bytes that a token adds to a text. */
-const surfaceOf = (id, afterWord) => (afterWord && wordIds[id] ? " " : "") + tokenizer.pieces[id];
+  /** The `text` that a token adds after an earlier result. It holds back an unfinished character, and drops bad bytes. */
+  function decodeNext({ afterWord, held = "" }, id) {
+    if (texts[id] || id === EOS) return { text: (afterWord && words[id] ? " " : "") + texts[id], afterWord: words[id] };
+    held = `${id - FIRST_BYTE < 0xc0 ? held : ""}%${hexOf(id)}`;
+    try {
+      return { text: decodeURIComponent(held) };
+    } catch {
+      return { text: "", held };
+    }
+  }
+  const decode = (ids, last = {}) => Array.from(ids, (id) => (last = decodeNext(last, id)).text).join("");
+  // A byte can have the text of an ordinary piece, whose id is higher.
+  const ordinary = idsOf(texts, 0);
+  const label = (id) => (id === EOS ? "<EOS>" : texts[id] && ordinary.get(texts[id]) === id ? texts[id] : `<0x${hexOf(id)}>`);
+  return { ...flags, ...coding, alphabet: new Set(alphabet), texts, words, isWord, canonical, decodeNext, decode, label };
+}

@@ -1,0 +1,97 @@
+// The WebAssembly core, which does the arithmetic, and the layers that it builds from the model's tensors. See core.c.
+
+import { MODEL } from "./model.js";
+
+const ARRAYS = {
+  float16: Uint16Array, float32: Float32Array, uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array,
+  int32: Int32Array, int64: BigInt64Array, uint64: BigUint64Array,
+};
+
+function bytesOf(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let index = 0; index < bytes.length; index++) bytes[index] = text.charCodeAt(index);
+  return bytes;
+}
+
+function outOfMemory() {
+  throw new RangeError("There is not enough memory for this model and this text.");
+}
+
+export const core = new WebAssembly.Instance(new WebAssembly.Module(bytesOf(MODEL.core)), { env: { outOfMemory } }).exports;
+core._initialize();
+
+// The memory's buffer is replaced whenever it grows, so no view of it is kept.
+const viewAt = (address, like) => new like.constructor(core.memory.buffer, address >>> 0, like.length);
+
+/** The address of a lasting copy of an array in the core's memory, or 0 for no array. */
+export function kept(array) {
+  if (!array) return 0;
+  const address = core.allocate(array.byteLength);
+  viewAt(address, array).set(array);
+  return address;
+}
+
+/** Call a function of the core. Each array goes in as a copy, and gets back what the function wrote in it. */
+export function call(kernel, ...values) {
+  const passed = values.map((value) => (ArrayBuffer.isView(value) ? kept(value) : value));
+  const result = kernel(...passed);
+  values.forEach((value, index) => {
+    if (!ArrayBuffer.isView(value)) return;
+    value.set(viewAt(passed[index], value));
+    core.free(passed[index]);
+  });
+  return result;
+}
+
+/** A tensor's numbers, row after row, or null if the model has no such tensor. */
+export function tensor(name) {
+  if (!MODEL.tensors[name]) return null;
+  const { type, data } = MODEL.tensors[name];
+  const array = new ARRAYS[type](bytesOf(data).buffer);
+  if (type !== "float16") return array;
+  const floats = new Float32Array(array.length);
+  call(core.widen, array, array.length, floats);
+  return floats;
+}
+
+export const shapeOf = (name) => MODEL.tensors[name]?.shape ?? [0];
+
+/** A linear layer, as a function of rows that has the layer's `address`. `bias` may name no tensor. */
+export function linear(weight, bias, normalize = false) {
+  const [outputs, inputs] = shapeOf(weight);
+  const address = call(core.make_linear, inputs, outputs, tensor(weight), tensor(bias), normalize);
+  const apply = (rows) => {
+    const results = new Float32Array((rows.length / inputs) * outputs);
+    call(core.apply, address, rows.length / inputs, rows, results);
+    return results;
+  };
+  return Object.assign(apply, { address });
+}
+
+/** The recurrent layer whose tensors' names start with `prefix`. */
+export function recurrent(prefix) {
+  const [[, inputs], [, hidden]] = [shapeOf(`${prefix}input_weight`), shapeOf(`${prefix}hidden_weight`)];
+  const weights = ["input_weight", "hidden_weight", "bias", MODEL.extraWeight].map((name) => tensor(prefix + name));
+  const address = call(core.make_layer, new TextEncoder().encode(`${MODEL.info.cell}\0`), inputs, hidden, ...weights);
+  return { address, inputs, hidden, stateSize: MODEL.stateParts * hidden };
+}
+
+export const range = (count) => Array.from({ length: count }, (_, index) => index);
+export const largest = (values) => values.reduce((peak, value) => Math.max(peak, value), -Infinity);
+export const argmax = (values) => values.indexOf(largest(values));
+
+export function logSumExp(values) {
+  const peak = largest(values);
+  return peak === -Infinity ? peak : peak + Math.log(values.reduce((sum, value) => sum + Math.exp(value - peak), 0));
+}
+
+/** The indexes of the `count` largest values above `floor`, the largest first. */
+export function indexesOfLargest(values, count, floor) {
+  const best = (indexes) => indexes.sort((one, other) => values[other] - values[one]).slice(0, count);
+  let indexes = [];
+  for (let index = 0; index < values.length; index++) {
+    if (values[index] > floor && indexes.push(index) === 2 * count) floor = values[(indexes = best(indexes)).at(-1)];
+  }
+  return best(indexes);
+}
