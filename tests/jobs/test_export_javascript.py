@@ -116,9 +116,9 @@ def test_greedy_text_and_completions_are_those_of_python(trained, tokenizer):
 
 
 def test_a_cold_passage_loops_only_if_it_is_exact_and_streams_as_it_is_sampled(trained):
-    passage = {"temperature": 0.2, "length": 400, "seed": 1, "prompt": KOREAN[0]}
+    passage = {"temperature": 0.05, "length": 400, "seed": 1, "prompt": KOREAN[0]}
     exact, guarded, pieces = in_node(
-        trained("korean", tokenizer="char", ngrams=True, recall=True),
+        trained("korean", tokenizer="sentencepiece"),
         "[sample(2, { ...passage, exact: true }), sample(2, passage), [...stream(2, passage)]]",
         with_corpus=False,
         passage=passage,

@@ -203,6 +203,8 @@ class AncestralSampler:
         self._most_tokens = 4 * max_length + 16  # bytes that make no character take no room
         self._bans = banned_tokens(runtime.stored, options.allow_unk)
         self._banned = frozenset(np.flatnonzero(self._bans).tolist())
+        self._bans_with_end = self._bans.copy()
+        self._bans_with_end[EOS] = -np.inf
         self._random = random.Random(options.seed)
         # Temperature and filters leave the labels' shares alone. Only greedy text takes the likeliest.
         self._label_temperature = 1.0 if options.temperature else 0.0
@@ -227,7 +229,7 @@ class AncestralSampler:
         log_prob = prefill.healing_log_probs.item(label, index)
         step, spell, temperature = stream.step, self._speller(after_word), options.temperature
         is_careful, least = bool(mask or options.top_k or options.top_p), options.length or 0
-        penalty, tail, bans = self._penalty, Tail(text, (), after_word), self._bans
+        penalty, tail = self._penalty, Tail(text, (), after_word)
         damping, redraw = (
             penalty.damping if penalty else 0,
             partial(self._choose, accepts=None, temperature=temperature),
@@ -255,11 +257,10 @@ class AncestralSampler:
                 is_spelling = penalty.is_spelling(tail, logits)
                 temperature = penalty.spelling_temperature if is_spelling else options.temperature
             may_end = not (must_go_on or (least and token == EOS))  # no sequence is empty
+            bans = self._bans if may_end else self._bans_with_end
             token = _NO_TOKEN if is_careful else draw(logits, temperature, uniform())
             if is_careful or token in banned or (token == EOS and not may_end):
                 logits = logits + bans
-                if not may_end:
-                    logits[EOS] = -np.inf
                 token = self._choose(logits, None, temperature)
             nats = 0.0
             if penalty and not is_spelling:
