@@ -79,11 +79,6 @@ def packaged_text(package: str, name: str) -> str:
     return resources.files(package).joinpath(name).read_text(encoding="utf-8")
 
 
-def filled_page(package: str, name: str, script: str) -> str:
-    """A page of the package, with `script` at its mark."""
-    return packaged_text(package, name).replace("/* SCRIPT */", script)
-
-
 def web_page(title: str, about: str, files: Sequence[str], data: dict[str, Any], tail: str = "") -> str:
     """One offline page, from the shared style and script and these HTML, CSS and JavaScript files of `charlm.jobs`.
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Unpack
 from charlm.errors import CharlmError
 from charlm.jobs import ModelLike, as_model, is_path
 from charlm.jobs.exporting import javascript
+from charlm.jobs.exporting.page import exported_page
 from charlm.jobs.outputs import OutputOptions, check_output, require
 from charlm.options import option, takes
 from charlm.storage import container
@@ -45,7 +46,7 @@ def export(model: ModelLike, output: PathLike, **options: Unpack["ExportKeywords
     if types:
         data = javascript.module(stored, path.stem).encode()
     elif suffix in _PAGE_SUFFIXES:
-        data = javascript.page(stored, path.stem).encode()
+        data = exported_page(stored, path.stem).encode()
     else:
         require("onnx", "Export to ONNX")
         from charlm.jobs.exporting.onnx_graph import onnx_file

@@ -10,7 +10,7 @@ from typing import Any
 from charlm import limits
 from charlm.errors import CharlmError
 from charlm.jobs.exporting.descriptions import KINDS, constants
-from charlm.jobs.outputs import filled_page, packaged_text, script_value
+from charlm.jobs.outputs import packaged_text, script_value
 from charlm.layers import CELLS
 from charlm.storage.container import narrowed
 from charlm.version import __version__
@@ -48,14 +48,6 @@ def script(stored: Any, name: str) -> str:
             f"return {{ info: MODEL.info, labels, {', '.join(_calls(stored))} }};\n}})();\n",
         ]
     )
-
-
-def page(stored: Any, name: str) -> str:
-    return filled_page(__package__, "web/page.html", script(stored, name) + _OLD_PAGE)
-
-
-_OLD_PAGE = """const { labels, sample } = model, fingerprints = model.info.canBeNovel;
-const MODEL = { name: model.info.name, usualCount: model.info.unit === "line" ? 10 : 1 };"""
 
 
 def module(stored: Any, name: str) -> str:
