@@ -115,7 +115,8 @@ def name_rows(data: Path, folder: Path, requests: int) -> Iterator[list[object]]
 
 def banking_rows(data: Path, folder: Path, requests: int) -> Iterator[list[object]]:
     model = folder / "banking.safetensors"
-    charlm("train", data / "train.csv", "--task", "classifier", "--steps", 50, "--seed", 1, "-o", model)
+    columns = "--column", "text", "--label-column", "category"
+    charlm("train", data / "train.csv", *columns, "--task", "classifier", "--steps", 50, "--seed", 1, "-o", model)
     with (data / "test.csv").open(encoding="utf-8", newline="") as file:
         texts = [record["text"] for record in islice(csv.DictReader(file), TEXTS)]
     with started(model) as server:

@@ -177,6 +177,7 @@ def test_only_plain_options_are_listed_and_all_others_are_refused(name):
     [
         ("/score", b'{"text": ', "not valid JSON"),
         ("/score", b"[" * 100_000, "not valid JSON"),
+        ("/score", {"text": [["a"]]}, "nested"),
         ("/score", b'["a"]', "JSON object"),
         ("/score", b'{"text": "\xff"}', "Unicode"),
         ("/score", b'{"text": "\\ud800"}', "surrogate"),
@@ -276,9 +277,11 @@ def test_a_signal_ends_the_server_and_its_streams(number, status):
             body = {"stream": True, "n": 10, "length": 90_000, "max_length": 100_000}
             connection.request("POST", "/v1/completions", json.dumps(body))
             reply = connection.getresponse()
+            stalled = HTTPConnection(connection.host, connection.port)
+            stalled.request("POST", "/score", None, {"Content-Length": "10"})
             process.send_signal(number)
             assert b"The server is stopping" in reply.read()[-100:]
             assert process.wait(60) == status
-            assert "Traceback" not in process.stderr.read()
+            assert process.stderr.read().endswith("Ctrl-C stops.\n")
         finally:
             process.kill()

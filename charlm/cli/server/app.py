@@ -1,7 +1,10 @@
 """The HTTP side: reading a request's JSON, routing it, and turning a refusal into a status."""
 
+import asyncio
 import json
+import socket
 import time
+import traceback
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from typing import Any, NoReturn, cast
@@ -22,7 +25,7 @@ from charlm.errors import CharlmError
 from charlm.kinds import AnyModel
 from charlm.kinds.language.model import LanguageModel
 
-_CLOSING_SECONDS = 2
+_CLOSING_SECONDS = 1
 _KEYWORDS = {name: route.keywords for name, route in ROUTES.items()} | {"v1/completions": completions.KEYWORDS}
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'; "
@@ -34,8 +37,7 @@ class Server(uvicorn.Server):
     """Serves one model under `name`. `run([listener.socket])` returns after a signal, or once `should_exit` is set."""
 
     def __init__(self, model: AnyModel, name: str, listener: Listener, threads: int = 1) -> None:
-        settings: dict[str, Any] = {"interface": "asgi3", "lifespan": "off", "ws": "none", "log_level": "error"}
-        super().__init__(uvicorn.Config(self._app, timeout_graceful_shutdown=_CLOSING_SECONDS, **settings))
+        super().__init__(uvicorn.Config(self._app, interface="asgi3", lifespan="off", ws="none", log_level="error"))
         self._model, self._name, self._listener, self._threads = model, name, listener, threads
         self._routes, self._workers = routes_of(model), Workers(lambda: self.should_exit)
         card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "charlm"}
@@ -45,6 +47,16 @@ class Server(uvicorn.Server):
             "v1/models": _json_reply({"object": "list", "data": [card]}),
             f"v1/models/{name}": _json_reply(card),
         }
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Uvicorn would wait for ever for a client that has stopped sending or reading."""
+
+        def disconnect() -> None:
+            for connection in list(self.server_state.connections):
+                connection.transport.abort()
+
+        asyncio.get_running_loop().call_later(_CLOSING_SECONDS, disconnect)
+        await super().shutdown(sockets)
 
     async def _app(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, route = Request(scope, receive), scope["path"].strip("/")
@@ -140,10 +152,15 @@ def _parsed(body: bytes) -> Json:
         raise CharlmError(f"The body is not valid JSON: {error}.") from None
     if not isinstance(given, dict):
         raise CharlmError('The body must be a JSON object, such as {"text": "emma"}.')
+    for name, value in given.items():
+        items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if any(isinstance(item, list | dict) for item in items):
+            raise CharlmError(f"{name!r:.60} is nested too deeply. Give a string, a number or a list of strings.")
     return {name: value for name, value in given.items() if value is not None}
 
 
 def _refusal(error: CharlmError | HTTPException, route: str) -> Json:
+    traceback.clear_frames(error.__traceback__)  # they are in a cycle, and would hold the work's arrays for long
     message = error.detail if isinstance(error, HTTPException) else str(error)
     return {"error": {"message": with_keywords(message, _KEYWORDS.get(route, ()))}}
 

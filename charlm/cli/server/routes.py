@@ -122,6 +122,8 @@ def samplers(
     model: LanguageModel, options: SampleOptions, prompts: Sequence[str], weight: int = 1
 ) -> Iterator[Sampler]:
     """A sampler for each prompt. Only a sampler knows the model's default number and length of samples."""
+    if options.max_copy and not model.stored.holds_text:
+        raise OptionError("`max_copy` needs the corpus, which this server does not use. Leave it out.")
     for prompt in prompts:
         sampler = model.sampler(replace(options, prompt=prompt))
         check_reply(prompts, sampler.count * weight, sampler.max_length)
