@@ -12,7 +12,7 @@ from charlm.storage.stored_model import StoredModel
 
 _PART_CHARACTERS = 2**20
 _PURPOSES = {
-    "language-model": "Writes new text like the text that it learnt from.",
+    "language-model": "Writes text like its training text.",
     "classifier": "Tells which labels fit a text.",
     "tagger": "Finds and labels words in a sentence.",
     "translator": "Converts a text in the way that it learnt from examples.",
@@ -26,7 +26,7 @@ def exported_page(stored: StoredModel, name: str) -> str:
         f'<script type="text/plain" class="model-part">{script[start : start + _PART_CHARACTERS]}</script>\n'
         for start in range(0, len(script), _PART_CHARACTERS)
     ]
-    return _app(stored, name, "worker_backend.js", "It runs in your browser, and sends nothing anywhere.", parts)
+    return _app(stored, name, "worker_backend.js", "Nothing that you type leaves this device.", parts)
 
 
 def served_page(stored: StoredModel, name: str) -> str:

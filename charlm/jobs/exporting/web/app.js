@@ -47,10 +47,11 @@ function stopTask() {
 /** Call `action` when typing pauses. It may read the field, but writing to it would break an IME's composition. */
 function whenTyped(action) {
   let timer;
-  form.addEventListener("input", (event) => {
+  const wait = (event) => {
     clearTimeout(timer);
     timer = setTimeout(action, TYPING_PAUSE, event);
-  });
+  };
+  for (const type of ["input", "compositionend"]) form.addEventListener(type, wait);
 }
 
 async function copy(text, source) {

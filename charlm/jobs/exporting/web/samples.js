@@ -4,6 +4,7 @@ const MOST_BATCHES = 20;
 const PASSAGE_LENGTHS = [300, 1000, 3000];
 const LONGEST_LINE = 80; // characters. A longer sample has its buttons below it.
 const WORD = /[\p{L}\p{M}\p{N}_]+/gu;
+const LAST_WORD = new RegExp(`$(?<=((?:${WORD.source}(?:['’]${WORD.source})*['’]?)?))`, "u");
 
 const savedBatches = storedValue("sessionStorage", `${PAGE_ID} batches`);
 const savedKept = storedValue("localStorage", `${info.name} kept`);
@@ -21,24 +22,21 @@ async function respelled(prompt, signal) {
     }
   }
   const text = prompt.replace(info.tokenizer === "word" ? WORD : /./gsu, (piece) => spellings.get(piece) ?? piece);
-  const quoted = (piece) => `“${piece}”`;
-  const notes = [...spellings].map(([piece, other]) => quoted(piece) + (other ? ` (it reads ${quoted(other)})` : ""));
-  return { text, note: notes.length ? `The model does not know ${notes.slice(0, 5).join(", ")}.` : "" };
+  const noteOn = ([piece, other]) => (other ? `“${piece}” is read as “${other}”.` : `The model has never seen “${piece}”.`);
+  return { text, note: [...spellings].slice(0, 3).map(noteOn).join(" ") };
 }
 
-let [suggesting, suggestedFor] = [null, null];
+let suggesting = null;
 
-async function suggest({ isComposing } = {}) {
+/** While an IME is composing, the last Hangul syllable may still change, and so is no unknown character yet. */
+async function suggest({ isComposing: composing = false } = {}) {
   const [typed, label] = [field.value, byId("label").value || undefined];
-  // A Korean IME holds a lone consonant before it has a syllable.
-  if ((isComposing && /[ㄱ-ㅣ]$/.test(typed)) || suggestedFor === `${label} ${typed}`) return;
-  suggestedFor = `${label} ${typed}`;
   suggesting?.abort();
   const { signal } = (suggesting = new AbortController());
   try {
     const { text, note } = await respelled(typed, signal);
-    byId("unknown").textContent = note;
-    const { completions } = await backend.call("complete", text, { k: 5, label }, signal);
+    if (!composing) byId("unknown").textContent = note;
+    const { completions } = await backend.call("complete", text, { k: 5, label, composing }, signal);
     const choices = completions.map((word) => button(isolated(word.text), () => accept(typed, text, word.text)));
     byId("completions").replaceChildren(...choices);
   } catch {
@@ -49,9 +47,9 @@ async function suggest({ isComposing } = {}) {
 
 /** A completion is the whole word, so it replaces the part that was typed. */
 function accept(typed, text, word) {
-  let start = Math.max(0, text.length - word.length);
-  while (!word.startsWith(text.slice(start))) start++;
-  if (field.value === typed) field.value = text.slice(0, start) + word + (info.isList ? "" : " ");
+  const before = text.slice(0, text.length - LAST_WORD.exec(text)[1].length).replace(/[.,;:!?]$/, "$& ");
+  field.blur(); // ends any composition
+  if (field.value === typed) field.value = before + word + (info.isList ? "" : " ");
   field.focus();
   field.dispatchEvent(new Event("input", { bubbles: true }));
 }
@@ -97,7 +95,7 @@ function sampleItem(sample, batch) {
     label.textContent = batch.label ? "" : sample.label;
     Object.assign(star, { textContent: isKept ? "★" : "☆", ariaPressed: isKept });
     star.ariaLabel = `Keep ${sample.text.slice(0, LONGEST_LINE)}`;
-    more.hidden = !DATA.isProse && !isPassage(sample.text);
+    more.hidden = !DATA.isProse && !isPassage(sample.text) && (info.isList || sample.finish !== "length");
     item.className = `sample${more.hidden ? "" : " passage"}${sample.finish === "eos" ? "" : " cut"}`;
   });
   redraw(sample);
@@ -180,7 +178,8 @@ function setUpControls() {
   for (const id of ["sampling", "completions", "kept-box", "clear"]) byId(id).hidden = false;
   byId("label-field").hidden = !info.labels.length;
   byId("novel-field").hidden = !info.canBeNovel;
-  byId("kept-box").open = matchMedia("(min-width: 50rem)").matches;
+  // On a phone they start folded, so that the results are in view.
+  byId("sampling").open = byId("kept-box").open = matchMedia("(min-width: 50rem)").matches;
   restoreControls(form);
 }
 
@@ -198,6 +197,7 @@ byId("clear").onclick = () => {
   results.replaceChildren();
 };
 form.onsubmit = generate;
+byId("completions").onmousedown = (event) => event.preventDefault(); // the field keeps the focus, and a phone its keyboard
 whenTyped(suggest);
 for (const event of ["pagehide", "visibilitychange"]) addEventListener(event, () => savedBatches.write(batches));
 if (!batches.length) generate();
