@@ -281,6 +281,9 @@ class SampleKeywords(ReadingKeywords, LabelKeywords, total=False):
 class TagKeywords(ThreadKeywords, total=False):
     pretokenized: bool
     """The text is already tokenized: split it only at whitespace."""
+    unit: str
+    """Tag each line, or each block between empty lines, which may hold many sentences. One of: line, paragraph.
+    Default: 'line'."""
 
 
 class HyperparametersKeywords(TypedDict, total=False):

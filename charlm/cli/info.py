@@ -1,5 +1,6 @@
 """`charlm info` and `charlm export`, which give a model file in another form."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -98,11 +99,14 @@ def export_command(
     model: ModelPath = None,
     options: ExportOptions,
 ) -> None:
-    """Write a language model as a JavaScript module, a web page or an ONNX file.
+    """Write a model as a JavaScript module or a web page, or a language model as an ONNX file.
 
     Example: charlm export -o names.js
     """
-    export(find_model(model), output, overwrite=options.overwrite, with_corpus=options.with_corpus)
+    with warnings.catch_warnings(record=True) as cautions:
+        export(find_model(model), output, overwrite=options.overwrite, with_corpus=options.with_corpus)
+    for caution in cautions:
+        console.note(str(caution.message))
     if options.with_corpus:
         console.note(
             f"{output} holds the corpus, so only you may read it. Leave out --with-corpus for a file to share."

@@ -13,7 +13,7 @@ from in_node import FRAGMENTS, assert_calls_match, assert_same, in_node, needs_n
 from random_models import random_model
 
 import charlm
-from charlm.jobs.exporting.patterns import translated
+from charlm.jobs.exporting.patterns import strip_pattern
 from charlm.kinds.language.token_healing import Prompt
 from charlm.layers import CELLS
 
@@ -143,7 +143,7 @@ PATTERNS = [
 def test_a_pattern_strips_in_javascript_what_it_does_in_python():
     texts = odd_texts(5, 300, [*FRAGMENTS, "٣/١٢, - ", "1.2 - ", "{", "]", ",}"])
     cut = "(pattern) => texts.map((text) => text.replace(new RegExp(pattern, 'gu'), ''))"
-    found = in_node(random_model("rnn"), f"patterns.map({cut})", patterns=list(map(translated, PATTERNS)), texts=texts)
+    found = in_node(random_model("rnn"), f"patterns.map({cut})", patterns=list(map(strip_pattern, PATTERNS)), texts=texts)
     for pattern, rests in zip(PATTERNS, found, strict=True):
         assert rests == [re.sub(pattern, "", text, flags=re.MULTILINE) for text in texts] != texts, pattern
 
@@ -151,7 +151,7 @@ def test_a_pattern_strips_in_javascript_what_it_does_in_python():
 @pytest.mark.parametrize("pattern", [r"(a)\1", "a++", "(?>a)", "(?i:a)", "(?x) a", "(a)?(?(1)b)"])
 def test_a_pattern_that_javascript_would_read_differently_is_refused(pattern):
     with pytest.raises(charlm.CharlmError, match="--strip"):
-        translated(pattern)
+        strip_pattern(pattern)
 
 
 @pytest.mark.parametrize("name", ["1/word", "1/sentencepiece", "2/labelled", "2/sentencepiece"])

@@ -1,16 +1,21 @@
-"""Writing a language model for use without charlm: as ONNX, as an ES module, or as a web page."""
+"""Writing a model for use without charlm: as an ES module, as a web page, or as ONNX."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from charlm.errors import CharlmError
-from charlm.jobs import ModelLike, as_model, is_path
+from charlm.jobs import ModelLike, is_path
 from charlm.jobs.exporting import javascript
 from charlm.jobs.exporting.page import exported_page
 from charlm.jobs.outputs import OutputOptions, check_output, require
+from charlm.kinds import load
+from charlm.kinds.language.config import StoredLanguageModel
+from charlm.kinds.model import BaseModel
 from charlm.options import option, takes
 from charlm.storage import container
+from charlm.storage.stored_model import StoredModel
 from charlm.text.files import PathLike, as_path
 
 if TYPE_CHECKING:
@@ -28,15 +33,17 @@ class ExportOptions(OutputOptions):
 
 @takes(ExportOptions)
 def export(model: ModelLike, output: PathLike, **options: Unpack["ExportKeywords"]) -> None:
-    """Write a language model as JavaScript (.js, .mjs), a web page (.html) or ONNX, by the suffix of `output`.
+    """Write a model as JavaScript (.js, .mjs), a web page (.html) or ONNX, by the suffix of `output`.
 
-    `model` is the model or its path. The export holds no training text unless `with_corpus=True`.
+    `model` is the model or its path. ONNX takes only a language model. The
+    export holds no training text unless `with_corpus=True`.
 
     Example:
         charlm.export(model, "names.js")
     """
     settings, path = ExportOptions.from_keywords(options), Path(as_path(output))
-    stored, suffix, types = as_model(model).stored, path.suffix.lower(), types_path(path)
+    stored = (model if isinstance(model, BaseModel) else load(model)).stored
+    suffix, types = path.suffix.lower(), types_path(path)
     if not settings.with_corpus:
         stored = stored.shareable()
     elif stored.lacks_corpus:
@@ -47,14 +54,26 @@ def export(model: ModelLike, output: PathLike, **options: Unpack["ExportKeywords
         data = javascript.module(stored, path.stem).encode()
     elif suffix in _PAGE_SUFFIXES:
         data = exported_page(stored, path.stem).encode()
+    elif not isinstance(stored, StoredLanguageModel):
+        raise CharlmError(f"Only a language model exports to ONNX. For a {stored.kind}, end the name in .js or .html.")
     else:
         require("onnx", "Export to ONNX")
         from charlm.jobs.exporting.onnx_graph import onnx_file
 
         data = onnx_file(stored)
-    container.write_bytes(path, data, private=settings.with_corpus)
+    if is_memorised := _knows_by_heart(stored) and not settings.with_corpus:
+        warnings.warn(
+            f"Keep {path} private: with no text held out, a model learns its corpus by heart, and can recite it. "
+            "For one to share, train on more text.",
+            stacklevel=2,
+        )
+    container.write_bytes(path, data, private=is_memorised or settings.with_corpus)
     if types:
         container.write_bytes(types, javascript.types(stored).encode())
+
+
+def _knows_by_heart(stored: StoredModel) -> bool:
+    return isinstance(stored, StoredLanguageModel) and not stored.training.get("valid", True)
 
 
 def types_path(output: Path) -> Path | None:

@@ -1,18 +1,32 @@
 """What the scripts in js/ need to know of each kind of model, besides its tensors."""
 
 import base64
-import re
+import json
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from itertools import chain
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 import regex
 
-from charlm.jobs.exporting.patterns import ranges_of, translated
+from charlm.jobs.exporting.patterns import ranges_of, shared_parts, strip_pattern
+from charlm.kinds.classifier.config import StoredClassifier
+from charlm.kinds.classifier.features import WINDOW, WORD
 from charlm.kinds.language import completion, network, repetition, sampling, token_healing
 from charlm.kinds.language.config import StoredLanguageModel
 from charlm.kinds.language.drawing import banned_tokens
+from charlm.kinds.supervised.config import StoredSupervisedModel
+from charlm.kinds.tagger import model as tagger
+from charlm.kinds.tagger import passages, pretokenizer
+from charlm.kinds.tagger.config import StoredTagger
+from charlm.kinds.tagger.schemes import SCHEMES
+from charlm.kinds.translator import beam_search, vocabulary
+from charlm.kinds.translator import model as translator
+from charlm.kinds.translator.config import StoredTranslator
+from charlm.layers.encoder import directions
 from charlm.layers.index import id_type
 from charlm.text.tokenizers import EOS, Tokenizer
 from charlm.text.tokenizers.word import run_cost
@@ -24,11 +38,13 @@ class Kind(NamedTuple):
     calls: dict[str, tuple[str, ...]]  # the functions that each script gives
 
 
-def constants(module: ModuleType) -> dict[str, Any]:
-    """A module's plain constants, so that its twin in js/ repeats none of them."""
-    plain = int | float | str | list | dict
-    named = {name.lstrip("_"): value for name, value in vars(module).items() if re.fullmatch("[A-Z_]+", name)}
-    return {name: value for name, value in named.items() if isinstance(value, plain) and name != "PATTERNS"}
+def constants(*modules: ModuleType) -> dict[str, Any]:
+    """The modules' constants that JSON can hold, so that their twins in js/ repeat none of them."""
+    found = {}
+    for name, value in chain.from_iterable(vars(module).items() for module in modules):
+        with suppress(TypeError):
+            found |= {name.lstrip("_"): json.loads(json.dumps(value))} if name.isupper() else {}
+    return found
 
 
 def _language_info(stored: StoredLanguageModel) -> dict[str, Any]:
@@ -60,7 +76,7 @@ def _language(stored: StoredLanguageModel) -> dict[str, Any]:
         "carry": corpus.carry,
         "unwrap": corpus.unwrap,
         "dehyphenate": corpus.unwrap and bool(corpus.layout),
-        "strip": corpus.strip and translated(corpus.strip),
+        "strip": corpus.strip and strip_pattern(corpus.strip),
         "endings": [EOS, tokenizer.newline] if ends_lines else [EOS],
         "banned": np.flatnonzero(banned_tokens(stored, allow_unk=False)).tolist(),
         "tokenizer": _tokenizer(tokenizer),
@@ -76,6 +92,49 @@ def _language(stored: StoredLanguageModel) -> dict[str, Any]:
         "sampling": constants(sampling),
         "completion": constants(completion),
     }
+
+
+def _classifier_info(stored: StoredClassifier) -> dict[str, Any]:
+    return {"parameters": stored.parameters, "labels": list(stored.labels), "multiLabel": stored.multi_label}
+
+
+def _classifier(stored: StoredClassifier) -> dict[str, Any]:
+    return _encoder(stored) | {"features": asdict(stored.features), "words": shared_parts(WORD), "window": WINDOW}
+
+
+def _tagger_info(stored: StoredTagger) -> dict[str, Any]:
+    return {"parameters": stored.parameters, "labels": stored.tagset.labels, "hasSpans": bool(stored.tagset.scheme)}
+
+
+def _tagger(stored: StoredTagger) -> dict[str, Any]:
+    return _encoder(stored) | {
+        "tagset": asdict(stored.tagset),
+        "letters": SCHEMES.get(stored.tagset.scheme or ""),
+        "spanScale": stored.span_scale,
+        "pretokenizer": asdict(stored.pretokenizer),
+        "atom": shared_parts(stored.pretokenizer._atom),
+        "sentenceEnd": shared_parts(passages._SENTENCE_END),
+        "tagging": constants(tagger, pretokenizer),
+    }
+
+
+def _translator_info(stored: StoredTranslator) -> dict[str, Any]:
+    return {"parameters": stored.parameters, "labels": [], "features": list(stored.source.features)}
+
+
+def _translator(stored: StoredTranslator) -> dict[str, Any]:
+    return _encoder(stored) | {
+        "source": _tokenizer(stored.source.tokenizer),
+        "target": _tokenizer(stored.target.tokenizer),
+        "widths": stored.target.widths.tolist(),
+        "attention": stored.attention,
+        "stretch": stored.stretch,
+        "translation": constants(translator, beam_search, vocabulary),
+    }
+
+
+def _encoder(stored: StoredSupervisedModel) -> dict[str, Any]:
+    return {"directions": directions(stored.architecture.bidirectional)}
 
 
 def _tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
@@ -111,4 +170,7 @@ KINDS = {
             "completion": ("complete",),
         },
     ),
+    "classifier": Kind(_classifier_info, _classifier, {"classifier": ("classify", "unknown")}),
+    "tagger": Kind(_tagger_info, _tagger, {"tagger": ("tag", "unknown")}),
+    "translator": Kind(_translator_info, _translator, {"translator": ("translate", "unknown")}),
 }

@@ -21,7 +21,7 @@ from charlm.text.features import Keys, character_keys, joined, shifted
 
 WINDOW = 2**14  # the characters that are read at once
 
-_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+|[^\s\p{L}\p{M}\p{N}]+")
+WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+|[^\s\p{L}\p{M}\p{N}]+")
 _LONGEST_NGRAM = 8
 _SAMPLED_TEXTS = 2000
 _LONGEST_MEAN_WORD = 10  # a script with no spaces has far longer runs of letters
@@ -196,7 +196,7 @@ def _once_for_each_owner(keys: Keys, owners: Keys) -> tuple[Keys, Keys]:
 
 def _spaced(text: str) -> str:
     """With one space on each side of every word, and of every run of punctuation."""
-    return f" {' '.join(_WORD.findall(text))} "
+    return f" {' '.join(WORD.findall(text))} "
 
 
 def _folded(text: str) -> str:

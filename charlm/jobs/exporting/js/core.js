@@ -95,3 +95,39 @@ export function indexesOfLargest(values, count, floor) {
   }
   return best(indexes);
 }
+
+/** From a sequence's vectors to the outputs of the top recurrent layer, in each direction. See layers/encoder.py. */
+export function makeEncoder() {
+  const stack = range(MODEL.layers).map((index) => MODEL.directions.map((name) => recurrent(`encoder.layers.${index}.${name}.`)));
+  const readWith = (inputs, both) => {
+    const [steps, width] = [inputs.length / both[0].inputs, both.length * both[0].hidden];
+    const outputs = new Float32Array(steps * width);
+    both.forEach(({ address, hidden, stateSize }, leftward) => {
+      call(core.scan, address, steps, leftward, inputs, new Float32Array(stateSize), outputs, leftward * hidden, width);
+    });
+    return outputs;
+  };
+  return (inputs) => stack.reduce(readWith, inputs);
+}
+
+/** A function that sums runs of a table's `rows`, of these `sizes`. A row of -1 adds nothing. */
+export function bagsOf(name) {
+  const [table, [, width]] = [kept(tensor(name)), shapeOf(name)];
+  return (rows, sizes, weights = null) => {
+    const sums = new Float32Array(sizes.length * width);
+    call(core.sum_rows, table, width, Int32Array.from(rows), weights, Int32Array.from(sizes), sizes.length, sums);
+    return sums;
+  };
+}
+
+/** A function from hashed features to their places among those of a tensor, or -1. */
+export function placesAmong(name) {
+  const known = kept(tensor(name));
+  return (keys) => {
+    const places = new Int32Array(keys.length);
+    call(core.find_keys, known, shapeOf(name)[0], keys, keys.length, places);
+    return places;
+  };
+}
+
+export const rowsOf = (values, width) => range(values.length / width).map((row) => values.subarray(row * width, (row + 1) * width));

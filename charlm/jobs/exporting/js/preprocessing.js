@@ -15,7 +15,8 @@ const STRIP = MODEL.strip && new RegExp(MODEL.strip, "gu");
 
 export const SEPARATOR = MODEL.info.unit === "paragraph" ? "\n\n" : "\n";
 
-const asRead = (text) => (MODEL.unwrap ? text.replace(WRAP, unwrapped) : text);
+export const unwrap = (text) => text.replace(WRAP, unwrapped);
+const asRead = (text) => (MODEL.unwrap ? unwrap(text) : text);
 
 /** Text that something will follow. */
 export function asPrompt(text) {

@@ -62,3 +62,6 @@ export function checked(options, known) {
   }
   return settings;
 }
+
+/** A pattern from `shared_parts` in patterns.py. */
+export const patternOf = ([parts, order], flags = "gu") => new RegExp(order.map((index) => parts[index]).join(""), flags);

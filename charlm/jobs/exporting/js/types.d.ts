@@ -70,3 +70,40 @@ export interface Classified {
   labels?: string[];
   probs: Record<string, number>;
 }
+
+/** Tag each token of a sentence. */
+export declare function tag(text: string, options?: TagOptions): Tagged;
+export interface TagOptions {
+  /** Split the text only at whitespace. */
+  pretokenized?: boolean;
+  /** With "paragraph", wrapped lines are joined and sentences are found. Default: "line". */
+  unit?: "line" | "paragraph";
+}
+export interface Tagged {
+  text: string;
+  tokens: string[];
+  tags: string[];
+  /** `start` and `end` count code points, as in `Array.from(text)`. */
+  spans: { start: number; end: number; label: string; text: string; prob: number }[];
+}
+
+/** The likeliest output for a source text, by beam search. */
+export declare function translate(text: string, options?: TranslateOptions): Translation;
+export interface TranslateOptions {
+  /** How many outputs `hyps` lists. Default: 1. */
+  n?: number;
+  /** The beam width. Default: 4, or `n` if that is more. */
+  beam?: number;
+  /** The most characters in an output. Default: in proportion to its source. */
+  maxLength?: number;
+}
+export interface Translation {
+  id: number;
+  source: string;
+  /** It is null for a source of which the model knows nothing. */
+  text: string | null;
+  finish: "eos" | "length" | "unknown";
+  log_prob: number | null;
+  /** The best first. A score is a natural log probability. */
+  hyps: { text: string; score: number }[];
+}
