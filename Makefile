@@ -6,7 +6,7 @@ INSTALLED := .venv/.installed
 DEMO_MODEL := checkpoints/demo.safetensors
 IS_NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 
-.PHONY: demo test docs install
+.PHONY: demo test docs wasm install
 
 demo: install
 	$(BIN)/charlm train corpora/names.txt --output $(DEMO_MODEL) --overwrite
@@ -19,6 +19,11 @@ test: install
 docs: install
 	$(BIN)/python docs/generate_cli.py
 	$(BIN)/python docs/generate_keywords.py
+
+# Exports embed core.wasm, which is committed so that users need no compiler for it. Rebuild it after changing the C.
+wasm: install
+	$(BIN)/python -m pip install --quiet --editable '.[ci]'
+	$(BIN)/python .ci/platforms.py wasm --update
 
 install: $(INSTALLED)
 

@@ -5,7 +5,7 @@ import json
 import socket
 import time
 import traceback
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Any, NoReturn, cast
 
@@ -22,6 +22,7 @@ from charlm.cli.server.listener import Listener
 from charlm.cli.server.routes import ROUTES, Call, Json, listed_routes, routes_of, with_keywords
 from charlm.cli.server.workers import Workers
 from charlm.errors import CharlmError
+from charlm.jobs.exporting.page import served_page
 from charlm.kinds import AnyModel
 from charlm.kinds.language.model import LanguageModel
 
@@ -41,11 +42,13 @@ class Server(uvicorn.Server):
         self._model, self._name, self._listener, self._threads = model, name, listener, threads
         self._routes, self._workers = routes_of(model), Workers(lambda: self.should_exit)
         card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "charlm"}
-        self._fixed_replies = {
-            "": HTMLResponse("", headers={"Content-Security-Policy": _PAGE_POLICY}),
-            "info": _json_reply(model.info()),
-            "v1/models": _json_reply({"object": "list", "data": [card]}),
-            f"v1/models/{name}": _json_reply(card),
+        self._documents: dict[str, Callable[[], Response]] = {
+            "": lambda: HTMLResponse(
+                served_page(model.stored, name), headers={"Content-Security-Policy": _PAGE_POLICY}
+            ),
+            "info": lambda: _json_reply(model.info()),
+            "v1/models": lambda: _json_reply({"object": "list", "data": [card]}),
+            f"v1/models/{name}": lambda: _json_reply(card),
         }
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -77,7 +80,7 @@ class Server(uvicorn.Server):
         await reply(scope, receive, send)
 
     async def _reply(self, request: Request, route: str) -> Response:
-        if route not in self._routes and route not in self._fixed_replies:
+        if route not in self._routes and route not in self._documents:
             status, cause = 404, "There is no such route"
             if route in _KEYWORDS:
                 status, cause = 400, f"This {self._model.stored.kind.replace('-', ' ')} does not answer /{route}"
@@ -85,8 +88,8 @@ class Server(uvicorn.Server):
         methods = ("POST",) if route in self._routes else ("GET", "HEAD")
         if request.method not in methods:
             raise HTTPException(405, f"Use {methods[0]} for /{route}.", {"Allow": ", ".join(methods)})
-        if route in self._fixed_replies:
-            return self._fixed_replies[route]
+        if route in self._documents:
+            return self._documents[route]()
 
         body = _parsed(await _body_of(request))
         if route in ROUTES:
