@@ -37,21 +37,16 @@ class Contents(NamedTuple):
     checksum: str = ""  # likewise
 
 
-def checksum_of(contents: Contents) -> str:
-    """The checksum that `write` would record."""
-    return _as_stored(contents)[0]["checksum"]
+def write(path: Path, contents: Contents, private: bool = False) -> None:
+    write_chunks(path, serialize(path, contents)[0], private)
 
 
-def _as_stored(contents: Contents) -> tuple[dict[str, str], dict[str, NDArray[Any]]]:
+def serialize(path: Path, contents: Contents) -> tuple[list[bytes | memoryview], str]:
+    """A file's bytes and its checksum. The library's writer would not keep the metadata in one order."""
     tensors = {name: narrowed(np.ascontiguousarray(tensor)) for name, tensor in contents.tensors.items()}
     metadata = {name: json.dumps(section, allow_nan=False) for name, section in contents.sections.items()}
     metadata |= {"format": FORMAT, "format_version": str(FORMAT_VERSION), "kind": contents.kind}
-    return metadata | {"checksum": _checksum(FORMAT_VERSION, metadata, tensors)}, tensors
-
-
-def write(path: Path, contents: Contents, private: bool = False) -> None:
-    """Laid out here, because the library's writer neither syncs the file nor keeps the metadata in one order."""
-    metadata, tensors = _as_stored(contents)
+    metadata["checksum"] = _checksum(FORMAT_VERSION, metadata, tensors)
     header: dict[str, Any] = {"__metadata__": metadata}
     # The widest types go first, which aligns every tensor.
     names, offset = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)), 0
@@ -63,7 +58,7 @@ def write(path: Path, contents: Contents, private: bool = False) -> None:
     text += b" " * (-len(text) % 8)
     if len(text) > _LARGEST_HEADER:
         raise CharlmError(f"Cannot write {path}: its header is too large. Use a smaller --vocab-size.")
-    _write_chunks(path, [len(text).to_bytes(8, "little"), text, *(tensors[name].data for name in names)], private)
+    return [len(text).to_bytes(8, "little"), text, *(tensors[name].data for name in names)], metadata["checksum"]
 
 
 def write_bytes(path: Path, data: bytes, private: bool = False) -> None:
@@ -71,7 +66,7 @@ def write_bytes(path: Path, data: bytes, private: bool = False) -> None:
 
     Only its owner can read a `private` file. Any other keeps the permissions of the file that it replaces.
     """
-    _write_chunks(path, [data], private)
+    write_chunks(path, [data], private)
 
 
 def check_writable(path: Path) -> None:
@@ -148,7 +143,7 @@ def _checked_tensors(
     return {name: each.astype(np.float32) if each.dtype == np.float16 else each for name, each in tensors.items()}
 
 
-def _write_chunks(path: Path, chunks: Iterable[bytes | memoryview], private: bool) -> None:
+def write_chunks(path: Path, chunks: Iterable[bytes | memoryview], private: bool) -> None:
     mode = 0o600 if private else 0o666
     with _temporary_for(path) as temporary:
         with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

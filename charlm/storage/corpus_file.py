@@ -31,15 +31,14 @@ def write_model(path: Path, stored: StoredModel, with_corpus: bool = False) -> S
     if path.is_dir():
         raise CharlmError(f"Cannot write {path}: it is a folder.")
     alone, private = (stored, {}) if with_corpus or not stored.works_alone else stored.split()
-    contents, beside = alone.pack(), corpus_path(path)
-    checksum = container.checksum_of(contents)
-    pending = _pending_path(path, checksum)
-    if private and os.path.lexists(beside) and _owner_of(beside) is None:
+    chunks, checksum = container.serialize(path, alone.pack())
+    beside, pending = corpus_path(path), _pending_path(path, checksum)
+    if private and os.path.lexists(beside) and _opening_of(beside) is None:
         raise CharlmError(f"{beside} is in the way of the model's corpus file. Move it, or choose another name.")
     try:
         if private:
             container.write(pending, Contents(_KIND, {"model": checksum}, dict(private)), private=True)
-        container.write(path, contents, private=alone.holds_text)
+        container.write_chunks(path, chunks, private=alone.holds_text)
     except CharlmError as error:
         with contextlib.suppress(OSError):
             pending.unlink()
@@ -48,7 +47,7 @@ def write_model(path: Path, stored: StoredModel, with_corpus: bool = False) -> S
     with contextlib.suppress(OSError):
         if private:
             pending.replace(beside)
-        elif _owner_of(beside) not in (None, checksum):
+        elif (opening := _opening_of(beside)) is not None and checksum.encode() not in opening:
             beside.unlink()
         for leftover in path.parent.glob(f".{glob.escape(beside.name)}.{'[0-9a-f]' * 8}"):
             leftover.unlink()
@@ -81,13 +80,9 @@ def _pending_path(model: Path, checksum: str) -> Path:
     return model.with_name(f".{corpus_path(model).name}.{checksum[:8]}")
 
 
-def _owner_of(path: Path) -> str | None:
-    """The checksum of a corpus file's model, "" if the file is too damaged to tell, or None for any other file."""
-    try:
-        with path.open("rb") as file:
-            opening = file.read(1024)
-    except OSError:
-        return None
-    if opening and _KIND.encode() not in opening:
-        return None
-    return opening.partition(b'"model":"\\"')[2][:32].decode(errors="replace")
+def _opening_of(path: Path) -> bytes | None:
+    """The first bytes of a corpus file, even a truncated or emptied one, or None for any other file."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if not (opening := file.read(1024)) or _KIND.encode() in opening:
+            return opening
+    return None
