@@ -69,6 +69,6 @@ def _as_served(model: AnyModel, with_corpus: bool) -> AnyModel:
     console.note(
         "The corpus is in use, so samples can quote it. Serve only clients who may read it."
         if with_corpus
-        else "The model runs without its corpus, which stays private. --with-corpus predicts better, but reveals it."
+        else "The model runs without its corpus. --with-corpus predicts better, but reveals the corpus."
     )
     return type(model)(stored)  # type: ignore[arg-type]

@@ -76,7 +76,7 @@ class Completion:
         if own.max_tokens is not None:
             self._sampling = replace(self._sampling, max_length=self._room(own.max_tokens, sampling.n))
         self.is_constrained = sampling.steered
-        self._head = {"id": f"cmpl-{secrets.token_hex(12)}", "object": "text_completion"}
+        self._head: Json = {"id": f"cmpl-{secrets.token_hex(12)}", "object": "text_completion"}
         self._head |= {"created": int(time.time()), "model": name}
         self._prompt_tokens = self._completion_tokens = 0
 
@@ -110,20 +110,20 @@ class Completion:
         """A choice's index and its next tokens, with the reason why it ends if they are its last."""
         index = 0
         for sampler in samplers(self._model, self._sampling, self._prompts, self._weight):
-            first, choice = index, None
-            for fragment, finish in _fragments(sampler):
-                choice = choice or _Choice(
-                    self._model.runtime, sampler, self._sampling.label, self.options, self._stops
-                )
-                if not choice.finish:
-                    yield index, choice.read(fragment, finish), choice.finish
-                # The rest of a sample that was cut is drawn only to reach the next one.
-                if finish or (choice.finish and index - first + 1 == sampler.count):
-                    self._prompt_tokens += choice.prompt_tokens * (index == first)
-                    self._completion_tokens += choice.completion_tokens
-                    index, choice = index + 1, None
-                    if index - first == sampler.count:
+            fragments = _fragments(sampler)
+            for number in range(1, sampler.count + 1):
+                choice = _Choice(self._model.runtime, sampler, self._sampling.label, self.options, self._stops)
+                for fragment, finish in fragments:
+                    if not choice.finish:
+                        yield index, choice.read(fragment, finish), choice.finish
+                    # The rest of a sample that was cut is drawn only to reach the next one.
+                    if finish or (choice.finish and number == sampler.count):
                         break
+                else:
+                    break  # no more samples meet the constraints
+                self._prompt_tokens += choice.prompt_tokens if number == 1 else 0
+                self._completion_tokens += choice.completion_tokens
+                index += 1
 
     def _choice(self, index: int, tokens: Sequence[_Token], finish: str | None) -> Json:
         logprobs = None

@@ -64,8 +64,8 @@ ROUTES = {
 }
 
 
-def routes_of(model: AnyModel) -> list[str]:
-    names = [name for name in ROUTES if hasattr(model, name) and (name != "classify" or getattr(model, "labels", ()))]
+def routes_of(model: Any) -> list[str]:
+    names = [name for name in ROUTES if hasattr(model, name) and (name != "classify" or model.labels)]
     return names + ["v1/completions"] * ("sample" in names)
 
 
@@ -138,7 +138,7 @@ def check_reply(prompts: Sequence[str], count: int, length: int) -> None:
         )
 
 
-def texts_in(given: object, name: str, context: str = "") -> list[str]:
+def texts_in(given: Any, name: str, context: str = "") -> list[str]:
     texts = given if isinstance(given, list) else [given]
     if not all(isinstance(text, str) for text in texts):
         raise CharlmError(f'Give `{name}` as a string or a list of strings, as in {{"{name}": "emma"}}.')
