@@ -11,7 +11,8 @@ import typer
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, with_flags
 from charlm.cli.inputs import find_model, load_with_note
-from charlm.jobs.exporting import SUFFIXES, ExportOptions, export, types_path
+from charlm.jobs.exporting import SCRIPT_SUFFIXES, ExportOptions, export, types_path
+from charlm.kinds import KINDS
 
 _CHART_WIDTH, _CHART_HEIGHT = 56, 10
 _MARKS = {"train_loss": "·", "valid_loss": "●"}
@@ -103,8 +104,9 @@ def export_command(
 
     Example: charlm export -o names.js
     """
+    path = find_model(model, list(KINDS) if output.suffix.lower() in SCRIPT_SUFFIXES else ())
     with warnings.catch_warnings(record=True) as cautions:
-        export(find_model(model), output, overwrite=options.overwrite, with_corpus=options.with_corpus)
+        export(path, output, overwrite=options.overwrite, with_corpus=options.with_corpus)
     for caution in cautions:
         console.note(str(caution.message))
     if options.with_corpus:
@@ -113,6 +115,6 @@ def export_command(
         )
     if types := types_path(output):
         console.note(f"Its types are in {types}.")
-    if output.suffix.lower() not in SUFFIXES:
+    if output.suffix.lower() not in (".onnx", *SCRIPT_SUFFIXES):
         console.note(f"{output} is an ONNX file. For JavaScript or a web page, end the name in .js or .html.")
     console.write(f"{output}\n")

@@ -151,3 +151,20 @@ def boost(
     /,
 ) -> None:
     """Backward, `logits` holds their gradient, and `gains` is given its own."""
+
+# The hashed features. Texts lie end to end as int32 code points, and keys are given as int64.
+def hash_words(codes: NDArray[Any], lengths: Ids, keys: NDArray[Any], /) -> None:
+    """Each word is four texts, its `word_forms`."""
+
+def hash_texts(
+    codes: NDArray[Any],
+    lengths: Ids,
+    span: int,
+    ngrams: int,
+    jamo: bool,
+    keys: NDArray[Any],
+    sizes: NDArray[Any],
+    tokens: Ids,
+    /,
+) -> None:
+    """Fill each character's `keys`, the first `sizes` with those of the tokens, and each text's number of `tokens`."""

@@ -1,15 +1,28 @@
 """The input layer of the classifier and the tagger: a vector for each known feature, summed at each position."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from charlm.arrays import Floats, Ids
+from charlm.layers import compiled
 from charlm.layers.ops import sum_bags
-from charlm.text.features import ABSENT, Keys
+from charlm.text.features import ABSENT, Keys, code_points, word_forms, word_keys
 
 _COUNTED_KEYS = 2**22
+_WORD_KEYS = 19
+
+
+def hashed_words(words: Sequence[str]) -> Keys:
+    """`word_keys`, in C where that is built."""
+    if compiled.scan_path() == "numpy":
+        return word_keys(words)
+    forms = list(chain.from_iterable(zip(*word_forms(words), strict=True)))
+    keys = np.empty((len(words), _WORD_KEYS), np.uint64)
+    compiled.extension.hash_words(*code_points(forms, np.int32), keys.view(np.int64))
+    return keys
 
 
 def frequent_keys(batches: Iterable[Keys], least: int, most: int) -> tuple[Keys, Ids]:

@@ -2,12 +2,13 @@
 
 A position's features are one row of a matrix, where 0 stands for a feature that it lacks. Model files hold these keys,
 so no key may ever change: only integer arithmetic on code points goes into them.
+layers/csrc/keys.h computes the same keys, for speed and for exports.
 """
 
 import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,7 +55,7 @@ def distinct(words: Iterable[str]) -> tuple[list[str], Ids]:
 
 def character_keys(texts: Sequence[str], order: int = 4) -> Keys:
     """For each character: the n-grams up to `order` that end in it, then a Hangul syllable's first one and two jamo."""
-    codes, lengths = _code_points(texts)
+    codes, lengths = code_points(texts)
     columns = [joined(_CHARACTER, codes + np.uint64(1))]
     for _ in range(order - 1):
         columns.append(joined(shifted(columns[-1], lengths, -1), columns[0]))
@@ -69,10 +70,8 @@ def word_keys(words: Sequence[str], inner: int = 0) -> Keys:
 
     A word with Hangul or accents also has the affixes of its decomposed form, which can cut through a syllable.
     """
-    lowered = [word.lower() for word in words]
-    lower = Substrings(lowered)
-    decomposed = Substrings([unicodedata.normalize("NFD", word) for word in lowered])
-    columns = [lower.whole(_LOWER), Substrings(words).whole(_WRITTEN), Substrings(shapes(words)).whole(_SHAPE)]
+    lower, written, shape, decomposed = map(Substrings, word_forms(words))
+    columns = [lower.whole(_LOWER), written.whole(_WRITTEN), shape.whole(_SHAPE)]
     columns += lower.affixes(_PREFIXES, _SUFFIXES)
     differs = decomposed.lengths != lower.lengths
     for keys in decomposed.affixes(_DECOMPOSED_PREFIXES, _DECOMPOSED_SUFFIXES):
@@ -81,11 +80,17 @@ def word_keys(words: Sequence[str], inner: int = 0) -> Keys:
     return np.stack(columns, axis=1)
 
 
+def word_forms(words: Sequence[str]) -> list[Sequence[str]]:
+    """The words in lower case, as they are, as shapes, and in lower case decomposed."""
+    lowered = [word.lower() for word in words]
+    return [lowered, words, shapes(words), [unicodedata.normalize("NFD", word) for word in lowered]]
+
+
 def shapes(words: Sequence[str]) -> list[str]:
     """Each word with its runs of capitals, small letters, caseless letters and digits as X, x, a and 9: "Xx-9"."""
     if not words:
         return []
-    codes, lengths = _code_points(words)
+    codes, lengths = code_points(words)
     alphabet, places = np.unique(codes, return_inverse=True)
     classes = np.array([ord(_class_of(chr(code))) for code in alphabet.tolist()], np.uint64)[places]
     kept = classes != shifted(classes, lengths, -1)
@@ -103,7 +108,7 @@ class Substrings:
     """Words as running sums of a polynomial hash, so that any part of all of them is hashed in one operation."""
 
     def __init__(self, words: Sequence[str]) -> None:
-        codes, self.lengths = _code_points(words)
+        codes, self.lengths = code_points(words)
         self._starts = np.cumsum(self.lengths) - self.lengths
         self._sums = np.zeros(len(codes) + 1, np.uint64)
         np.cumsum(_scrambled(codes + np.uint64(1)) * _powers(_BASE, len(codes)), out=self._sums[1:])
@@ -125,9 +130,10 @@ class Substrings:
         ]
 
 
-def _code_points(texts: Sequence[str]) -> tuple[Keys, Ids]:
+def code_points(texts: Sequence[str], dtype: type = np.uint64) -> tuple[NDArray[Any], Ids]:
+    """Those of all texts end to end, and each text's number of them."""
     codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<u4")
-    return codes.astype(np.uint64), np.fromiter(map(len, texts), np.int64, len(texts))
+    return codes.astype(dtype), np.fromiter(map(len, texts), np.int64, len(texts))
 
 
 def _powers(base: int, count: int) -> Keys:

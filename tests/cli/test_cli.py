@@ -99,7 +99,7 @@ def test_the_default_model_is_the_last_trained_of_a_fitting_kind(cli, train):
     train(*pets, "-o", "labelled.safetensors")
     assert used("classify", "woof") == "labelled"
     train(*pets, "--task=classifier")
-    assert [used("info"), used("export", "-o", "pets.js"), used("score", "a")] == ["pets-2", "labelled", "labelled"]
+    assert [used("info"), used("export", "-o", "pets.js"), used("score", "a")] == ["pets-2", "pets-2", "labelled"]
     Path("labelled.safetensors").write_text("damaged")
     assert used("sample", status=1) == "labelled"
     Path("labelled.safetensors").unlink()

@@ -1,6 +1,7 @@
 """Exported modules under Node, against the model that they came from."""
 
 import math
+import os
 import re
 import shutil
 from collections import Counter
@@ -216,6 +217,13 @@ def test_bad_options_are_named():
     )
     for (name,), message in zip(cases, messages, strict=True):
         assert name in message
+
+
+def test_the_export_of_a_model_that_learnt_its_corpus_by_heart_is_private(cli, trained):
+    charlm.train(texts=["my secret", "another"], steps=2, output="tiny.safetensors", **TINY)
+    assert "Keep tiny.js private" in cli("export", "-m", "tiny.safetensors", "-o", "tiny.js").stderr
+    assert "private" not in cli("export", "-m", trained("names"), "-o", "names.js").stderr
+    assert Path("tiny.js").stat().st_mode & 0o077 == 0 or os.name == "nt"
 
 
 def test_the_command_goes_by_the_suffix(cli):

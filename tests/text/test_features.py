@@ -1,11 +1,14 @@
 """Hashed features: equal exactly when the strings behind them are, and the same in every release."""
 
+import re
 from collections import Counter
 from itertools import product
 
 import numpy as np
+from in_node import odd_texts
 
-from charlm.layers.features import FeatureIndex, frequent_keys, summed
+from charlm.kinds.classifier.features import FeatureSettings
+from charlm.layers.features import FeatureIndex, frequent_keys, hashed_words, summed
 from charlm.text.features import character_keys, distinct, joined, shapes, shifted, word_keys
 
 WORDS = ["".join(letters) for size in range(7) for letters in product("aB😀", repeat=size)]
@@ -61,6 +64,14 @@ def test_shapes():
 def test_keys_never_change():
     assert np.bitwise_xor.reduce(word_keys(["Teddy", "갔다", "é-9"], inner=2), axis=None) == 0xC942A29A44E91014
     assert np.bitwise_xor.reduce(character_keys(["Teddy", "갔다"]), axis=None) == 0xFA06AFA18E81A2F0
+
+
+def test_the_kernels_hash_as_numpy_does(path):
+    texts = ["", *odd_texts(1, 200)]
+    np.testing.assert_array_equal(hashed_words(texts), word_keys(texts))
+    spaced = [" ".join(re.findall(r"[^\W_]+", text.lower())) for text in texts if text.isascii()] + ["한국어 좋네요"]
+    for features in FeatureSettings(span=3, ngrams=4, jamo=True), FeatureSettings(span=1, ngrams=0, jamo=False):
+        np.testing.assert_equal(features.spell(spaced), features._spell_on_numpy([f" {text} " for text in spaced]))
 
 
 def test_neighbours_stop_at_the_edges():

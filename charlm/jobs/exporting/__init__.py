@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _TYPES_SUFFIXES = {".js": ".d.ts", ".mjs": ".d.mts"}  # where TypeScript looks for a module's types
 _PAGE_SUFFIXES = (".html", ".htm")
-SUFFIXES = (".onnx", *_TYPES_SUFFIXES, *_PAGE_SUFFIXES)
+SCRIPT_SUFFIXES = (*_TYPES_SUFFIXES, *_PAGE_SUFFIXES)
 
 
 @dataclass(frozen=True, kw_only=True)

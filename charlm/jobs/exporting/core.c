@@ -105,11 +105,11 @@ Size EXPORT(hash_text)(const uint32_t *codes, Size length, Size span, Size ngram
     return hash_text((Word){codes, length}, span, ngrams, jamo, keys, sizes);
 }
 
-/* The four forms of each word lie end to end. */
+/* The forms of each word lie end to end. */
 void EXPORT(hash_sentence)(const uint32_t *codes, const int32_t *lengths, Size words, Key (*keys)[WORD_KEYS + PAIR_KEYS]) {
     for (Size word = 0; word < words; word++) {
-        Word forms[4];
-        for (int form = 0; form < 4; form++, codes += *lengths++) forms[form] = (Word){codes, *lengths};
+        Word forms[FORMS];
+        for (int form = 0; form < FORMS; form++, codes += *lengths++) forms[form] = (Word){codes, *lengths};
         hash_word(forms, keys[word]);
     }
     hash_pairs(keys, words);

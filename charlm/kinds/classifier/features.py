@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from charlm.arrays import Flags, Floats, Ids
 from charlm.kinds.supervised.labelling import in_windows
+from charlm.layers import compiled
 from charlm.layers.features import FeatureIndex
 from charlm.layers.ops import sum_bags
 from charlm.storage.stored_model import is_count
-from charlm.text.features import Keys, character_keys, joined, shifted
+from charlm.text.features import Keys, character_keys, code_points, joined, shifted
 
 WINDOW = 2**14  # the characters that are read at once
 
@@ -98,6 +99,16 @@ class FeatureSettings:
 
     def spell(self, texts: Sequence[str]) -> WordFeatures:
         spaced = [_folded(_spaced(text)) for text in texts]
+        if compiled.scan_path() == "numpy":
+            return self._spell_on_numpy(spaced)
+        codes, characters = code_points(spaced, np.int32)
+        keys = np.empty((len(codes), self.ngrams + self.jamo + 2), np.uint64)
+        sizes, lengths = np.empty_like(codes), np.empty_like(characters)
+        settings = self.span, self.ngrams, self.jamo
+        compiled.extension.hash_texts(codes, characters, *settings, keys.view(np.int64), sizes, lengths)
+        return WordFeatures(keys, sizes[: lengths.sum()].astype(np.int64), lengths)
+
+    def _spell_on_numpy(self, spaced: Sequence[str]) -> WordFeatures:
         characters = character_keys(spaced, max(self.ngrams, 1))
         text_sizes = np.fromiter(map(len, spaced), np.int64, len(spaced))
         text_starts = text_sizes.cumsum() - text_sizes

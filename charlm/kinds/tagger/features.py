@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from charlm.arrays import Ids
-from charlm.layers.features import frequent_keys
+from charlm.layers.features import frequent_keys, hashed_words
 from charlm.text.cleaning import normalize
-from charlm.text.features import Keys, distinct, joined, shifted, word_keys
+from charlm.text.features import Keys, distinct, joined, shifted
 
 LEAST_EXAMPLES = 2  # a file keeps no word, and no key, that fewer examples have: it could be someone's secret
 _MOST_SPELLINGS, _MOST_PAIRS = 200_000, 100_000  # features
@@ -30,7 +30,7 @@ class TokenFeatures(NamedTuple):
 def features_of(sentences: Sequence[Sequence[str]], recase: Callable[[str], str] = str) -> TokenFeatures:
     lengths = np.array([len(sentence) for sentence in sentences], np.int64)
     spellings, words = distinct(chain.from_iterable(sentences))
-    of_words = word_keys([normalize(recase(spelling)) for spelling in spellings])
+    of_words = hashed_words([normalize(recase(spelling)) for spelling in spellings])
     lower, shapes = of_words[words, _LOWER], of_words[words, _SHAPE]
     before = [joined(shifted(keys, lengths, -1), keys) for keys in (shapes, lower)]
     after = joined(joined(_NEXT, lower), shifted(lower, lengths, 1))

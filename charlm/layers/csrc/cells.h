@@ -197,13 +197,19 @@ static void rnn_backward(const Step *step) {
     multiply(hidden_gradient(step, 0, 0, 1));
 }
 
+#ifdef __wasm__ /* an export does not train */
+#define STEPS(cell) cell##_forward
+#else
+#define STEPS(cell) cell##_forward, cell##_backward
+#endif
+
 static const Cell cells[] = {
     /* name, gates, state parts, extra rows, slots, operand slots, delta slots, steps */
-    {"gru", 3, 1, 1, 4, {OLD_H, OLD_H, OLD_H}, {RESET, UPDATE, HIDDEN_CANDIDATE}, gru_forward, gru_backward},
-    {"lstm", 4, 2, 0, 4, {OLD_H, OLD_H, OLD_H, OLD_H}, {0, 1, 2, 3}, lstm_forward, lstm_backward},
-    {"rnn", 1, 1, 0, 1, {OLD_H}, {0}, rnn_forward, rnn_backward},
-    {"gru-original", 3, 1, 0, 5, {OLD_H, OLD_H, RESET_H}, {0, 1, 2}, gru_original_forward, gru_original_backward},
-    {"gru-simple", 2, 1, 0, 2, {OLD_H, OLD_H}, {0, 1}, gru_simple_forward, gru_simple_backward},
-    {"lstm-peephole", 4, 2, 3, 4, {OLD_H, OLD_H, OLD_H, OLD_H}, {0, 1, 2, 3}, peephole_forward, peephole_backward},
+    {"gru", 3, 1, 1, 4, {OLD_H, OLD_H, OLD_H}, {RESET, UPDATE, HIDDEN_CANDIDATE}, STEPS(gru)},
+    {"lstm", 4, 2, 0, 4, {OLD_H, OLD_H, OLD_H, OLD_H}, {0, 1, 2, 3}, STEPS(lstm)},
+    {"rnn", 1, 1, 0, 1, {OLD_H}, {0}, STEPS(rnn)},
+    {"gru-original", 3, 1, 0, 5, {OLD_H, OLD_H, RESET_H}, {0, 1, 2}, STEPS(gru_original)},
+    {"gru-simple", 2, 1, 0, 2, {OLD_H, OLD_H}, {0, 1}, STEPS(gru_simple)},
+    {"lstm-peephole", 4, 2, 3, 4, {OLD_H, OLD_H, OLD_H, OLD_H}, {0, 1, 2, 3}, STEPS(peephole)},
     {0},
 };

@@ -12,7 +12,8 @@ typedef struct {
     Size length;
 } Word;
 
-enum { EDGE = 0x110000, FIRST_SYLLABLE = 0xAC00, SYLLABLES = 11172, FINALS = 28, WORD_KEYS = 19, PAIR_KEYS = 3 };
+enum { EDGE = 0x110000, FIRST_SYLLABLE = 0xAC00, SYLLABLES = 11172, FINALS = 28 };
+enum { FORMS = 4, WORD_KEYS = 19, PAIR_KEYS = 3 };
 /* Equal letters in two roles are two features. The first three are also the order of a word's first keys. */
 enum { AS_LOWER = 1, AS_WRITTEN, AS_SHAPE, AS_PREFIX, AS_SUFFIX, AS_CHARACTER = 7, AS_OPEN_SYLLABLE = 9 };
 static const Key KEY_BASE = 0x9E3779B97F4A7C15u;
@@ -37,7 +38,7 @@ static inline Key prefix_key(Word word, Size size) { return part_key(AS_PREFIX, 
 static inline Key suffix_key(Word word, Size size) { return part_key(AS_SUFFIX, word, word.length - size, word.length); }
 
 /* The forms of a word are its lower case, itself, its shape, and its lower case decomposed. */
-static inline void hash_word(const Word forms[4], Key keys[WORD_KEYS]) {
+static inline void hash_word(const Word forms[FORMS], Key keys[WORD_KEYS]) {
     Word lower = forms[0], decomposed = forms[3];
     for (int form = 0; form < 3; form++) *keys++ = part_key(AS_LOWER + form, forms[form], 0, forms[form].length);
     for (int size = 1; size <= 4; size++) *keys++ = prefix_key(lower, size);

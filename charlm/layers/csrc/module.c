@@ -375,12 +375,14 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-extern PyMethodDef count_methods[];
+extern PyMethodDef count_methods[], key_methods[];
 
-static int add_count_methods(PyObject *module) { return PyModule_AddFunctions(module, count_methods); }
+static int add_other_methods(PyObject *module) {
+    return PyModule_AddFunctions(module, count_methods) ? -1 : PyModule_AddFunctions(module, key_methods);
+}
 
 static PyModuleDef_Slot slots[] = {
-    {Py_mod_exec, add_count_methods},
+    {Py_mod_exec, add_other_methods},
 #ifdef Py_GIL_DISABLED
     {Py_mod_gil, Py_MOD_GIL_NOT_USED},
 #endif
