@@ -29,7 +29,7 @@ function heatText(title, shades, describe, captions = null) {
   const cells = DATA.tokens.map((token, index) => {
     const cell = element("span", { className: "token", role: "option" }, shown(token));
     cell.style.background = colour(shades[index]);
-    if (captions) cell.append(element("small", {}, captions[index]));
+    if (captions) cell.append(element("small", {}, ` ${captions[index]}`));
     word ??= text.appendChild(element("span", { className: "word", role: "none" }));
     word.append(cell);
     if (hasWords || /\s$/.test(token)) word = null;
@@ -41,8 +41,9 @@ function heatText(title, shades, describe, captions = null) {
 
 function heatGrid(title, rowNames, columnNames, shades, describe) {
   const heading = (scope) => (name) => element("th", { scope }, name);
+  const corner = element("span", { className: "unseen" }, "Output");
   const table = element("table", { role: "grid", ariaLabel: title });
-  table.append(element("tr", {}, ...["", ...columnNames].map(heading("col"))));
+  table.append(element("tr", {}, ...[corner, ...columnNames].map(heading("col"))));
   const cells = shades.flatMap((row, index) => {
     const own = row.map((shade) => element("td", { style: `background: ${colour(shade)}` }));
     table.append(element("tr", {}, heading("row")(rowNames[index]), ...own));

@@ -1,7 +1,6 @@
 // The views of a classifier, a tagger and a translator. They answer as the text is typed.
 
 const MOST_LINES = 500;
-const OUTPUTS = 5;
 const NOTHING_KNOWN = "The model knows nothing in this text.";
 
 const remark = (text) => element("p", { className: "faint" }, text);
@@ -16,7 +15,7 @@ function classified({ label, labels = label === null ? [] : [label], probs }) {
 }
 
 function marked(text, label, caption) {
-  const mark = element("mark", {}, text, " ", element("small", {}, isolated(caption)));
+  const mark = element("mark", {}, text, info.hasSpans ? "\u00a0" : "", element("small", {}, isolated(caption)));
   // Steps of the golden angle keep the hues of any number of labels apart.
   mark.style.setProperty("--hue", 215 + 137.5 * info.labels.indexOf(label));
   return mark;
@@ -46,12 +45,12 @@ function translated({ source, text, finish, hyps }) {
   return [[heading, element("ol", {}, ...hyps.map(bar)), ...cut], text];
 }
 
-const labelsHint = `Its labels are: ${listed(info.labels)}.`;
 const view = {
-  classifier: { method: "classify", draw: classified, verb: "Classify", asks: "Text", hint: labelsHint },
-  tagger: { method: "tag", draw: tagged, verb: "Tag", asks: "Text, one sentence on each line", hint: labelsHint },
-  translator: { method: "translate", draw: translated, verb: "Convert", asks: "Sources, one on each line", hint: "" },
+  classifier: { method: "classify", options: {}, draw: classified, verb: "Classify", asks: "Text" },
+  tagger: { method: "tag", options: { unit: "paragraph" }, draw: tagged, verb: "Tag", asks: "Text" },
+  translator: { method: "translate", options: { n: 5 }, draw: translated, verb: "Convert", asks: "Texts, one on each line" },
 }[info.kind];
+const labelsHint = info.labels.length ? ` The labels are: ${listed(info.labels)}.` : "";
 
 function texts() {
   const features = info.features?.length ? `\t${byId("features").value}` : "";
@@ -61,7 +60,6 @@ function texts() {
 
 function answer() {
   const all = texts();
-  const options = info.kind === "translator" ? { n: OUTPUTS } : {};
   run(async (signal) => {
     // The last answer stays until the first new one comes, so that typing does not make the page flicker.
     const stale = [...results.children];
@@ -69,9 +67,9 @@ function answer() {
     let outcome = "";
     try {
       if (all.length > MOST_LINES) throw new Error(`This page takes up to ${MOST_LINES} lines. Use fewer.`);
-      if (!all.length) results.append(remark(`Type or paste a text, and the answer appears here. ${view.hint}`));
+      if (!all.length) results.append(remark(`Type or paste a text, and the answer appears here.${labelsHint}`));
       for (const [index, text] of all.entries()) {
-        const [parts, summary] = view.draw(await backend.call(view.method, text, options, signal));
+        const [parts, summary] = view.draw(await backend.call(view.method, text, view.options, signal));
         dropStale();
         results.append(element("div", { className: "answer" }, ...parts));
         showProgress((index + 1) / all.length);

@@ -22,7 +22,7 @@ async function respelled(prompt, signal) {
     }
   }
   const text = prompt.replace(info.tokenizer === "word" ? WORD : /./gsu, (piece) => spellings.get(piece) ?? piece);
-  const noteOn = ([piece, other]) => (other ? `“${piece}” is read as “${other}”.` : `The model has never seen “${piece}”.`);
+  const noteOn = ([piece, other]) => (other ? `“${piece}” is read as “${other}”.` : `The model does not know “${piece}”.`);
   return { text, note: [...spellings].slice(0, 3).map(noteOn).join(" ") };
 }
 
@@ -84,7 +84,7 @@ const redraw = (sample) => redrawers.get(sample)();
 
 function sampleItem(sample, batch) {
   const text = isolated("");
-  const label = element("span", { className: "faint" });
+  const label = element("span", { className: "faint label" });
   const more = button("Continue", () => extend(sample, batch), { className: "quiet" });
   const star = button("", () => toggleKept(sample.text), { className: "quiet star", title: "Keep" });
   const item = element("li", {}, text, label, more, star, copyButton(() => sample.text));

@@ -35,12 +35,13 @@ function answerRequests() {
 function openBackend(showLoaded) {
   const waiting = new Map();
   const parts = document.getElementsByClassName("model-part");
-  const observer = new MutationObserver(() => showLoaded(parts.length / (DATA.parts + 1)));
+  const observer = new MutationObserver(() => showLoaded(parts.length / DATA.parts));
   observer.observe(document.body, { childList: true });
 
   const started = new Promise((resolve, reject) => {
     addEventListener("DOMContentLoaded", () => {
       observer.disconnect();
+      showLoaded(0); // the worker cannot tell how far its start has come
       const source = [...Array.from(parts, (part) => part.textContent), `\n(${answerRequests})();`];
       const worker = new Worker(URL.createObjectURL(new Blob(source, { type: "text/javascript" })));
       while (parts.length) parts[0].remove();
