@@ -1,9 +1,8 @@
 """Speeds through the CLI, less start-up, over plain PyTorch in the same run. Also start-up itself, and a busy machine.
 
-python -m benchmarks.speed DATA [--only cells default busy decoder browser] [--stock-epoch SECONDS]
+python -m benchmarks.speed DATA [--only cells default busy decoder] [--stock-epoch SECONDS]
 """
 
-import os
 import shutil
 import statistics
 import subprocess
@@ -23,7 +22,6 @@ Row = tuple[str, float, str, float]  # what was measured and its figure, then th
 
 SHAPES = ("--hidden", HIDDEN, "--embedding", EMBEDDING, "--batch-size", ROWS, "--bptt", BPTT, "--no-ngrams")
 SMALL_BATCH = ("--batch-size", 16, "--bptt", 16)
-NAMES = Path(__file__).parent.parent / "corpora" / "names.txt"
 SAMPLES = 3000
 
 
@@ -109,20 +107,6 @@ def decoder(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
     yield "`advance` at word 200, µs", 1e6 * statistics.median(late), "at word 2", 1e6 * statistics.median(early)
 
 
-def browser(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
-    module = model.with_suffix(".mjs")
-    charlm("train", NAMES, "--device", "cpu", "-o", model, "--overwrite")
-    charlm("export", "-m", model, "-o", module)
-    yield "Starter names as JavaScript, kB", module.stat().st_size / 1000, "the model", model.stat().st_size / 1000
-    script = f"import {{sample}} from '{module.as_uri()}'; sample(+process.env.N, {{seed: 1}})"
-    many, few = (
-        seconds(partial(subprocess.run, ["node", "--input-type=module", "-e", script], env=os.environ | {"N": count}))
-        for count in (f"{SAMPLES + 1}", "1")
-    )
-    own = seconds(partial(load(model, task="language-model").sample, SAMPLES, continuous=True))
-    yield "Its names a second, in Node", SAMPLES / (many - few), "one stream in Python", SAMPLES / own
-
-
 def gpu(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
     for hidden, rows in ((HIDDEN, ROWS), (1024, 128)):
         flags = "--hidden", hidden, "--batch-size", rows, "--bptt", BPTT
@@ -131,7 +115,7 @@ def gpu(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (cells, default, busy, decoder, browser, gpu)}
+    parts = {part.__name__: part for part in (cells, default, busy, decoder, gpu)}
     parser = parser_for(__doc__, list(parts))
     parser.set_defaults(only=list(parts)[:-1])
     given = parser.parse_args()

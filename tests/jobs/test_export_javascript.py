@@ -14,6 +14,7 @@ from in_node import FRAGMENTS, assert_calls_match, assert_same, in_node, needs_n
 from random_models import random_model
 
 import charlm
+from charlm.jobs.exporting import javascript
 from charlm.jobs.exporting.patterns import strip_pattern
 from charlm.kinds.language.token_healing import Prompt
 from charlm.layers import CELLS
@@ -43,12 +44,13 @@ SHAPES = [
     {"layers": 3, "index": 5, "mixed": 0},
     {"recent": 600},
     {"orders": (2, 5), "recall": (1, 3)},
-    {"tied": True, "index": 250_000, "recall": (2,)},
+    {"tied": True, "index": 900, "recall": (2,)},
 ]
 
 
 @pytest.mark.parametrize(("cell", "shape"), list(zip(CELLS, SHAPES, strict=True)))
-def test_every_cell_and_table_scores_as_charlm_does(cell, shape):
+def test_every_cell_and_table_scores_as_charlm_does(cell, shape, monkeypatch):
+    monkeypatch.setattr(javascript, "_MOST_SORTED_ON_LOAD", 1000)  # so that one index comes sorted
     assert_scores_match(random_model(cell, **shape), ["abc가abcaa가" * 7, "ccb가ba" + "a" * 500 + "bca", *ODD_TEXTS])
 
 

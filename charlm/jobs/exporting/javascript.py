@@ -17,7 +17,7 @@ from charlm.version import __version__
 
 _MOST_SORTED_ON_LOAD = 2_000_000  # tokens. Up to here the script sorts the index itself, which saves 80% of its size.
 _MOST_CHARACTERS = 400_000_000  # V8 cannot read a script of over 2**29
-_IMPORT = re.compile(r'^import \{.*\} from "\./(\w+)\.js";\n', re.MULTILINE)
+_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+)\.js";\n', re.MULTILINE)
 _DECLARATION = re.compile(r"export declare function (\w+)")
 
 

@@ -23,7 +23,10 @@ function featuresOf(words) {
 
 /** The network's scores come from the peak of each unit. */
 function recurrentScores({ features, sizes }) {
-  const vectors = sumVectors(features.map((feature) => vectorRows[feature] ?? -1), sizes.map((size) => size * COLUMNS));
+  const vectors = sumVectors(
+    features.map((feature) => vectorRows[feature] ?? -1),
+    sizes.map((size) => size * COLUMNS),
+  );
   const outputs = rowsOf(encode(vectors), shapeOf("output_weight")[1]);
   return output(outputs.reduce((peaks, row) => peaks.map((peak, unit) => Math.max(peak, row[unit]))));
 }
@@ -32,7 +35,11 @@ function recurrentScores({ features, sizes }) {
 function linearScores(windows) {
   const bag = [...new Set(windows.flatMap(({ features }) => Array.from(features)))].filter((feature) => feature >= 0);
   const norm = Math.sqrt(bag.reduce((sum, feature) => sum + scales[feature] ** 2, 1e-6));
-  const sums = sumWeights(bag, [bag.length], Float32Array.from(bag, (feature) => scales[feature] / norm));
+  const sums = sumWeights(
+    bag,
+    [bag.length],
+    Float32Array.from(bag, (feature) => scales[feature] / norm),
+  );
   return labels.map((_, label) => sums[label % sums.length] + linearBias[label % sums.length]);
 }
 
@@ -46,7 +53,10 @@ function labelScores(text) {
     const each = windows.map(scoresOf);
     return labels.map((_, label) => each.reduce((sum, scores, at) => sum + windows[at].share * scores[label], 0));
   };
-  const [network, bags] = [meanOf(recurrentScores), oneBag ? linearScores(windows) : meanOf((window) => linearScores([window]))];
+  const [network, bags] = [
+    meanOf(recurrentScores),
+    oneBag ? linearScores(windows) : meanOf((window) => linearScores([window])),
+  ];
   return labels.map((_, label) => mix[0] * network[label] + mix[1] * bags[label]);
 }
 

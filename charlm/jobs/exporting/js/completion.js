@@ -40,7 +40,11 @@ const agree = (one, other) => one.startsWith(other) || other.startsWith(one);
 /** A branch has its `text` from the start of the word or line, and its `position` given what was typed. */
 function extended({ text, position, afterWord }, id) {
   const isWord = tokenizer.words[id];
-  return { text: text + (isWord && afterWord ? " " : "") + proposals[id], position: position.after(id), afterWord: isWord };
+  return {
+    text: text + (isWord && afterWord ? " " : "") + proposals[id],
+    position: position.after(id),
+    afterWord: isWord,
+  };
 }
 
 /** The shortest extensions of a branch whose keystrokes begin with `keys`. */
@@ -52,10 +56,20 @@ function typing(branch, keys) {
 
 /** The likeliest ways to finish the prompt's last token, given that a half-typed syllable's `keys` follow. */
 function firstBranches(prompt, typed, keys, label, width) {
-  const likeliest = (all) => indexesOfLargest(all.map(({ position }) => position.logProb), width, -Infinity).map((at) => all[at]);
-  const isInUnknownWord = ({ position }) => position.token === UNK && tokenizer.impliesSpaces && /[\p{L}\p{N}]$/u.test(typed);
-  const healings = keys ? prompt.healings(label).filter(({ text }) => agree(keystrokes(text), keys)) : likeliest(prompt.healings(label));
-  const healed = healings.filter((each) => !isInUnknownWord(each)).map((each) => ({ ...each, text: typed + each.text }));
+  const likeliest = (all) =>
+    indexesOfLargest(
+      all.map(({ position }) => position.logProb),
+      width,
+      -Infinity,
+    ).map((at) => all[at]);
+  const isInUnknownWord = ({ position }) =>
+    position.token === UNK && tokenizer.impliesSpaces && /[\p{L}\p{N}]$/u.test(typed);
+  const healings = keys
+    ? prompt.healings(label).filter(({ text }) => agree(keystrokes(text), keys))
+    : likeliest(prompt.healings(label));
+  const healed = healings
+    .filter((each) => !isInUnknownWord(each))
+    .map((each) => ({ ...each, text: typed + each.text }));
   if (!keys) return healed;
   const branches = healed.flatMap((branch) => typing(branch, keystrokes(typed) + keys));
   const total = logSumExp(branches.map(({ position }) => position.logProb));
@@ -72,11 +86,16 @@ export function complete(text = "", options) {
   const maySpace = !typed && !isBlank(line.slice(-1)); // between punctuation and a word
   const [width, found, size] = [Math.max(NARROWEST_BEAM, BEAM_PER_COMPLETION * k), new Map(), proposals.length];
   const credit = (completion, prob) => {
-    if (completion.startsWith(typed) && !isBlank(completion.slice(-1))) found.set(completion, (found.get(completion) ?? 0) + prob);
+    if (completion.startsWith(typed) && !isBlank(completion.slice(-1)))
+      found.set(completion, (found.get(completion) ?? 0) + prob);
   };
   const endings = idsWhere((piece, id) => id === EOS || BOUNDARIES[to].test(piece));
-  const endingsAfterWord = to === "word" ? [...new Set([...endings, ...idsWhere((_, id) => tokenizer.words[id])])] : endings;
-  const [apostrophes, unproposed] = [idsWhere((piece) => to === "word" && /^['’]/.test(piece)), idsWhere((piece) => !piece)];
+  const endingsAfterWord =
+    to === "word" ? [...new Set([...endings, ...idsWhere((_, id) => tokenizer.words[id])])] : endings;
+  const [apostrophes, unproposed] = [
+    idsWhere((piece) => to === "word" && /^['’]/.test(piece)),
+    idsWhere((piece) => !piece),
+  ];
 
   let branches = firstBranches(prompt, typed, keys, label, width);
   for (let step = 0; step < MOST_TOKENS[to] && branches.length; step++) {
@@ -105,6 +124,8 @@ export function complete(text = "", options) {
     });
     branches = Array.from(chosen, (index) => extended(beam[Math.floor(index / size)], index % size));
   }
-  const best = byProb(found).slice(0, k).filter(([, prob]) => prob);
+  const best = byProb(found)
+    .slice(0, k)
+    .filter(([, prob]) => prob);
   return { text, completions: best.map(([completion, prob]) => ({ text: completion, prob: Math.min(1, prob) })) };
 }

@@ -3,8 +3,14 @@
 import { MODEL } from "./model.js";
 
 const ARRAYS = {
-  float16: Uint16Array, float32: Float32Array, uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array,
-  int32: Int32Array, int64: BigInt64Array, uint64: BigUint64Array,
+  float16: Uint16Array,
+  float32: Float32Array,
+  uint8: Uint8Array,
+  uint16: Uint16Array,
+  uint32: Uint32Array,
+  int32: Int32Array,
+  int64: BigInt64Array,
+  uint64: BigUint64Array,
 };
 
 function bytesOf(base64) {
@@ -18,7 +24,8 @@ function outOfMemory() {
   throw new RangeError("There is not enough memory for this model and this text.");
 }
 
-export const core = new WebAssembly.Instance(new WebAssembly.Module(bytesOf(MODEL.core)), { env: { outOfMemory } }).exports;
+export const core = new WebAssembly.Instance(new WebAssembly.Module(bytesOf(MODEL.core)), { env: { outOfMemory } })
+  .exports;
 core._initialize();
 
 // The memory's buffer is replaced whenever it grows, so no view of it is kept.
@@ -98,7 +105,9 @@ export function indexesOfLargest(values, count, floor) {
 
 /** From a sequence's vectors to the outputs of the top recurrent layer, in each direction. See layers/encoder.py. */
 export function makeEncoder() {
-  const stack = range(MODEL.layers).map((index) => MODEL.directions.map((name) => recurrent(`encoder.layers.${index}.${name}.`)));
+  const stack = range(MODEL.layers).map((index) =>
+    MODEL.directions.map((name) => recurrent(`encoder.layers.${index}.${name}.`)),
+  );
   const readWith = (inputs, both) => {
     const [steps, width] = [inputs.length / both[0].inputs, both.length * both[0].hidden];
     const outputs = new Float32Array(steps * width);
@@ -130,4 +139,5 @@ export function placesAmong(name) {
   };
 }
 
-export const rowsOf = (values, width) => range(values.length / width).map((row) => values.subarray(row * width, (row + 1) * width));
+export const rowsOf = (values, width) =>
+  range(values.length / width).map((row) => values.subarray(row * width, (row + 1) * width));

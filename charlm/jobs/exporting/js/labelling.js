@@ -5,7 +5,11 @@ import { MODEL, labels } from "./model.js";
 import { checked, clean, isUnknown, trimmed } from "./text.js";
 
 const FASTTEXT_LABEL = /(?:^|[,;|]|(?<=[\s,;|]))"?__label__[^\s,;|"]*"?[,;|]?\s*/g;
-const MIN_PROB = [MODEL.info.multiLabel ? 0.5 : 0, (value) => typeof value === "number" && 0 <= value && value <= 1, "from 0 to 1"];
+const MIN_PROB = [
+  MODEL.info.multiLabel ? 0.5 : 0,
+  (value) => typeof value === "number" && 0 <= value && value <= 1,
+  "from 0 to 1",
+];
 
 /** A text without fastText's labels, which would give its answer away. */
 function withoutLabels(text) {

@@ -9,7 +9,11 @@ import { EOS, UNK, makeTokenizer } from "./tokenizers.js";
 
 export const tokenizer = makeTokenizer(MODEL.tokenizer);
 export const Ids = { 1: Uint8Array, 2: Uint16Array, 4: Uint32Array }[MODEL.idBytes];
-export const LABEL_OPTION = oneOf(null, labels, labels.length ? "one of `labels`" : "left out, for this model has no labels");
+export const LABEL_OPTION = oneOf(
+  null,
+  labels,
+  labels.length ? "one of `labels`" : "left out, for this model has no labels",
+);
 
 const layers = range(MODEL.layers).map((index) => recurrent(`layers.${index}.`));
 const head = MODEL.tensors.output_weight
@@ -17,10 +21,24 @@ const head = MODEL.tensors.output_weight
   : [linear("projection_weight", "projection_bias", true), linear("embedding", "output_bias")];
 const chain = Uint32Array.from([...layers, ...head], ({ address }) => address);
 const keptTensor = (name) => kept(tensor(name));
-core.set_network(kept(chain), layers.length, chain.length, keptTensor("embedding"), keptTensor("label_vectors"), MODEL.idBytes, MODEL.sure);
+core.set_network(
+  kept(chain),
+  layers.length,
+  chain.length,
+  keptTensor("embedding"),
+  keptTensor("label_vectors"),
+  MODEL.idBytes,
+  MODEL.sure,
+);
 if (MODEL.counts) {
   const [mixer, gains] = [linear("count_weight"), linear("gain_weight", "gain_bias", true)];
-  core.set_counts(mixer.address, gains.address, keptTensor("counted_text"), keptTensor("counted_order"), ...MODEL.counts);
+  core.set_counts(
+    mixer.address,
+    gains.address,
+    keptTensor("counted_text"),
+    keptTensor("counted_order"),
+    ...MODEL.counts,
+  );
 }
 if (MODEL.oldTables) {
   const [ngrams, recall] = MODEL.oldTables.orders.map((orders) => [kept(Int32Array.from(orders)), orders.length]);
@@ -52,7 +70,11 @@ export class Position {
   }
 
   after(token) {
-    return new Position(this.states, token, this.logWeights.map((weight, row) => weight + this.states[row].logProbs[token]));
+    return new Position(
+      this.states,
+      token,
+      this.logWeights.map((weight, row) => weight + this.states[row].logProbs[token]),
+    );
   }
 
   read(tokens) {
@@ -60,7 +82,11 @@ export class Position {
   }
 
   shifted(nats) {
-    return new Position(this.before, this.token, this.logWeights.map((weight) => weight + nats));
+    return new Position(
+      this.before,
+      this.token,
+      this.logWeights.map((weight) => weight + nats),
+    );
   }
 
   /** The probability of the text and then each token, over that of `given`. */
@@ -94,10 +120,13 @@ function endsInWord(tokens) {
 function labelLogProbs(text, label = null) {
   const tokens = tokenizer.encode(asScored(text));
   const [{ states, logWeights }, spelling] = [startOf(label).read(tokens), spellingOf(tokens)];
-  return states.map(({ logProbs }, row) => logWeights[row] + spelling + logSumExp(MODEL.endings.map((id) => logProbs[id])));
+  return states.map(
+    ({ logProbs }, row) => logWeights[row] + spelling + logSumExp(MODEL.endings.map((id) => logProbs[id])),
+  );
 }
 
-export const score = (text, options) => logSumExp(labelLogProbs(clean(text), checked(options, { label: LABEL_OPTION }).label));
+export const score = (text, options) =>
+  logSumExp(labelLogProbs(clean(text), checked(options, { label: LABEL_OPTION }).label));
 export const classify = classifierOf(labelLogProbs, (character) => tokenizer.alphabet.has(character));
 
 export function next(text = "", options) {
@@ -117,7 +146,10 @@ export function next(text = "", options) {
   const byId = position.nextProbs(position.logProb);
   const probs = possible.map((id) => byId[id]);
   const total = probs.reduce((sum, prob) => sum + prob);
-  return indexesOfLargest(probs, k || Infinity, -1).map((at) => ({ token: tokenizer.label(possible[at]), prob: probs[at] / total }));
+  return indexesOfLargest(probs, k || Infinity, -1).map((at) => ({
+    token: tokenizer.label(possible[at]),
+    prob: probs[at] / total,
+  }));
 }
 
 /** A prompt may stop inside a token, so every way to finish its last token is weighed. See token_healing.py. */
@@ -161,7 +193,8 @@ const isImpliedSpace = (characters, at) =>
 function tokensExtending(start) {
   const found = [];
   tokenizer.texts.forEach((text, id) => {
-    if (id > UNK && text.length > start.length && text.startsWith(start)) found.push({ id, text: text.slice(start.length) });
+    if (id > UNK && text.length > start.length && text.startsWith(start))
+      found.push({ id, text: text.slice(start.length) });
   });
   return found;
 }

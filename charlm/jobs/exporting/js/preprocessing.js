@@ -21,7 +21,8 @@ const asRead = (text) => (MODEL.unwrap ? unwrap(text) : text);
 /** Text that something will follow. */
 export function asPrompt(text) {
   const most = MODEL.limits.PROMPT_CHARACTERS;
-  if (lengthOf((text = cleanPrompt(text))) > most) throw new RangeError(`The prompt is over ${most} characters. Shorten it.`);
+  if (lengthOf((text = cleanPrompt(text))) > most)
+    throw new RangeError(`The prompt is over ${most} characters. Shorten it.`);
   return asRead(text);
 }
 

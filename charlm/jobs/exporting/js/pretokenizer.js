@@ -8,12 +8,21 @@ import { SPACE, lengthOf, normalized, patternOf, trimmed, trimmedEnd } from "./t
 const CUTS = MODEL.pretokenizer;
 const { LONGEST_KEPT, LONGEST_ENDING } = MODEL.tagging;
 const [ATOM, SENTENCE_END] = [patternOf(MODEL.atom), patternOf(MODEL.sentenceEnd)];
-const [keptTokens, clitics] = [new Set(CUTS.kept), new Set(CUTS.kept.filter((token) => /^\p{L}?'\p{L}{1,3}$/u.test(token)))];
-const [contractions, endings] = [CUTS.contractions, CUTS.endings].map((rows) => new Map(rows.map(([key, ...words]) => [key, words])));
+const [keptTokens, clitics] = [
+  new Set(CUTS.kept),
+  new Set(CUTS.kept.filter((token) => /^\p{L}?'\p{L}{1,3}$/u.test(token))),
+];
+const [contractions, endings] = [CUTS.contractions, CUTS.endings].map(
+  (rows) => new Map(rows.map(([key, ...words]) => [key, words])),
+);
 
 const lowered = (token) => token.toLowerCase().replaceAll("’", "'");
 const matchesIn = (text, pattern, offset = 0) =>
-  Array.from(text.matchAll(pattern), (found) => ({ text: found[0], start: offset + found.index, end: offset + found.index + found[0].length }));
+  Array.from(text.matchAll(pattern), (found) => ({
+    text: found[0],
+    start: offset + found.index,
+    end: offset + found.index + found[0].length,
+  }));
 
 /** A token as parts that spell it. */
 const partsOf = ({ start }, texts) => texts.map((text) => ({ text, start, end: (start += text.length) }));
@@ -47,11 +56,16 @@ function expanded(token) {
   const [characters, lower] = [[...token.text], [...normalized(lowered(token.text))]];
   let words = contractions.get(lower.join(""));
   for (let stem = Math.max(2, lower.length - LONGEST_ENDING); !words && stem < lower.length; stem++) {
-    words = endings.get(lower.slice(stem).join(""))?.map((word, at) => (at ? word : lower.slice(0, stem).join("") + word));
+    words = endings
+      .get(lower.slice(stem).join(""))
+      ?.map((word, at) => (at ? word : lower.slice(0, stem).join("") + word));
   }
   if (!words) return [token];
   if (words.join("") === lower.join("") && lower.length === characters.length) {
-    return partsOf(token, words.map((word) => characters.splice(0, lengthOf(word)).join("")));
+    return partsOf(
+      token,
+      words.map((word) => characters.splice(0, lengthOf(word)).join("")),
+    );
   }
   const isUpper = (text) => /\p{Uppercase}/u.test(text) && !/[\p{Lowercase}\p{Lt}]/u.test(text);
   if (isUpper(token.text) && characters.length > 1) words = words.map((word) => word.toUpperCase());
@@ -65,7 +79,9 @@ export function tokensOf(text, pretokenized) {
   const tokens = CUTS.mode === "fields" ? fields : fields.flatMap(cutField);
   if (!CUTS.spaces) return tokens.flatMap(expanded);
   const edges = tokens.flatMap(({ start, end }) => [start, end]);
-  const all = edges.slice(1).map((end, at) => ({ text: trimmed(text.slice(edges[at], end)) || " ", start: edges[at], end }));
+  const all = edges
+    .slice(1)
+    .map((end, at) => ({ text: trimmed(text.slice(edges[at], end)) || " ", start: edges[at], end }));
   return all.filter(({ start, end }) => start < end);
 }
 
@@ -79,7 +95,9 @@ export function sentencesOf(text, pretokenized) {
   const ranks = [0];
   for (const unit of joined.split("")) ranks.push(ranks.at(-1) + !SPACE.test(unit));
   const moved = (token, first = ranks[token.start], after = ranks[token.end]) =>
-    first < after ? { ...token, start: places[first], end: places[after - 1] + 1 } : { ...token, start: places[first - 1] + 1, end: places[first] };
+    first < after
+      ? { ...token, start: places[first], end: places[after - 1] + 1 }
+      : { ...token, start: places[first - 1] + 1, end: places[first] };
   const sentences = [];
   tokensOf(joined, pretokenized).forEach((token, at, tokens) => {
     const ending = at && token.start !== tokens[at - 1].start && ends.get(token.start);

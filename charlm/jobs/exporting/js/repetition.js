@@ -73,7 +73,9 @@ export function leastKept(logits, count, share, temperature) {
 /** The penalty for one request, or null where tokens are drawn as the model predicts them. */
 export function penaltyFor({ temperature, exact, maxCopy, length }, prompt) {
   const isCold = temperature < 1 && !exact;
-  return (isCold || maxCopy) && (length || !MODEL.info.isList) ? new Penalty(temperature, maxCopy, prompt, isCold) : null;
+  return (isCold || maxCopy) && (length || !MODEL.info.isList)
+    ? new Penalty(temperature, maxCopy, prompt, isCold)
+    : null;
 }
 
 class Penalty {
@@ -106,7 +108,8 @@ class Penalty {
 
   /** Whether the model is in the middle of a word, where `spellingTemperature` applies and no penalty does. */
   isSpelling(logits) {
-    if (this.afterWord || this.isInMatch || !startsWithLetter(lastOf(this.text, 1)) || !isInsideWord(this.text)) return false;
+    if (this.afterWord || this.isInMatch || !startsWithLetter(lastOf(this.text, 1)) || !isInsideWord(this.text))
+      return false;
     return tokenizer.byCharacter || startsWithLetter(pieces[argmax(logits)]);
   }
 
@@ -137,10 +140,12 @@ class Penalty {
     const [before, size] = [[...lastOf(prompt ? text : earlier + text, RULES.LONGEST_MATCH)], lengthOf(piece)];
     const free = size > 1 && text.endsWith(SEPARATOR) ? 0 : Math.max(RULES.FREE_REPEAT - (size >> 1), 1);
     const repeated = isCold ? matchLength(before, piece, text, free) : 0;
-    const looping = repeated >= RULES.SHORT_LOOP / 2 && !isInside && loopNats(text + piece, this.rowLogProb < RULES.STRAY_ROW);
+    const looping =
+      repeated >= RULES.SHORT_LOOP / 2 && !isInside && loopNats(text + piece, this.rowLogProb < RULES.STRAY_ROW);
     if (looping) return looping;
     const copied = copiedLength([...this.ids, id]);
-    if (maxCopy && copied >= Math.max(maxCopy - RULES.ROOM_FOR_A_WORD, maxCopy >> 1)) return RULES.SLOPE * RULES.LONGEST_MATCH;
+    if (maxCopy && copied >= Math.max(maxCopy - RULES.ROOM_FOR_A_WORD, maxCopy >> 1))
+      return RULES.SLOPE * RULES.LONGEST_MATCH;
     if (!isCold) return 0;
     const fromSamples = Math.max(repeated, matchLength(before, piece, earlier, free)) - free;
     const fromPrompt = matchLength(before, piece, prompt, RULES.FREE_FROM_PROMPT) - RULES.FREE_FROM_PROMPT;

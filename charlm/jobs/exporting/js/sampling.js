@@ -43,8 +43,10 @@ export function stream(n, options) {
   const settings = { ...checked({ n }, { n: wholeNumber(1, 0) }), ...checked(options, SAMPLE_OPTIONS) };
   settings.maxLength ??= MODEL.info.maxLength + settings.length;
   if (settings.length > settings.maxLength) throw new RangeError("length is over maxLength. Change one.");
-  if (settings.novel && !fingerprints) throw new RangeError("novel needs fingerprints, and this model was trained with --no-fingerprints.");
-  if (settings.maxCopy && !MODEL.info.hasIndex) throw new RangeError("maxCopy needs the n-gram index. Export the model with --with-corpus.");
+  if (settings.novel && !fingerprints)
+    throw new RangeError("novel needs fingerprints, and this model was trained with --no-fingerprints.");
+  if (settings.maxCopy && !MODEL.info.hasIndex)
+    throw new RangeError("maxCopy needs the n-gram index. Export the model with --with-corpus.");
   return samples(settings, new Prompt(settings.prompt));
 }
 
@@ -54,13 +56,16 @@ function* samples(settings, prompt) {
   if (rules.excludes(prompt.text)) return;
   const sampler = new Sampler(settings, prompt);
   // Rejection cannot work on text that is long or always the same. There a token that breaks a rule is refused.
-  let isMasked = length ? rules.restricts || novel : (maxCopy && !MODEL.info.isList) || (rules.restricts && !temperature);
+  let isMasked = length
+    ? rules.restricts || novel
+    : (maxCopy && !MODEL.info.isList) || (rules.restricts && !temperature);
   let [written, fruitlessDraws, fruitlessCharacters, deadEnds] = [0, 0, 0, 0];
   while (written < settings.n) {
     const draft = yield* sampler.one(isMasked && rules.mask(), novel || rules.restricts);
     if (draft && (draft.added || exact) && rules.admits(draft.added)) {
-      yield { text: (prompt.text + draft.added).slice(draft.given), done: true, finish: draft.finish, label: draft.label };
-      sampler.penalty?.remember(draft.added);
+      const { added, given, finish, label } = draft;
+      yield { text: (prompt.text + added).slice(given), done: true, finish, label };
+      sampler.penalty?.remember(added);
       [written, fruitlessDraws, fruitlessCharacters, deadEnds] = [written + 1, 0, 0, 0];
       continue;
     }
@@ -77,11 +82,12 @@ class Sampler {
   constructor(settings, prompt) {
     const seed = settings.seed ?? Math.floor(Math.random() * 2 ** 53);
     let drawn = 0;
-    Object.assign(this, { settings, prompt, healings: prompt.healings(settings.label), penalty: penaltyFor(settings, prompt.text) });
+    Object.assign(this, { settings, prompt, healings: prompt.healings(settings.label) });
+    this.penalty = penaltyFor(settings, prompt.text);
     this.random = () => core.uniform(seed, ++drawn);
     // For each label, the healings' logits. Unless `exact`, they are conditioned on the text going on.
     const [{ position, text }] = this.healings;
-    this.byHealing = position.logWeights.map((weight, row) => {
+    this.byHealing = position.logWeights.map((_, row) => {
       const logits = Float32Array.from(this.healings, (healing) => healing.position.logWeights[row]);
       if (!settings.exact && !text) logits[0] += logSumExp(position.states[row].logProbs.subarray(EOS + 1));
       return logits;
@@ -111,7 +117,8 @@ class Sampler {
     for (const id of MODEL.banned) logits[id] = -Infinity;
     if (!mayEnd) logits[EOS] = -Infinity;
     let [id, nats] = [this.choose(logits, temperature), 0];
-    if (penalty && !isSpelling) [id, nats] = penalty.revise(id, logits, (left) => this.choose(left, temperature), this.random);
+    if (penalty && !isSpelling)
+      [id, nats] = penalty.revise(id, logits, (left) => this.choose(left, temperature), this.random);
     if (accepts && !accepts(id)) {
       logits[id] = -Infinity;
       id = this.choose(logits, temperature, accepts);
@@ -124,12 +131,14 @@ class Sampler {
   *one(mask, isHeld) {
     const { temperature, maxLength, length, exact } = this.settings;
     const row = call(core.draw, this.byLabel, this.byLabel.length, temperature ? 1 : 0, this.random());
-    const healing = this.healings[this.choose(this.byHealing[row].slice(), temperature, mask && ((at) => mask.adds(this.healings[at].text)))];
+    const opens = mask && ((index) => mask.adds(this.healings[index].text));
+    const healing = this.healings[this.choose(this.byHealing[row].slice(), temperature, opens)];
     if (!healing) return null;
     let [state, id, decoded] = [healing.position.before[row], healing.position.token, healing];
     let [added, size, given, piece] = [healing.text, lengthOf(healing.text), 0, this.prompt.text + healing.text];
     let [mustGoOn, finish] = [!exact && isBlank(added), "length"];
-    const accepts = mask && ((id) => (id === EOS ? mask.ends(size) : mask.adds(tokenizer.decodeNext(decoded, id).text)));
+    const accepts =
+      mask && ((id) => (id === EOS ? mask.ends(size) : mask.adds(tokenizer.decodeNext(decoded, id).text)));
     this.penalty?.begin(added, healing.afterWord);
     // Bytes that make no character take no room, so the tokens are counted too.
     for (let tokens = 1; size < maxLength && tokens <= 4 * maxLength + 16; tokens++) {
@@ -150,7 +159,8 @@ class Sampler {
       [added, piece, size] = [added + text, piece + text, size + lengthOf(text)];
       mustGoOn &&= Boolean(tokenizer.texts[id]) && isBlank(tokenizer.texts[id]);
     }
-    return { added: size > maxLength ? firstOf(added, maxLength) : added, given, finish, label: labels[state.label] ?? null };
+    if (size > maxLength) added = firstOf(added, maxLength);
+    return { added, given, finish, label: labels[state.label] ?? null };
   }
 }
 
@@ -159,7 +169,8 @@ class RejectionRules {
   constructor(settings, prompt) {
     this.excluded = new Set(settings.exclude.map((entry) => folded(trimmed(clean(entry)))).filter(Boolean));
     this.lengths = [...new Set(Array.from(this.excluded, (entry) => entry.length))];
-    Object.assign(this, { settings, prompt, given: new Set(), restricts: Boolean(this.excluded.size || settings.maxCopy) });
+    this.restricts = Boolean(this.excluded.size || settings.maxCopy);
+    Object.assign(this, { settings, prompt, given: new Set() });
   }
 
   excludes(text) {

@@ -15,7 +15,9 @@ const [encode, output] = [makeEncoder(), linear("output.weight", "output.bias")]
 /** A word with its runs of capitals, small letters, caseless letters and digits as X, x, a and 9: "Xx-9". */
 function shapeOfWord(word) {
   const classOf = (_, capital, small, caseless) => (capital ? "X" : small ? "x" : caseless ? "a" : "9");
-  return word.replace(/([\p{Lu}\p{Lt}])|(\p{Ll})|([\p{Lo}\p{Lm}\p{Mn}\p{Mc}])|\p{Nd}/gu, classOf).replace(/(.)\1+/gsu, "$1");
+  return word
+    .replace(/([\p{Lu}\p{Lt}])|(\p{Ll})|([\p{Lo}\p{Lm}\p{Mn}\p{Mc}])|\p{Nd}/gu, classOf)
+    .replace(/(.)\1+/gsu, "$1");
 }
 
 /** For each word, the logit of each state. */
@@ -24,18 +26,31 @@ function scoresOf(words) {
   const [forms, keys] = [words.flatMap((word) => formsOf(normalized(word))), new BigUint64Array(words.length * KEYS)];
   call(core.hash_sentence, codesOf(forms.join("")), Int32Array.from(forms, lengthOf), words.length, keys);
   const rows = placesOf(keys).map((place) => (place < 0 ? -1 : place + 1));
-  return rowsOf(output(encode(sumVectors(rows, words.map(() => KEYS)))), STATES.length);
+  return rowsOf(
+    output(
+      encode(
+        sumVectors(
+          rows,
+          words.map(() => KEYS),
+        ),
+      ),
+    ),
+    STATES.length,
+  );
 }
 
 /** ["B", "PER"] for B-PER or PER_B. Any tag that is no part of a span counts as outside. */
 function letterAndLabel(tag) {
-  const found = tag.match(/^(?<letter>[BIMELSU])(?:[-_](?<label>.+))?$/s) ?? tag.match(/^(?<label>.+)[-_](?<letter>[BIMELSU])$/s);
+  const found =
+    tag.match(/^(?<letter>[BIMELSU])(?:[-_](?<label>.+))?$/s) ?? tag.match(/^(?<label>.+)[-_](?<letter>[BIMELSU])$/s);
   return [found?.groups.letter ?? "O", found?.groups.label ?? ""];
 }
 
 // A state needs, and leaves, either 0 for no open span or the number of the open span's label.
 const numbered = (letters) =>
-  STATES.map(letterAndLabel).map(([letter, label]) => (scheme && letters.includes(letter) ? 1 + MODEL.info.labels.indexOf(label) : 0));
+  STATES.map(letterAndLabel).map(([letter, label]) =>
+    scheme && letters.includes(letter) ? 1 + MODEL.info.labels.indexOf(label) : 0,
+  );
 const [NEEDS, LEAVES] = [numbered("IE"), numbered("BI")];
 
 /** After each number of tokens, by what is left open: the scores of all possible paths, as `combine` joins them. */
@@ -54,11 +69,16 @@ function decodeWindow(words) {
   const scores = scoresOf(words);
   const [best, path] = [pathTotals(scores, NEEDS, LEAVES, Math.max), []];
   for (let at = words.length - 1, open = 0; at >= 0; open = NEEDS[path[at--]]) {
-    path[at] = argmax(STATES.map((_, state) => (LEAVES[state] === open ? best[at][NEEDS[state]] + scores[at][state] : -Infinity)));
+    path[at] = argmax(
+      STATES.map((_, state) => (LEAVES[state] === open ? best[at][NEEDS[state]] + scores[at][state] : -Infinity)),
+    );
   }
   const decoded = path.map((state) => ({ state: STATES[state], prob: 0 }));
   if (!scheme) return decoded;
-  const [scaled, added] = [scores.map((row) => row.map((score) => score * MODEL.spanScale)), (...two) => logSumExp(two)];
+  const [scaled, added] = [
+    scores.map((row) => row.map((score) => score * MODEL.spanScale)),
+    (...two) => logSumExp(two),
+  ];
   const forward = pathTotals(scaled, NEEDS, LEAVES, added);
   const backward = pathTotals([...scaled].reverse(), LEAVES, NEEDS, added).reverse();
   for (const { first, after } of spansOf(decoded.map(({ state }) => state))) {
@@ -98,7 +118,8 @@ function written(states) {
   spansOf(states).forEach(({ first, after, label }, index, spans) => {
     const touches = touching && spans[index - 1]?.after === first && spans[index - 1].label === label;
     for (let at = first; at < after; at++) {
-      const letter = at > first ? (at + 1 < after ? middle : closing) : touches ? touching : at + 1 < after ? opening : only;
+      const letter =
+        at > first ? (at + 1 < after ? middle : closing) : touches ? touching : at + 1 < after ? opening : only;
       tags[at] = !label || bare.includes(letter) ? letter : suffixed ? label + joint + letter : letter + joint + label;
     }
   });

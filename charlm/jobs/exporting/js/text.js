@@ -26,12 +26,16 @@ export const normalized = (text) => text.replace(/\r\n?/g, "\n").replaceAll("\uf
 
 /** Python's `text.upper().casefold()`, which folds Cherokee to its capitals. */
 export const folded = (text) =>
-  text.toUpperCase().toLowerCase().replace(/[ßς\p{sc=Cherokee}]/gu, (each) => ({ ß: "ss", ς: "σ" })[each] ?? each.toUpperCase());
+  text
+    .toUpperCase()
+    .toLowerCase()
+    .replace(/[ßς\p{sc=Cherokee}]/gu, (each) => ({ ß: "ss", ς: "σ" })[each] ?? each.toUpperCase());
 
 /** The last line keeps its trailing whitespace. */
 export function cleanPrompt(text) {
   if (typeof text !== "string") throw new TypeError(`Expected text, not ${typeof text}.`);
-  if (/\p{Surrogate}/u.test(text)) throw new RangeError("The text is not valid Unicode: it has half of a surrogate pair.");
+  if (/\p{Surrogate}/u.test(text))
+    throw new RangeError("The text is not valid Unicode: it has half of a surrogate pair.");
   const lines = normalized(text).split("\n");
   return [...lines.slice(0, -1).map(trimmedEnd), lines.at(-1)].join("\n");
 }
@@ -39,7 +43,8 @@ export function cleanPrompt(text) {
 export const clean = (text) => trimmedEnd(cleanPrompt(text));
 
 /** Whether a model knows none of a text's letters. Digits and punctuation count only in a text with no letter. */
-export const isUnknown = (text, isKnown) => !(text.match(/\p{L}/gu) ?? [...text].filter((each) => !isBlank(each))).some(isKnown);
+export const isUnknown = (text, isKnown) =>
+  !(text.match(/\p{L}/gu) ?? [...text].filter((each) => !isBlank(each))).some(isKnown);
 
 // An option is its default, its test, and what the test asks for.
 export const flag = () => [false, (value) => typeof value === "boolean", "true or false"];
@@ -52,7 +57,8 @@ export function wholeNumber(usual, least, most = Infinity) {
 
 /** Each of the `known` options, as given or else by default. */
 export function checked(options, known) {
-  if (typeof (options ??= {}) !== "object") throw new TypeError(`The options must be an object, not a ${typeof options}.`);
+  if (typeof (options ??= {}) !== "object")
+    throw new TypeError(`The options must be an object, not a ${typeof options}.`);
   const stray = Object.keys(options).find((name) => !Object.hasOwn(known, name));
   if (stray) throw new TypeError(`There is no option ${stray}. There are ${Object.keys(known).join(", ")}.`);
   const settings = {};
@@ -64,4 +70,5 @@ export function checked(options, known) {
 }
 
 /** A pattern from `shared_parts` in patterns.py. */
-export const patternOf = ([parts, order], flags = "gu") => new RegExp(order.map((index) => parts[index]).join(""), flags);
+export const patternOf = ([parts, order], flags = "gu") =>
+  new RegExp(order.map((index) => parts[index]).join(""), flags);

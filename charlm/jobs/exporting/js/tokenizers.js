@@ -61,7 +61,8 @@ function newWords({ tokens, spelling, unlisted_letters: unlisted, spelling_order
 
 /** The cut of a run of punctuation with the fewest unknown characters, then the least cost, then the shortest first parts. */
 function cutRun(characters, ids, costs) {
-  const lengthGap = (one, other) => one.parts.map((part, index) => part.length - other.parts[index]?.length).find(Boolean);
+  const lengthGap = (one, other) =>
+    one.parts.map((part, index) => part.length - other.parts[index]?.length).find(Boolean);
   const byMerit = (one, other) => one.unknown - other.unknown || one.cost - other.cost || lengthGap(one, other);
   const best = [{ unknown: 0, cost: 0, parts: [] }];
   characters.forEach((character, last) => {
@@ -100,7 +101,8 @@ const idsOf = (tokens, first = 2) => new Map(tokens.map((token, index) => [token
 const TOKENIZERS = {
   char({ tokens }) {
     const ids = idsOf(tokens);
-    const encode = (text) => Array.from(text, (each) => (ids.has(each) ? { id: ids.get(each) } : { id: UNK, unknown: each }));
+    const encode = (text) =>
+      Array.from(text, (each) => (ids.has(each) ? { id: ids.get(each) } : { id: UNK, unknown: each }));
     return { encode, spell: newCharacters(tokens) };
   },
 
@@ -121,12 +123,18 @@ const TOKENIZERS = {
     };
     const split = (text) => {
       const found = text.match(pretokenized ? /\n|\P{White_Space}+/gu : words) ?? [];
-      const isImplied = (index) => found[index] === " " && isWord(found[index - 1] ?? "") && isWord(found[index + 1] ?? "");
+      const isImplied = (index) =>
+        found[index] === " " && isWord(found[index - 1] ?? "") && isWord(found[index + 1] ?? "");
       return found.filter((_, index) => !isImplied(index)).flatMap(partsOf);
     };
     const tokenOf = (part) =>
-      ids.has(part) ? { id: ids.get(part) } : { id: UNK, unknown: pretokenized && /^<(unk|UNK)>$/.test(part) ? "" : part };
-    const joinedFields = (line) => split(line).map((field) => (field === "<unk>" ? "<UNK>" : field)).join(" ");
+      ids.has(part)
+        ? { id: ids.get(part) }
+        : { id: UNK, unknown: pretokenized && /^<(unk|UNK)>$/.test(part) ? "" : part };
+    const joinedFields = (line) =>
+      split(line)
+        .map((field) => (field === "<unk>" ? "<UNK>" : field))
+        .join(" ");
     const canonical = (text) => (pretokenized ? text.split("\n").map(joinedFields).join("\n") : text);
     return { encode: (text) => split(text).map(tokenOf), spell: newWords(described), isWord, canonical };
   },
@@ -154,7 +162,13 @@ const TOKENIZERS = {
       return backwards.reverse().flat();
     };
     const encodeLine = (line) => chunksOf(line, 2 ** 16).flatMap(encodeChunk);
-    return { encode: (text) => text.split(/([\n\u2581])/).flatMap(encodeLine).map((id) => ({ id })) };
+    return {
+      encode: (text) =>
+        text
+          .split(/([\n\u2581])/)
+          .flatMap(encodeLine)
+          .map((id) => ({ id })),
+    };
   },
 };
 
@@ -162,7 +176,9 @@ const TOKENIZERS = {
 export function makeTokenizer(described) {
   const { tokens, kind, alphabet, ...flags } = described;
   const { isWord = () => false, canonical = (text) => text, ...coding } = TOKENIZERS[kind](described);
-  const bytes = Array.from({ length: flags.hasBytes ? 256 : 0 }, (_, byte) => (byte < 128 ? String.fromCharCode(byte) : ""));
+  const bytes = Array.from({ length: flags.hasBytes ? 256 : 0 }, (_, byte) =>
+    byte < 128 ? String.fromCharCode(byte) : "",
+  );
   const texts = ["", "<UNK>", ...bytes, ...tokens];
   const words = texts.map((text, id) => isWord(id === UNK ? "UNK" : text));
   const hexOf = (id) => (id - FIRST_BYTE).toString(16).toUpperCase().padStart(2, "0");
@@ -180,6 +196,18 @@ export function makeTokenizer(described) {
   const decode = (ids, last = {}) => Array.from(ids, (id) => (last = decodeNext(last, id)).text).join("");
   // A byte can have the text of an ordinary piece, whose id is higher.
   const ordinary = idsOf(texts, 0);
-  const label = (id) => (id === EOS ? "<EOS>" : texts[id] && ordinary.get(texts[id]) === id ? texts[id] : `<0x${hexOf(id)}>`);
-  return { ...flags, ...coding, alphabet: new Set(alphabet), texts, words, isWord, canonical, decodeNext, decode, label };
+  const label = (id) =>
+    id === EOS ? "<EOS>" : texts[id] && ordinary.get(texts[id]) === id ? texts[id] : `<0x${hexOf(id)}>`;
+  return {
+    ...flags,
+    ...coding,
+    alphabet: new Set(alphabet),
+    texts,
+    words,
+    isWord,
+    canonical,
+    decodeNext,
+    decode,
+    label,
+  };
 }

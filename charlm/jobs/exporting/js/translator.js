@@ -1,18 +1,36 @@
 // The translator, as in kinds/translator/.
 
-import { bagsOf, call, core, indexesOfLargest, kept, linear, logSumExp, makeEncoder, range, recurrent, rowsOf } from "./core.js";
+import {
+  bagsOf,
+  call,
+  core,
+  indexesOfLargest,
+  kept,
+  linear,
+  logSumExp,
+  makeEncoder,
+  range,
+  recurrent,
+  rowsOf,
+} from "./core.js";
 import { MODEL } from "./model.js";
 import { checked, clean, firstOf, isUnknown, lengthOf, trimmed, wholeNumber } from "./text.js";
 import { EOS, UNK, makeTokenizer } from "./tokenizers.js";
 
 const { ROOM, LONGEST_OUTPUT, STRETCH_MARGIN, TOKENS_A_CHARACTER, FIRST_MARK } = MODEL.translation;
 const { BEAM, SOURCE_CHARACTERS } = MODEL.limits;
-const TRANSLATE_OPTIONS = { n: wholeNumber(1, 1, BEAM), beam: wholeNumber(4, 1, BEAM), maxLength: wholeNumber(null, 1, LONGEST_OUTPUT) };
+const TRANSLATE_OPTIONS = {
+  n: wholeNumber(1, 1, BEAM),
+  beam: wholeNumber(4, 1, BEAM),
+  maxLength: wholeNumber(null, 1, LONGEST_OUTPUT),
+};
 const [sourceTokenizer, targetTokenizer] = [makeTokenizer(MODEL.source), makeTokenizer(MODEL.target)];
 const marks = new Map(MODEL.info.features.map((feature, index) => [feature, String.fromCodePoint(FIRST_MARK + index)]));
 const [sourceVectors, targetVectors, encode] = [bagsOf("source_vectors"), bagsOf("target_vectors"), makeEncoder()];
 const decoder = range(MODEL.layers).map((index) => recurrent(`decoder.layers.${index}.`));
-const [bridge, readout, output] = ["bridge", "readout", "output"].map((name) => linear(`${name}.weight`, `${name}.bias`));
+const [bridge, readout, output] = ["bridge", "readout", "output"].map((name) =>
+  linear(`${name}.weight`, `${name}.bias`),
+);
 const WIDTH = decoder[0].hidden;
 
 const asSource = (text) => trimmed(text.split("\n").filter(Boolean).join(" "));
@@ -21,7 +39,10 @@ const featuresIn = (text) => text.match(/[^\p{White_Space}\x1c-\x1f;|,]+/gu) ?? 
 /** With a mark for each known feature. Characters lose their accents, and an unknown letter may change its case. */
 function asTokenized(source) {
   const { alphabet, byCharacter, impliesSpaces } = sourceTokenizer;
-  const marked = (_, features) => featuresIn(features).map((each) => (marks.has(each) ? (impliesSpaces ? " " : "") + marks.get(each) : "")).join("");
+  const marked = (_, features) =>
+    featuresIn(features)
+      .map((each) => (marks.has(each) ? (impliesSpaces ? " " : "") + marks.get(each) : ""))
+      .join("");
   const text = marks.size ? source.replace(/\t([^\t]*)$/, marked) : source;
   const recased = (each) => [each, each.toLowerCase(), each.toUpperCase()].find((form) => alphabet.has(form)) ?? each;
   return byCharacter ? Array.from(text.normalize("NFD"), recased).join("") : text;
@@ -38,7 +59,15 @@ function isWhollyUnknown(source) {
 export function unknown(text) {
   const source = asSource(clean(text));
   const features = marks.size ? featuresIn(source.replace(/^[^\t]*/, "")).filter((each) => !marks.has(each)) : [];
-  return [...new Set([...sourceTokenizer.encode(asTokenized(source)).map((token) => token.unknown).filter(Boolean), ...features])];
+  return [
+    ...new Set([
+      ...sourceTokenizer
+        .encode(asTokenized(source))
+        .map((token) => token.unknown)
+        .filter(Boolean),
+      ...features,
+    ]),
+  ];
 }
 
 function tanh(values) {
@@ -67,7 +96,12 @@ function decoderStep({ ids, states }, memory, length) {
 /** The likeliest outputs, the best first. One that goes on past its `room` is given only if it beats all whole ones. */
 function beamSearch(source, room, width, wanted) {
   const [{ widths }, found, bestFirst] = [MODEL, [], (one, other) => other.score - one.score];
-  const outputs = encode(sourceVectors(source, source.map(() => 1)));
+  const outputs = encode(
+    sourceVectors(
+      source,
+      source.map(() => 1),
+    ),
+  );
   const forwards = WIDTH / MODEL.directions.length;
   const ends = Float32Array.of(...outputs.subarray(-WIDTH).subarray(0, forwards), ...outputs.subarray(forwards, WIDTH));
   let beam = [{ ids: [], score: 0, left: room, states: rowsOf(tanh(bridge(ends)), decoder[0].stateSize) }];
@@ -108,17 +142,24 @@ export function translate(text, options) {
   const { n, beam, maxLength } = checked(options, TRANSLATE_OPTIONS);
   const source = asSource((text = clean(text)));
   if (source && marks.size && !source.includes("\t")) {
-    throw new RangeError(`The model needs features, such as ${MODEL.info.features[0]}. Write them after the source and a tab.`);
+    throw new RangeError(
+      `The model needs features, such as ${MODEL.info.features[0]}. Write them after the source and a tab.`,
+    );
   }
-  if (lengthOf(source) > SOURCE_CHARACTERS) throw new RangeError(`The source is over ${SOURCE_CHARACTERS} characters. Split it into sentences.`);
+  if (lengthOf(source) > SOURCE_CHARACTERS)
+    throw new RangeError(`The source is over ${SOURCE_CHARACTERS} characters. Split it into sentences.`);
   const [isKnown, room] = [!source || !isWhollyUnknown(source), maxLength ?? roomFor(source)];
   const ids = isKnown ? sourceTokenizer.encode(asTokenized(source)).map(({ id }) => id) : [];
-  const found = ids.length ? beamSearch([...ids, EOS], room + targetTokenizer.impliesSpaces, Math.max(beam, n), n) : [{ ids, score: 0, finish: "eos" }];
+  const found = ids.length
+    ? beamSearch([...ids, EOS], room + targetTokenizer.impliesSpaces, Math.max(beam, n), n)
+    : [{ ids, score: 0, finish: "eos" }];
   const hyps = [];
   for (const { ids, score } of found) {
     const text = firstOf(targetTokenizer.decode(ids).normalize("NFC"), room);
     if (hyps.length < n && !hyps.some((other) => other.text === text)) hyps.push({ text, score });
   }
-  const best = isKnown ? { text: hyps[0].text, finish: found[0].finish, log_prob: hyps[0].score } : { text: null, finish: "unknown", log_prob: null };
+  const best = isKnown
+    ? { text: hyps[0].text, finish: found[0].finish, log_prob: hyps[0].score }
+    : { text: null, finish: "unknown", log_prob: null };
   return { id: 1, source: text, ...best, hyps };
 }

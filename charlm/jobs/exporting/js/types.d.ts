@@ -40,7 +40,8 @@ export interface SampleOptions extends ScoreOptions {
 
 /** The texts of `sample`, a piece at a time. A piece may be empty, and the last of each sample is `done`. */
 export declare function stream(n?: number, options?: SampleOptions): Generator<Piece, void, undefined>;
-export type Piece = { text: string; done: false } | { text: string; done: true; finish: "eos" | "length"; label: string | null };
+export type Piece =
+  { text: string; done: false } | { text: string; done: true; finish: "eos" | "length"; label: string | null };
 
 /** The `k` likeliest tokens after a text, by default 10, or all for 0. `<EOS>` is the end. */
 export declare function next(text?: string, options?: ScoreOptions & { k?: number }): { token: string; prob: number }[];
