@@ -26,7 +26,10 @@ WORK;
 console.log(JSON.stringify([loaded - began, seconds() - loaded]));
 """
 SUPERVISED = {
-    "classifier": ("messages.csv", "model.classify('Could you book a table for two at eight?')"),
+    "classifier": (
+        "messages.csv --column text --label-column topic",
+        "model.classify('Could you book a table for two at eight?')",
+    ),
     "tagger": ("entities.conll", "model.tag('Anna Berg flew from Oslo to New York on Monday.')"),
     "translator": ("romanisation.tsv", "model.translate('대한민국')"),
 }
@@ -54,7 +57,7 @@ def rows(baseline: Path | None) -> Iterator[list[str]]:
         yield ["Names, by the baseline", *measured(baseline.resolve(), *names)]
     for task, (corpus, call) in SUPERVISED.items():
         work = f"for (let count = 0; count < {CALLS}; count++) {call}"
-        yield [task.capitalize(), *measured(ROOT, work, corpus, "--task", task, "--epochs", "3")]
+        yield [task.capitalize(), *measured(ROOT, work, *corpus.split(), "--task", task, "--epochs", "3")]
 
 
 def main() -> None:

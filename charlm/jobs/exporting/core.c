@@ -130,10 +130,14 @@ static StepJob network;
 static Tables tables;
 static const float *label_vectors;
 
+/* Where the first layer has no inputs, `embedding` holds each token's input product. */
 void EXPORT(set_network)(Handle **chain, Size layers, Size length, const float *embedding, const float *labels,
                          int id_bytes, float sure) {
-    Size width = chain[0]->layer.inputs;
-    network = (StepJob){chain, layers, length, width, {1, 1}, .softmax = true, .sure = sure};
+    static const int64_t first_row = 0;
+    LayerShape first = chain[0]->layer;
+    Size width = first.inputs ? first.inputs : first.cell->gates * first.hidden;
+    network = (StepJob){chain, layers, length, larger(width, chain[layers]->linear.outputs),
+                        {1, 1, .ids = first.inputs ? NULL : &first_row}, .softmax = true, .sure = sure};
     network.lookup = (Lookup){{.width = id_bytes}, .embedding = embedding, .embedding_width = width,
                               .vocabulary = chain[length - 1]->linear.outputs, .capacity = MOST_FOLLOWERS};
     label_vectors = labels;
@@ -174,9 +178,8 @@ static void latest_first(const uint8_t *context, Size length, int32_t latest[MAT
         latest[back] = back < length ? token_at(context, network.lookup.index.width, length - 1 - back) : 0;
 }
 
-/* Read the context's last token, and update `state`. `damped` may be NULL. */
-void EXPORT(step)(const uint8_t *context, Size length, Size label, float *state, float *log_probs, float *damped,
-                  float damping) {
+/* Read the context's last token, and update `state`. The log probabilities go after it, and then any damped ones. */
+void EXPORT(step)(const uint8_t *context, Size length, Size label, float *state, Size state_size, float damping) {
     StepJob job = network;
     Size width = job.lookup.embedding_width;
     int32_t latest[MATCH_LIMIT];
@@ -185,8 +188,9 @@ void EXPORT(step)(const uint8_t *context, Size length, Size label, float *state,
     memcpy(vector, job.lookup.embedding + latest[0] * width, sizeof vector);
     if (label_vectors) add_scaled(vector, label_vectors + label * width, 1, width);
     job.guess = add_table_vectors(&tables, latest, vector, &job.guess_boost);
-    job.scan.inputs = vector, job.scan.last_state = state, job.outputs = log_probs;
-    job.lookup.text = context, job.end = job.reach = length, job.damped = damped, job.damping = damping;
+    job.scan.inputs = vector, job.scan.last_state = state, job.outputs = state + state_size;
+    job.lookup.text = context, job.end = job.reach = length, job.damping = damping;
+    if (damping) job.damped = job.outputs + job.lookup.vocabulary;
     take_step(&job);
 }
 

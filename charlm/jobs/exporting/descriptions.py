@@ -28,6 +28,8 @@ from charlm.kinds.translator import model as translator
 from charlm.kinds.translator.config import StoredTranslator
 from charlm.layers.encoder import directions
 from charlm.layers.index import id_type
+from charlm.layers.inputs import InputLayer
+from charlm.layers.stack import MAX_PRODUCT_FLOATS
 from charlm.text.tokenizers import EOS, Tokenizer
 from charlm.text.tokenizers.word import run_cost
 
@@ -81,7 +83,8 @@ def _language(stored: StoredLanguageModel) -> dict[str, Any]:
         "banned": np.flatnonzero(banned_tokens(stored, allow_unk=False)).tolist(),
         "tokenizer": _tokenizer(tokenizer),
         "idBytes": id_type(shape.vocabulary).itemsize,
-        "context": max(shape.context, 1),
+        "inputOffset": (offset := _input_offset(stored)),
+        "context": 1 if offset else max(shape.context, 1),
         "carried": shape.carried,
         "hasCache": bool(shape.recent),
         "counts": shape.has_counts and [shape.counted_tokens, *shape.settings],
@@ -92,6 +95,16 @@ def _language(stored: StoredLanguageModel) -> dict[str, Any]:
         "sampling": constants(sampling),
         "completion": constants(completion),
     }
+
+
+def _input_offset(stored: StoredLanguageModel) -> list[float] | None:
+    """The constant that is added to each embedding, if the first layer's input products fit in a table by token."""
+    shape, products = stored.architecture, stored.architecture.vocabulary * len(stored.tensors["layers.0.bias"])
+    if shape.counted_tokens or shape.recent or shape.labels or shape.old_tables or products > MAX_PRODUCT_FLOATS:
+        return None
+    inputs = InputLayer(shape, stored.tensors)
+    offset: list[float] = (inputs.read(np.array([[EOS]]), inputs.start(1))[0][0, 0] - inputs.embedding[EOS]).tolist()
+    return offset
 
 
 def _classifier_info(stored: StoredClassifier) -> dict[str, Any]:

@@ -39,15 +39,17 @@ export function kept(array) {
   return address;
 }
 
+const asArgument = (value) => (ArrayBuffer.isView(value) ? kept(value) : value);
+
 /** Call a function of the core. Each array goes in as a copy, and gets back what the function wrote in it. */
 export function call(kernel, ...values) {
-  const passed = values.map((value) => (ArrayBuffer.isView(value) ? kept(value) : value));
+  const passed = values.map(asArgument);
   const result = kernel(...passed);
-  values.forEach((value, index) => {
-    if (!ArrayBuffer.isView(value)) return;
-    value.set(viewAt(passed[index], value));
+  for (let index = 0; index < values.length; index++) {
+    if (!ArrayBuffer.isView(values[index])) continue;
+    values[index].set(viewAt(passed[index], values[index]));
     core.free(passed[index]);
-  });
+  }
   return result;
 }
 
@@ -76,9 +78,10 @@ export function linear(weight, bias, normalize = false) {
   return Object.assign(apply, { address });
 }
 
-/** The recurrent layer whose tensors' names start with `prefix`. */
-export function recurrent(prefix) {
-  const [[, inputs], [, hidden]] = [shapeOf(`${prefix}input_weight`), shapeOf(`${prefix}hidden_weight`)];
+/** The recurrent layer whose tensors' names start with `prefix`. It may take its input products, not its inputs. */
+export function recurrent(prefix, takesProducts = false) {
+  const inputs = takesProducts ? 0 : shapeOf(`${prefix}input_weight`)[1];
+  const hidden = shapeOf(`${prefix}hidden_weight`)[1];
   const weights = ["input_weight", "hidden_weight", "bias", MODEL.extraWeight].map((name) => tensor(prefix + name));
   const address = call(core.make_layer, new TextEncoder().encode(`${MODEL.info.cell}\0`), inputs, hidden, ...weights);
   return { address, inputs, hidden, stateSize: MODEL.stateParts * hidden };

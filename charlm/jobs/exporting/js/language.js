@@ -15,7 +15,12 @@ export const LABEL_OPTION = oneOf(
   labels.length ? "one of `labels`" : "left out, for this model has no labels",
 );
 
-const layers = range(MODEL.layers).map((index) => recurrent(`layers.${index}.`));
+const layers = range(MODEL.layers).map((index) => recurrent(`layers.${index}.`, !index && MODEL.inputOffset));
+let embedding = tensor("embedding");
+if (MODEL.inputOffset) {
+  const vectors = embedding.map((value, index) => value + MODEL.inputOffset[index % MODEL.inputOffset.length]);
+  embedding = linear("layers.0.input_weight", "layers.0.bias")(vectors);
+}
 const head = MODEL.tensors.output_weight
   ? [linear("output_weight", "output_bias", true)]
   : [linear("projection_weight", "projection_bias", true), linear("embedding", "output_bias")];
@@ -25,12 +30,12 @@ core.set_network(
   kept(chain),
   layers.length,
   chain.length,
-  keptTensor("embedding"),
+  kept(embedding),
   keptTensor("label_vectors"),
   MODEL.idBytes,
   MODEL.sure,
 );
-if (MODEL.counts) {
+if (MODEL.counts && !MODEL.inputOffset) {
   const [mixer, gains] = [linear("count_weight"), linear("gain_weight", "gain_bias", true)];
   core.set_counts(
     mixer.address,
@@ -51,12 +56,16 @@ if (MODEL.oldTables) {
 export function advance(state, id, damping = 0) {
   const earlier = id === EOS && !MODEL.carried ? 0 : Math.min(state.context.length, MODEL.context - 1);
   const context = new Ids(earlier + 1);
-  context.set(state.context.subarray(state.context.length - earlier));
+  if (earlier) context.set(state.context.subarray(state.context.length - earlier));
   context[earlier] = id;
-  const [units, logProbs] = [state.units.slice(), new Float32Array(tokenizer.texts.length)];
-  const damped = damping ? logProbs.slice() : null;
-  call(core.step, context, context.length, state.label, units, logProbs, damped, damping);
-  return { label: state.label, context, units, logProbs, damped };
+  // One array holds all three, because making an array takes nearly as long as a small model's step.
+  const size = state.units.length;
+  const end = size + tokenizer.texts.length;
+  const all = new Float32Array(damping ? 2 * end - size : end);
+  all.set(state.units);
+  call(core.step, context, context.length, state.label, all, size, damping);
+  const damped = damping ? all.subarray(end) : null;
+  return { label: state.label, context, units: all.subarray(0, size), logProbs: all.subarray(size, end), damped };
 }
 
 /** After reading `token` in the states `before`, one for each label. A weight is log P(label, text). See prefill.py. */

@@ -10,6 +10,8 @@ import { EOS } from "./tokenizers.js";
 
 const { FRUITLESS_DRAWS, FRUITLESS_CHARACTERS, DEAD_ENDS, NO_TOKEN } = MODEL.sampling;
 const TOKENS_A_PIECE = 16;
+// Samples often begin alike, so a request keeps the states after their first tokens, up to this many bytes in all.
+const [SHARED_TOKENS, SHARED_BYTES] = [5, 2 ** 25];
 const isText = (value) => typeof value === "string";
 const SAMPLE_OPTIONS = {
   temperature: [1, (value) => Number.isFinite(value) && value >= 0, "a number from 0 up"],
@@ -83,7 +85,8 @@ class Sampler {
     const seed = settings.seed ?? Math.floor(Math.random() * 2 ** 53);
     let drawn = 0;
     Object.assign(this, { settings, prompt, healings: prompt.healings(settings.label) });
-    this.penalty = penaltyFor(settings, prompt.text);
+    Object.assign(this, { penalty: penaltyFor(settings, prompt.text), shared: new Map(), room: SHARED_BYTES });
+    this.logits = new Float32Array(tokenizer.texts.length);
     this.random = () => core.uniform(seed, ++drawn);
     // For each label, the healings' logits. Unless `exact`, they are conditioned on the text going on.
     const [{ position, text }] = this.healings;
@@ -93,6 +96,15 @@ class Sampler {
       return logits;
     });
     this.byLabel = Float32Array.from(this.byHealing, logSumExp);
+  }
+
+  /** `advance`, whose result is remembered if it `isEarly` in a sample and there is room. */
+  stateAfter(state, id, isEarly) {
+    const known = this.shared.get(state)?.get(id);
+    const after = known ?? advance(state, id, this.penalty?.damping);
+    if (known || !isEarly || (this.room -= after.units.buffer.byteLength + after.context.byteLength) < 0) return after;
+    this.shared.set(state, (this.shared.get(state) ?? new Map()).set(id, after));
+    return after;
   }
 
   /** Temperature, then top-k, then top-p. An index that is not accepted gets -Infinity, and another is drawn. */
@@ -110,13 +122,14 @@ class Sampler {
 
   /** The token after `state`, or NO_TOKEN if none is accepted. */
   nextToken(state, mayEnd, accepts) {
-    const { penalty, settings } = this;
-    const logits = state.damped ?? state.logProbs;
+    const { penalty, settings, logits } = this;
+    logits.set(state.damped ?? state.logProbs);
     const isSpelling = penalty?.isSpelling(logits);
     const temperature = isSpelling ? penalty.spellingTemperature : settings.temperature;
     for (const id of MODEL.banned) logits[id] = -Infinity;
     if (!mayEnd) logits[EOS] = -Infinity;
-    let [id, nats] = [this.choose(logits, temperature), 0];
+    let id = this.choose(logits, temperature);
+    let nats = 0;
     if (penalty && !isSpelling)
       [id, nats] = penalty.revise(id, logits, (left) => this.choose(left, temperature), this.random);
     if (accepts && !accepts(id)) {
@@ -147,7 +160,7 @@ class Sampler {
         [given, piece] = [given + text.length, piece.slice(text.length)];
         yield { text, done: false };
       }
-      state = advance(state, id, this.penalty?.damping);
+      state = this.stateAfter(state, id, tokens <= SHARED_TOKENS);
       id = this.nextToken(state, !(mustGoOn || (length && id === EOS)), accepts);
       if (id === NO_TOKEN) return null;
       if (id === EOS && size >= length) {
@@ -156,7 +169,9 @@ class Sampler {
       }
       decoded = tokenizer.decodeNext(decoded, id);
       const text = id === EOS ? SEPARATOR : decoded.text;
-      [added, piece, size] = [added + text, piece + text, size + lengthOf(text)];
+      added += text;
+      piece += text;
+      size += lengthOf(text);
       mustGoOn &&= Boolean(tokenizer.texts[id]) && isBlank(tokenizer.texts[id]);
     }
     if (size > maxLength) added = firstOf(added, maxLength);
