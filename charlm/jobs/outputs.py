@@ -89,18 +89,19 @@ def web_page(title: str, about: str, files: Sequence[str], data: dict[str, Any],
         names = ("web/common.css", "web/common.js", *files)
         return "\n".join(packaged_text(__package__, name) for name in names if name.endswith(suffix))
 
-    # A browser keeps a page's state under this id, so another page at the same address does not inherit it.
+    title = html.escape(title).encode(errors="replace").decode()  # a file's name need not be valid Unicode
     value = script_value(data)
+    # A browser keeps a page's state under this id, so another page at the same address does not inherit it.
     page_id = xxh64_hexdigest(value.encode())
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{html.escape(title)}</title>
+<title>{title}</title>
 <link rel="icon" href="data:,">
 <style>
 {joined(".css")}</style>
-<header><h1 dir="auto">{html.escape(title)}</h1><p class="faint">{html.escape(about)}</p></header>
+<header><h1 dir="auto">{title}</h1><p class="faint">{html.escape(about)}</p></header>
 <noscript>This page needs JavaScript.</noscript>
 {joined(".html")}<script>
 "use strict";

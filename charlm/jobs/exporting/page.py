@@ -15,7 +15,7 @@ _PURPOSES = {
     "language-model": "Writes text like its training text.",
     "classifier": "Tells which labels fit a text.",
     "tagger": "Finds and labels words in a sentence.",
-    "translator": "Converts a text in the way that it learnt from examples.",
+    "translator": "Converts text as it learnt to from examples.",
 }
 
 
@@ -36,7 +36,7 @@ def served_page(stored: StoredModel, name: str) -> str:
 
 def _app(stored: StoredModel, name: str, backend: str, privacy: str, parts: list[str]) -> str:
     info = javascript.info(stored, name)
-    is_language_model = isinstance(stored, StoredLanguageModel)
+    view = "samples.js" if isinstance(stored, StoredLanguageModel) else "answers.js"
     data = {
         "info": info,
         "parts": len(parts),
@@ -45,6 +45,6 @@ def _app(stored: StoredModel, name: str, backend: str, privacy: str, parts: list
         # This changes the page's id, so that a reload does not show the samples of an earlier model.
         "training": xxh64_hexdigest(ascii(stored.training).encode()),
     }
-    files = ("app.html", "app.css", backend, "app.js", "samples.js" if is_language_model else "answers.js")
+    files = ("app.html", "app.css", backend, "app.js", view)
     about = f"{_PURPOSES[stored.kind]} {privacy}"
     return web_page(name, about, [f"exporting/web/{file}" for file in files], data, "".join(parts))

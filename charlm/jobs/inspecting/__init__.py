@@ -33,9 +33,7 @@ def page(inspection: Inspection, model_name: str, cell: str) -> str:
         "outputTokens": inspection.output_tokens,
         "attention": _rounded(inspection.attention),
     }
-    about = (
-        f"Inside this {cell.upper()} as it reads {len(inspection.tokens):,} token{'s' * (len(inspection.tokens) != 1)}"
-    )
+    about = f"Inside this {cell.upper()} as it reads the text"
     if inspection.surprise is not None and inspection.label is not None:
         about += f", given the label {inspection.label}"
     files = [f"inspecting/{name}" for name in ("page.html", "page.css", "heatmap.js", "page.js")]

@@ -6,7 +6,10 @@ const colour = (shade) => `rgb(var(${shade < 0 ? "--cool" : "--warm"}) / ${Math.
 /** Control characters are spelt out, so that none is invisible or reorders the page. */
 function shown(token) {
   const escape = (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return token.replaceAll("\n", "↵").replaceAll("\t", "⇥").replace(/[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, escape);
+  return token
+    .replaceAll("\n", "↵")
+    .replaceAll("\t", "⇥")
+    .replace(/[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, escape);
 }
 
 const named = (token) => shown(token).trim() || token.replaceAll(/./g, "␣") || "<EOS>";

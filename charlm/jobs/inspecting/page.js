@@ -65,7 +65,13 @@ function drawWeights() {
     "div",
     { className: "rankings" },
     ranking(pro, text, weights, shades, figure),
-    ranking(contra, text, weights.map((weight) => -weight), shades, figure),
+    ranking(
+      contra,
+      text,
+      weights.map((weight) => -weight),
+      shades,
+      figure,
+    ),
   );
   const against = rival === null ? [] : [" against ", isolated(rival), ", the likeliest other label"];
   byId("contest").append("What each word adds to the log odds of ", isolated(label), ...against, ".");
@@ -122,10 +128,14 @@ function drawUnit() {
 
   const all = Object.fromEntries(Object.keys(signals).map((signal) => [signal, valuesOf({ layer, signal, unit })]));
   const most = scaleOf(all[signal]);
-  const text = heatText(`The ${SIGNALS[signal]} of unit ${unit}`, all[signal].map((value) => value / most), (index) => [
-    `${named(tokens[index])}: ${signed(all[signal][index], 3)}`,
-    ...Object.entries(all).map(([letter, values]) => `${signed(values[index], 3).padStart(7)}  ${SIGNALS[letter]}`),
-  ]);
+  const text = heatText(
+    `The ${SIGNALS[signal]} of unit ${unit}`,
+    all[signal].map((value) => value / most),
+    (index) => [
+      `${named(tokens[index])}: ${signed(all[signal][index], 3)}`,
+      ...Object.entries(all).map(([letter, values]) => `${signed(values[index], 3).padStart(7)}  ${SIGNALS[letter]}`),
+    ],
+  );
   const isGate = SIGNALS[signal].endsWith("gate");
   const scale = isGate ? legend(0, "0: closed", "0.5", "1: open") : legend(-1, signed(-most, 1), "0", signed(most, 1));
   byId("values").replaceChildren(scale, text);

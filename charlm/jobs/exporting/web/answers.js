@@ -40,7 +40,13 @@ function tagged({ text, tokens, tags, spans }) {
 function translated({ source, text, finish, hyps }) {
   const heading = element("h3", { className: "faint", dir: "auto" }, source);
   if (text === null) return [[heading, remark(NOTHING_KNOWN)], NOTHING_KNOWN];
-  const bar = ({ text, score }, rank) => probabilityBar(text, Math.exp(score), rank === 0, copyButton(() => text));
+  const bar = ({ text, score }, rank) =>
+    probabilityBar(
+      text,
+      Math.exp(score),
+      rank === 0,
+      copyButton(() => text),
+    );
   const cut = finish === "length" ? [remark("The best output was cut at the length limit.")] : [];
   return [[heading, element("ol", {}, ...hyps.map(bar)), ...cut], text];
 }
@@ -48,14 +54,24 @@ function translated({ source, text, finish, hyps }) {
 const view = {
   classifier: { method: "classify", options: {}, draw: classified, verb: "Classify", asks: "Text" },
   tagger: { method: "tag", options: { unit: "paragraph" }, draw: tagged, verb: "Tag", asks: "Text" },
-  translator: { method: "translate", options: { n: 5 }, draw: translated, verb: "Convert", asks: "Texts, one on each line" },
+  translator: {
+    method: "translate",
+    options: { n: 5 },
+    draw: translated,
+    verb: "Convert",
+    asks: "Texts, one on each line",
+  },
 }[info.kind];
-const labelsHint = info.labels.length ? ` The labels are: ${listed(info.labels)}.` : "";
+const hasFeatures = Boolean(info.features?.length);
+const hint = hasFeatures
+  ? `Type a text and its features, with semicolons between them. The features are: ${listed(info.features)}.`
+  : `The answer appears here as you type.${info.labels.length ? ` The labels are: ${listed(info.labels)}.` : ""}`;
 
 function texts() {
-  const features = info.features?.length ? `\t${byId("features").value}` : "";
+  const features = byId("features").value.trim();
+  if (hasFeatures && !features) return [];
   const all = info.kind === "classifier" ? [field.value] : field.value.split("\n");
-  return all.filter((text) => text.trim()).map((text) => text + features);
+  return all.filter((text) => text.trim()).map((text) => (hasFeatures ? `${text}\t${features}` : text));
 }
 
 function answer() {
@@ -67,7 +83,7 @@ function answer() {
     let outcome = "";
     try {
       if (all.length > MOST_LINES) throw new Error(`This page takes up to ${MOST_LINES} lines. Use fewer.`);
-      if (!all.length) results.append(remark(`Type or paste a text, and the answer appears here.${labelsHint}`));
+      if (!all.length) results.append(remark(hint));
       for (const [index, text] of all.entries()) {
         const [parts, summary] = view.draw(await backend.call(view.method, text, view.options, signal));
         dropStale();
@@ -84,8 +100,7 @@ function answer() {
 
 byId("text-label").textContent = view.asks;
 byId("submit").textContent = view.verb;
-byId("features-field").hidden = !info.features?.length;
-byId("features").placeholder = `Such as ${info.features?.slice(0, 3).join(";")}`;
+byId("features-field").hidden = !hasFeatures;
 restoreControls(form);
 form.onsubmit = answer;
 whenTyped(answer);

@@ -59,10 +59,14 @@ async function copy(text, source) {
     await navigator.clipboard.writeText(text);
   } catch {
     // A page that is served over plain HTTP has no clipboard API.
-    document.addEventListener("copy", (event) => {
-      event.clipboardData.setData("text/plain", text);
-      event.preventDefault();
-    }, { once: true });
+    document.addEventListener(
+      "copy",
+      (event) => {
+        event.clipboardData.setData("text/plain", text);
+        event.preventDefault();
+      },
+      { once: true },
+    );
     if (!document.execCommand("copy")) return say("The browser did not allow copying.");
   }
   say("Copied.");

@@ -22,7 +22,8 @@ async function respelled(prompt, signal) {
     }
   }
   const text = prompt.replace(info.tokenizer === "word" ? WORD : /./gsu, (piece) => spellings.get(piece) ?? piece);
-  const noteOn = ([piece, other]) => (other ? `“${piece}” is read as “${other}”.` : `The model does not know “${piece}”.`);
+  const noteOn = ([piece, other]) =>
+    other ? `“${piece}” is read as “${other}”.` : `The model does not know “${piece}”.`;
   return { text, note: [...spellings].slice(0, 3).map(noteOn).join(" ") };
 }
 
@@ -87,7 +88,8 @@ function sampleItem(sample, batch) {
   const label = element("span", { className: "faint label" });
   const more = button("Continue", () => extend(sample, batch), { className: "quiet" });
   const star = button("", () => toggleKept(sample.text), { className: "quiet star", title: "Keep" });
-  const item = element("li", {}, text, label, more, star, copyButton(() => sample.text));
+  const item = element("li", {}, text, label, more, star);
+  item.append(copyButton(() => sample.text));
   redrawers.set(sample, () => {
     const prompt = sample.text.startsWith(batch.prompt) ? batch.prompt : "";
     const isKept = kept.includes(sample.text);
@@ -147,10 +149,10 @@ function show(batch, section) {
 }
 
 /** Write on from the end of a sample. One that has ended goes on with the next line or paragraph. */
-function extend(sample, { label, temperature }) {
+function extend(sample, { label, temperature, novel }) {
   const separator = sample.finish !== "eos" ? "" : info.unit === "paragraph" ? "\n\n" : "\n";
   const [prompt, length] = [sample.text + separator, PASSAGE_LENGTHS[0]];
-  const options = { prompt, label: label ?? sample.label ?? undefined, temperature, length };
+  const options = { prompt, label: label ?? sample.label ?? undefined, temperature, novel, length };
   run(async (signal) => {
     let written = "";
     await backend.stream(1, options, signal, (pieces) => {
@@ -197,7 +199,8 @@ byId("clear").onclick = () => {
   results.replaceChildren();
 };
 form.onsubmit = generate;
-byId("completions").onmousedown = (event) => event.preventDefault(); // the field keeps the focus, and a phone its keyboard
+// The field keeps the focus, and a phone its keyboard.
+byId("completions").onmousedown = (event) => event.preventDefault();
 whenTyped(suggest);
 for (const event of ["pagehide", "visibilitychange"]) addEventListener(event, () => savedBatches.write(batches));
 if (!batches.length) generate();

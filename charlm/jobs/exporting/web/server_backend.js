@@ -56,7 +56,8 @@ function openBackend() {
     async unknown(text, signal) {
       const lines = text.split("\n").filter(Boolean);
       const scores = lines.length ? await resultsOf("score", { text: lines, tokens: true }, signal) : [];
-      return [...new Set(scores.flatMap(({ steps }) => steps.filter((step) => step.unknown).map((step) => step.token)))];
+      const unknown = scores.flatMap((score) => score.steps).filter((step) => step.unknown);
+      return [...new Set(unknown.map((step) => step.token))];
     },
     stream: (n, ...rest) => (n === 1 ? streamOne(...rest) : sampleSeveral(n, ...rest)),
   };
