@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 from charlm.errors import CharlmError
 from charlm.kinds.inspection import Inspection, check_length
-from charlm.kinds.supervised.labelling import evaluation_of
+from charlm.kinds.supervised.label_figures import evaluation_of
 from charlm.kinds.supervised.model import Evaluation, Example, LabelFigures, SupervisedModel, in_runs
 from charlm.kinds.tagger.config import StoredTagger
 from charlm.kinds.tagger.network import TaggerNetwork

@@ -11,10 +11,10 @@ from charlm.text.cleaning import unwrap
 from charlm.text.spans import Bounds
 
 _CLOSERS = r"""[\p{Pe}\p{Pf}"']{0,4}+"""
-# A doubtful full stop ends no sentence, for a false end would cut a name in two: J. K. Rowling, St. Ives, 3. Mai.
-_FULL_STOP = r"(?<!\b(?:\p{Cased}|\p{Lu}\p{Ll}{1,2}|Prof|Capt|Corp|Bros|vs|\d\d?))\."
+# A doubtful full stop ends no sentence, because a false end could cut a name: J. K. Rowling, St. Ives, 3. Mai, no. 5.
+_FULL_STOP = r"(?<!\b(?:\p{Cased}|\p{Lu}\p{Ll}{1,2}|Prof|Capt|Corp|Bros|vs|\d\d?))\.(?!(?<=\b\p{Cased}{2,4}\.)\s\d)"
 _SENTENCE_END = regex.compile(
-    rf"(?:{_FULL_STOP}|[!?…؟।]){_CLOSERS}“?\s++(?![\p{{Ll}}\d])|[。！？]++{_CLOSERS}\s*+|\n[^\S\n]*+\n\s*+"
+    rf"(?:{_FULL_STOP}|[!?…؟।]){_CLOSERS}“?\s++(?!\p{{Ll}})|[。！？]++{_CLOSERS}\s*+|\n[^\S\n]*+\n\s*+"
 )
 
 

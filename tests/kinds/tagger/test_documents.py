@@ -81,20 +81,32 @@ def test_spans_go_in_misc_beside_what_is_there(cli):
 
 
 @pytest.mark.parametrize(
-    ("name", "given", "expected"),
+    ("name", "form", "old"),
     [
-        ("-", "anna\tO\nmet\tO\n", "anna\tB-PER\nmet\tO\n\n"),
-        ("-", "-DOCSTART- -X- O\n\nanna N O\nmet V O\notto N O\n", "-DOCSTART- -X- O\n\nanna N B-PER\nmet V O\notto N B-PER\n\n"),
-        ("-", "# a note\n1\tanna\tO\tx\n2\tmet\tO\ty\n\n\n", "# a note\n1\tanna\tB-PER\tx\n2\tmet\tO\ty\n\n"),
-        ("-", "O\tanna\nO\tmet\n", "B-PER\tanna\nO\tmet\n\n"),
-        ("-", "word\tpos\nanna\tN\nmet\tV\n\notto\tN\n", "word\tpos\ttag\nanna\tN\tB-PER\nmet\tV\tO\n\notto\tN\tB-PER\n\n"),
-        ("a.conll", "# a note\nanna\nmet\n\notto\n", "# a note\nanna\tB-PER\nmet\tO\n\notto\tB-PER\n\n"),
-        ("a.conll", "", ""),
+        ("-", "anna\t{}\nmet\tO\n", "O"),
+        ("-", "-DOCSTART- -X- O\n\nanna N {}\nmet V O\nthe D O\n", "O"),
+        ("-", "# a note\n1\tanna\t{}\tx\n2\tmet\tO\ty\n", "O"),
+        ("-", "{}\tanna\nO\tmet\n", "O"),
+        ("a.conll", "word\ttag\nanna\t{}\nmet\tO\n\nmet\tO\nthe\tO\n", "B-TOWN"),
     ],
-)  # fmt: skip
-def test_conll_keeps_its_lines_and_columns(cli, name, given, expected):
+)
+def test_conll_keeps_its_lines_and_has_its_tags_replaced(cli, name, form, old):
+    Path("a.conll").write_text(form.format(old))
+    written = cli("tag", "-m", NAMES, "--format", "conll", "-f", name, stdin=form.format(old)).stdout
+    assert written == form.format("B-PER") + "\n"
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("word\tpos\nanna\tN\nmet\tV\n\n\notto\tN", "word\tpos\ttag\nanna\tN\tB-PER\nmet\tV\tO\n\notto\tN\tB-PER\n\n"),
+        ("# a note\nanna\nmet\n\notto\n", "# a note\nanna\tB-PER\nmet\tO\n\notto\tB-PER\n\n"),
+        ("", ""),
+    ],
+)
+def test_conll_without_such_tags_gains_a_column(cli, given, expected):
     Path("a.conll").write_text(given)
-    assert cli("tag", "-m", NAMES, "--format", "conll", "-f", name, stdin=given).stdout == expected
+    assert cli("tag", "-m", NAMES, "--format", "conll", "-f", "a.conll").stdout == expected
 
 
 def test_flags_settle_what_the_input_is(cli):
@@ -123,10 +135,10 @@ def test_plain_text_is_not_taken_for_conll_nor_waited_for(text):
     "marked",
     [
         "J. K. Rowling met Dr. Lee at St. Ives. |“Why?” |She left (at 3.5 p.m. on Friday). |Go!",
-        'He said "no." |"Stop!" she cried, etc. Then it was 3. Mai, see p. 5.',
+        'He said "no." |"Stop!" she cried, etc. Then it was 3. Mai, see pp. 5.',
         "A heading\n \n|and a wrapped\n  line.\r\n\r\n|x",
         "他来了。|“好！”|走吧",
-        "비가 왔다. |그는 갔다.",
+        "비가 왔다. |3명이 갔다.",
     ],
 )
 def test_sentences_are_found(marked):

@@ -289,4 +289,5 @@ def test_the_command_in_a_pipe(cli, path):
     columns = cli("tag", "-m", path, "--format", "conll", stdin=lines).stdout
     assert columns.startswith("Teddy\tB-PER\nRoosevelt\tI-PER\n")
     figures = json.loads(cli("evaluate", "-", "-m", path, "--json", stdin=columns).stdout)
+    assert figures.pop("by_label")["PER"]["support"] == 1
     assert figures == {"file": "stdin", "examples": 2, "accuracy": 100, "precision": 100, "recall": 100, "f1": 100}
