@@ -6,9 +6,9 @@ import typer
 
 from charlm.cli import console
 from charlm.cli.flags import AsJson, ModelPath, argument_text, with_flags
-from charlm.cli.inputs import one_line, open_model, record_batches, with_records
-from charlm.kinds.language.options import CompleteOptions
-from charlm.kinds.language.results import Completed
+from charlm.cli.inputs import Sentences, one_line, open_model, record_batches, with_records
+from charlm.kinds.language.options import CompleteOptions, CorrectOptions
+from charlm.kinds.language.results import Completed, Corrected
 from charlm.text import files
 from charlm.text.cleaning import clean_prompt, normalize
 from charlm.text.files import Reading, Records
@@ -41,7 +41,7 @@ def complete_command(
         for index, typed in enumerate(map(argument_text, arguments) if arguments else _as_typed(batch)):
             result = model.completer.complete(clean_prompt(typed), options)
             if as_json:
-                console.write_json(with_records([result.as_json()], batch._replace(rows=batch.rows[index : index + 1])))
+                _write_json(result, batch, index)
             elif console.on_terminal():
                 _show_completions(result)
             else:
@@ -68,6 +68,45 @@ def _show_completions(result: Completed) -> None:
         screen.print("  The model knows no completion.")
 
 
-def correct_command() -> None:
-    """Not built yet."""
-    raise NotImplementedError
+@with_flags
+def correct_command(
+    *,
+    sentences: Sentences = None,
+    model_path: ModelPath = None,
+    file: Annotated[str | None, typer.Option("-f", "--file", metavar="FILE", help="Correct this file's lines.")] = None,
+    options: CorrectOptions,
+    reading: Reading,
+    as_json: AsJson = False,
+) -> None:
+    """Correct typos, or restore spaces, letter case and accents.
+
+    Example: charlm correct "iam verymuch obliged" --fix spaces,case
+    """
+    model = open_model(model_path)
+    model.corrector.check(options)
+    for batch in record_batches(sentences or [], file, model.reading(reading)):
+        for index, result in enumerate(model.corrector.correct(batch.texts, options)):
+            if as_json:
+                _write_json(result, batch, index)
+            elif console.on_terminal():
+                _show_edits(result)
+            else:
+                console.write(one_line(result.text) + "\n")
+
+
+def _show_edits(result: Corrected) -> None:
+    """The corrected text, with what was put in underlined, and the letter after what was only taken out."""
+    from rich.text import Text
+
+    is_edited, shift = [False] * len(result.text), 0
+    for edit in result.edits:
+        start = min(edit.start + shift, len(result.text) - 1)
+        is_edited[start : start + max(1, len(edit.text))] = [True] * max(1, len(edit.text))
+        shift += len(edit.text) - (edit.end - edit.start)
+    styles = ("bold underline green" if each else "" for each in is_edited)
+    line = Text.assemble(*zip(map(console.visible, result.text), styles, strict=True))
+    console.rich_console().print(line, soft_wrap=True)
+
+
+def _write_json(result: Completed | Corrected, batch: Records, index: int) -> None:
+    console.write_json(with_records([result.as_json()], batch._replace(rows=batch.rows[index : index + 1])))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from charlm.arrays import Doubles
+from charlm.arrays import Doubles, Flags
 from charlm.kinds.language.options import CompleteOptions
 from charlm.kinds.language.prefill import Position, predict_all
 from charlm.kinds.language.results import Completed, Completion
@@ -23,8 +23,8 @@ _MOST_TOKENS = {"word": 100, "end": 1000}
 _APOSTROPHES = ("'", "’")
 # Each matches a completion, and then what may follow without ending it: "don'" can still become "don't".
 _PATTERNS = {"word": regex.compile(r"(\w+(?:['’]\w+)*|)((?<=\w)['’])?"), "end": regex.compile(r"([^\n]*)")}
-_LAST_WORD = regex.compile(r"(?r)(?:\w+(?:['’]\w+)*['’]?)?")  # matched backwards from the end
-_BOUNDARY = regex.compile(r"[^\w'’]")
+LAST_WORD = regex.compile(r"(?r)(?:\w+(?:['’]\w+)*['’]?)?")  # matched backwards from the end
+WORD_BOUNDARY = regex.compile(r"[^\w'’]")
 
 _INITIALS = "ㄱㄲㄴㄷㄸㄹㅁㅂㅃㅅㅆㅇㅈㅉㅊㅋㅌㅍㅎ"
 _VOWELS = [*"ㅏㅐㅑㅒㅓㅔㅕㅖㅗ", "ㅗㅏ", "ㅗㅐ", "ㅗㅣ", *"ㅛㅜ", "ㅜㅓ", "ㅜㅔ", "ㅜㅣ", *"ㅠㅡ", "ㅡㅣ", "ㅣ"]
@@ -59,11 +59,11 @@ class Completer:
         self._is_proposed = np.array([bool(text) for text in self.texts])
         self._apostrophes = [token for token, text in enumerate(self.texts) if text.startswith(_APOSTROPHES)]
         self._endings = {}
-        for to, ends in ("word", _BOUNDARY.match), ("end", re.compile("\n").match):
+        for to, ends in ("word", WORD_BOUNDARY.match), ("end", re.compile("\n").match):
             self._endings[to] = np.array([token == EOS or bool(ends(text)) for token, text in enumerate(self.texts)])
         self._word_or_ending = self._endings["word"] | np.array(self._tokenizer.words)
 
-    def endings(self, to: str, after_word: bool) -> Doubles:
+    def endings(self, to: str, after_word: bool) -> Flags:
         """Which tokens end a word, or a line, before they add anything to it."""
         return self._word_or_ending if to == "word" and after_word else self._endings[to]
 
@@ -73,7 +73,7 @@ class Completer:
             stem, last = text, ""
         prompt, to = Prompt(self._runtime, stem), options.to
         line = prompt.text.rpartition("\n")[2]
-        typed = line if to == "end" else _LAST_WORD.match(line)[0]
+        typed = line if to == "end" else LAST_WORD.match(line)[0]
         lead = " " if line[-1:].strip() and not typed else ""  # a space may come between punctuation and a word
         width, found = max(_NARROWEST_BEAM, _BEAM_PER_COMPLETION * options.k), defaultdict[str, float](float)
 

@@ -14,13 +14,14 @@ from charlm.kinds.language.network import LanguageNetwork
 from charlm.kinds.language.options import (
     CompleteOptions,
     Conditions,
+    CorrectOptions,
     LabelOptions,
     NextOptions,
     PerplexityOptions,
     SampleOptions,
     ScoreOptions,
 )
-from charlm.kinds.language.results import Completed, Perplexity, Prediction, Sample, Score
+from charlm.kinds.language.results import Completed, Corrected, Perplexity, Prediction, Sample, Score
 from charlm.kinds.language.runtime import Runtime
 from charlm.kinds.language.scoring import label_log_probs, predict, score_texts, total_score
 from charlm.kinds.model import BaseModel
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from charlm.keywords import (
         CompleteKeywords,
         ConditionsKeywords,
+        CorrectKeywords,
         NextKeywords,
         PerplexityKeywords,
         SampleKeywords,
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     )
     from charlm.kinds.inspection import Inspection
     from charlm.kinds.language.completion import Completer
+    from charlm.kinds.language.correction import Corrector
     from charlm.kinds.language.sampling import Sampler
 
 _Reading = TypeVar("_Reading", bound=Reading)
@@ -137,6 +140,21 @@ class LanguageModel(ClassificationMixin, BaseModel[StoredLanguageModel]):
             return self.completer.complete(clean_prompt(text), settings)
         check_listed(text)
         return [self.completer.complete(clean_prompt(each), settings) for each in text]
+
+    @overload
+    def correct(self, text: str, **options: Unpack["CorrectKeywords"]) -> Corrected: ...  # type: ignore[overload-overlap]
+    @overload
+    def correct(self, text: Iterable[str], **options: Unpack["CorrectKeywords"]) -> list[Corrected]: ...
+    @takes(CorrectOptions)
+    def correct(self, text: str | Iterable[str], **options: Unpack["CorrectKeywords"]) -> Corrected | list[Corrected]:
+        """Correct the spelling of a text, or restore its spaces, letter case or accents. Several texts give a list.
+
+        Example:
+            model.correct("emmma").text
+        """
+        self.corrector.check(settings := CorrectOptions.from_keywords(options))
+        results = list(self.corrector.correct([clean(text)] if isinstance(text, str) else clean_all(text), settings))
+        return results[0] if isinstance(text, str) else results
 
     @takes(Conditions)
     def start(
@@ -265,6 +283,12 @@ class LanguageModel(ClassificationMixin, BaseModel[StoredLanguageModel]):
         from charlm.kinds.language.completion import Completer
 
         return Completer(self.runtime)
+
+    @cached_property
+    def corrector(self) -> "Corrector":
+        from charlm.kinds.language.correction import Corrector
+
+        return Corrector(self.runtime, self.completer)
 
     def sampler(self, options: SampleOptions) -> "Sampler":
         from charlm.kinds.language.sampling import Sampler  # imported late, so that scoring starts sooner

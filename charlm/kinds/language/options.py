@@ -13,6 +13,7 @@ from charlm.text.files import PathLike, Reading
 
 USUAL_DISTANCE = 2
 _LONGEST_SUBSTRING = 1000
+_FIXES = ("spelling", "spaces", "case", "accents")
 
 
 class Lines(tuple[str | Path, ...]):
@@ -145,6 +146,23 @@ class CompleteOptions(LabelOptions):
     to: str = option("word", "Finish the last word, or the whole line.", choices=("word", "end"))
     composing: bool = option(
         False, "The last Hangul syllable is still being typed in an input method (IME): 핫 may become 하세요."
+    )
+
+
+def _fixes(value: str | Iterable[str]) -> tuple[str, ...]:
+    names = [name.strip() for name in value.split(",")] if isinstance(value, str) else list(value)
+    if not names or not set(names) <= set(_FIXES):
+        raise ValueError(f"choose from {', '.join(_FIXES)}, with commas between them")
+    return tuple(names)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorrectOptions(ThreadOptions):
+    fix: tuple = option(  # type: ignore[type-arg]
+        "spelling", f"What to correct: any of {','.join(_FIXES)}, with commas.", metavar="LIST", parse=_fixes
+    )
+    label: str | None = option(
+        None, "Condition a labelled model on this label. Default: the likeliest for each line.", metavar="NAME"
     )
 
 

@@ -146,3 +146,22 @@ class Completed:
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """`text` takes the place of `source[start:end]`."""
+
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Corrected:
+    source: str
+    text: str
+    edits: list[Edit]  # in order, and no two touch
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,297 @@
+"""Noisy-channel correction: a beam search for the text that is likeliest to have been typed as the source.
+
+A hypothesis scores the model's log probability of its text, less the costs of `channel.py`. Those that have read the
+same part of the source compete in one stack, and go through the network as one batch.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Sequence
+from itertools import chain, islice
+from operator import attrgetter
+from typing import NamedTuple, TypeAlias, TypeVar, cast
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from charlm import limits
+from charlm.arrays import Doubles
+from charlm.errors import CharlmError, OptionError
+from charlm.kinds.language.channel import LONGEST_SPAN, Channel, LinePrices, has_accent, is_letter
+from charlm.kinds.language.completion import WORD_BOUNDARY, Completer
+from charlm.kinds.language.lexicon import lexicon_of
+from charlm.kinds.language.likelihood import carried_log_probs, predict_after
+from charlm.kinds.language.network import NetworkState
+from charlm.kinds.language.options import CorrectOptions
+from charlm.kinds.language.results import Corrected, Edit
+from charlm.kinds.language.runtime import Runtime
+from charlm.kinds.language.scoring import label_log_probs
+from charlm.text.tokenizers import EOS
+
+
+class _Beam(NamedTuple):
+    width: int
+    margin: float  # a hypothesis this many nats behind the best is dropped
+    insertion_margin: float  # less, for one that has put a token in has yet to pay for the typed one
+
+
+_WIDE, _NARROW, _OF_WORDS = _Beam(20, 14.0, 12.0), _Beam(4, 9.0, 6.0), _Beam(8, 12.0, 12.0)
+_WIDE_SHARE, _FEWEST_WIDE = 0.2, 10  # of the places in a line
+_BEHIND, _AHEAD = 1, 4  # the characters whose surprisal points to a typo at a place
+_RECOMBINED = 10  # of the hypotheses that end in the same so many characters, only the best goes on
+_MOST_SURPRISAL = 8.0  # above the log of the vocabulary's size: a rare letter is no proof of a typo
+_UNIMPLIED_SPACE = 50.0  # a word model's last resort, for text that its tokens cannot write
+_SPARSE_SHARE = 0.25  # the missing spaces of a sparse line, over those that it has
+_LINES_AT_ONCE = 64
+_TWO_WORDS = re.compile(r"\s*\S*\s*\S*\s?")  # no token stands for more
+
+
+class _Change(NamedTuple):
+    """A span that a hypothesis reads as another text, linked to the change before it."""
+
+    earlier: "_Change | None"
+    start: int
+    end: int
+    text: str
+
+
+class _Hypothesis(NamedTuple):
+    score: float
+    tail: str  # the end of its text
+    state: NetworkState  # its `row` of this reads `tokens`, of which only the first is in `score` yet
+    row: int
+    tokens: tuple[int, ...]
+    end: int  # in the line
+    changes: _Change | None
+
+
+class _Step(NamedTuple):
+    """What the network made of a beam."""
+
+    state: NetworkState
+    first_row: int
+    scores: Doubles  # [hypotheses, V]: after each next token
+
+
+_Result = TypeVar("_Result")
+_Steps: TypeAlias = Generator[list[_Hypothesis], _Step, _Result]  # a search, which pauses for the network
+
+
+class Corrector:
+    def __init__(self, runtime: Runtime, completer: Completer) -> None:
+        self._runtime, self._tokenizer, self.endings = runtime, runtime.tokenizer, completer.endings
+        self.channel, self.lexicon = Channel(runtime.tokenizer, completer.texts), lexicon_of(runtime)
+        alphabet = "".join(self._tokenizer.alphabet)
+        self._lacks = {
+            "spelling": None if self.channel.letters else "letters",
+            "spaces": None if " " in alphabet else "spaces",
+            "case": None if alphabet != alphabet.lower() else "capital letters",
+            "accents": None if any(has_accent(each) and is_letter(each) for each in alphabet) else "accented letters",
+        }
+
+    def check(self, options: CorrectOptions) -> None:
+        self._runtime.start(options.label)
+        for fix in options.fix:
+            if lacked := self._lacks[fix]:
+                possible = ",".join(fix for fix, lacked in self._lacks.items() if not lacked)
+                advice = f"Use --fix {possible}, or train" if possible else "Train"
+                raise OptionError(f"This model knows no {lacked}, so it cannot fix {fix}. {advice} on text with them.")
+
+    def correct(self, sources: Sequence[str], options: CorrectOptions) -> Iterator[Corrected]:
+        """Correct each line of some clean texts by itself. Many lines share each call of the network."""
+        for first in range(0, len(sources), _LINES_AT_ONCE):
+            batch = sources[first : first + _LINES_AT_ONCE]
+            edits: list[list[Edit]] = [[] for _ in batch]
+            searches = (
+                self._edit(source, places, own, options)
+                for source, own in zip(batch, edits, strict=True)
+                for places in self._lines(source)
+            )
+            while some := list(islice(searches, _LINES_AT_ONCE)):
+                self._run(some, options.thread_count)
+            yield from map(_corrected, batch, edits)
+
+    def _run(self, searches: list[_Steps[None]], threads: int) -> None:
+        """Take the searches to their ends, side by side."""
+        beams = {search: next(search) for search in searches}
+        while beams:
+            rows = [each for beam in beams.values() for each in beam]
+            by_state = defaultdict(list)
+            for index, each in enumerate(rows):
+                by_state[id(each.state)].append(index)
+            parts = [rows[own[0]].state.select(np.array([rows[at].row for at in own])) for own in by_state.values()]
+            state = NetworkState.join(parts).select(np.argsort([*chain(*by_state.values())])) if parts[1:] else parts[0]
+            tokens = np.array([each.tokens[0] for each in rows])
+            state, log_probs = predict_after(self._runtime.network, tokens, state, threads)
+            np.maximum(log_probs, -_MOST_SURPRISAL - math.log(self._tokenizer.size), out=log_probs)
+            scores, first = log_probs + np.array([each.score for each in rows])[:, None], 0
+            for search, beam in list(beams.items()):
+                try:
+                    beams[search] = search.send(_Step(state, first, scores[first : first + len(beam)]))
+                except StopIteration:
+                    del beams[search]
+                first += len(beam)
+
+    def _lines(self, source: str) -> Iterator[list[int]]:
+        """The places of the characters that the model reads: all but --strip's matches and extra whitespace."""
+        if len(source) > limits.PROMPT_CHARACTERS:
+            raise CharlmError(f"The text is over the limit of {limits.PROMPT_CHARACTERS:,} characters. Split it.")
+        pattern = self._runtime.stored.corpus.strip
+        matches = re.finditer(pattern, source, re.MULTILINE) if pattern else ()
+        stripped = {place for match in matches for place in range(*match.span())}
+        for line in re.finditer(".+", source):
+            shown = [place for place in range(*line.span()) if place not in stripped]
+            words = re.finditer(r"\S+(?:\s(?=\s*\S))?", "".join(source[place] for place in shown))
+            if places := [place for word in words for place in shown[word.start() : word.end()]]:
+                yield places
+
+    def _edit(self, source: str, places: list[int], edits: list[Edit], options: CorrectOptions) -> _Steps[None]:
+        """Search one line, and add its edits, of one character each, to `edits`."""
+        runtime, label, line = self._runtime, options.label, "".join(source[place] for place in places)
+        if self._tokenizer.pretokenized:
+            line = re.sub(r"\s", " ", line)
+        if label is None and runtime.stored.labels:
+            label = list(runtime.stored.labels)[label_log_probs(runtime, [line], 1).argmax()]
+        beams = self._beams(line, start := runtime.start(label).before)
+        for is_sparse in True, False:
+            prices = LinePrices(line, options.fix, self.channel.letters, is_sparse)
+            changes = yield from _Search(self, line, beams, prices).run(start)
+            # A line that turns out to lack few spaces was typed with care, so each of those needs better evidence.
+            added = sum(change.text.count(" ") > line.count(" ", change.start, change.end) for change in changes)
+            if "spaces" not in options.fix or not 0 <= added - 1 < _SPARSE_SHARE * line.count(" "):
+                break
+        is_upper = line.isupper()
+        for change in changes:
+            typed, text = line[change.start : change.end], change.text
+            if "case" not in options.fix:
+                text = _cased_like(typed, text.upper() if is_upper else text)
+            for kind, offset, text_offset in Levenshtein.editops(typed, text).as_list():
+                at = change.start + offset
+                place = places[at] if at < len(places) else places[-1] + 1
+                edits.append(Edit(place, place + (kind != "insert"), "" if kind == "delete" else text[text_offset]))
+
+    def _beams(self, line: str, start: NetworkState) -> list[_Beam]:
+        """The beam at each place: wide where the line is most surprising, since a typo is likely to be there."""
+        if not self._tokenizer.by_character:
+            return [_OF_WORDS] * (len(line) + 1)
+        log_probs, _ = carried_log_probs(self._runtime.network, self._tokenizer.encode([line]).ids, start, 1)
+        log_probs[-1] = max(log_probs[-1, 0], log_probs.mean())  # a line may be a fragment
+        sums = np.convolve(log_probs[:, 0], np.ones(_BEHIND + _AHEAD))[_AHEAD - 1 :][: len(line) + 1]
+        wide = set(sums.argsort()[: max(_FEWEST_WIDE, round(_WIDE_SHARE * len(line)))].tolist())
+        return [_WIDE if place in wide else _NARROW for place in range(len(line) + 1)]
+
+
+class _Search:
+    """Stack decoding of one line."""
+
+    def __init__(self, corrector: Corrector, line: str, beams: list[_Beam], prices: LinePrices) -> None:
+        self._line, self._beams, self._prices = line, beams, prices
+        self._channel, self._lexicon, self._endings = corrector.channel, corrector.lexicon, corrector.endings
+        self._tokenizer = corrector.channel.tokenizer
+        self._stacks: dict[int, list[_Hypothesis]] = defaultdict(list)
+        self._best = [-math.inf] * (len(line) + 2)  # the best score at each place, and last that of a finished text
+        self._winner: _Change | None = None
+
+    def run(self, start: NetworkState) -> _Steps[list[_Change]]:
+        """The changes of the best hypothesis, in order."""
+        line, stacks = self._line, self._stacks
+        stacks[0].append(_Hypothesis(0.0, "", start, 0, (EOS,), 0, None))
+        for place, (width, margin, insertion_margin) in enumerate(self._beams):
+            last = cast(re.Match[str], _TWO_WORDS.match(line, place, place + self._channel.longest_span)).end()
+            ends = [*range(place + 1, last + 1), place]
+            # An insertion, and a candidate of several tokens, come back to this stack for another round.
+            while place in stacks and (beam := _pruned(stacks.pop(place), width, margin, self._best_after(place))):
+                step = yield beam
+                self._settle(beam, step, place)
+                for end in ends:
+                    self._extend(beam, step, place, end)
+                ends, margin = [end for end in ends if end > place], insertion_margin
+        changes, change = [], self._winner
+        while change:
+            changes.append(change)
+            change = change.earlier
+        return changes[::-1]
+
+    def _settle(self, beam: list[_Hypothesis], step: _Step, place: int) -> None:
+        """Move on the hypotheses that have more tokens to read and, at the end of the line, finish the others."""
+        for row, each in enumerate(beam):
+            if rest := each.tokens[1:]:
+                moved = step.scores.item(row, rest[0]), each.tail, step.state, step.first_row + row, rest
+                self._stacks[place if rest[1:] else each.end].append(_Hypothesis(*moved, each.end, each.changes))
+                step.scores[row] = -math.inf
+            elif place == len(self._line):
+                score = np.logaddexp.reduce(step.scores[row, self._endings("word", self._ends_in_word(each))])
+                if (score := score - self._penalty(each, place)) > self._best[-1]:
+                    self._best[-1], self._winner = score, each.changes
+
+    def _extend(self, beam: list[_Hypothesis], step: _Step, place: int, end: int) -> None:
+        """Add to the stacks the best ways for the beam to read one span."""
+        span, best, (width, margin, insertion_margin) = self._line[place:end], self._best, self._beams[end]
+        if not (candidates := self._channel.candidates(span, self._prices.of(place, end))):
+            return
+        totals = step.scores.take(candidates.first_tokens, axis=1) - candidates.costs
+        if self._tokenizer.implies_spaces:
+            after_word = np.array([[self._ends_in_word(each)] for each in beam])
+            totals -= _UNIMPLIED_SPACE * (candidates.after_word + after_word == 1)
+        floor = best[end] - margin if span else self._best_after(place) - insertion_margin
+        for index in totals.argsort(axis=None)[: -width - 1 : -1].tolist():
+            if (score := totals.item(index)) <= floor:
+                break
+            row, column = divmod(index, len(candidates.each))
+            before, (text, tokens, _) = beam[row], candidates.each[column]
+            if not text.isalpha() and WORD_BOUNDARY.match(text):
+                score -= self._penalty(before, place)
+            tail = (before.tail + text)[-LONGEST_SPAN:]
+            changes = before.changes if text == span else _Change(before.changes, place, end, text)
+            hypothesis = _Hypothesis(score, tail, step.state, step.first_row + row, tokens, end, changes)
+            self._stacks[place if tokens[1:] else end].append(hypothesis)
+            if score > best[end] and not tokens[1:]:
+                best[end], floor = score, max(floor, score - margin)
+
+    def _best_after(self, place: int) -> float:
+        """A score only falls, so one from further on is a bar for the hypotheses here."""
+        return max(self._best[place + 1 : place + self._channel.longest_span + 1])
+
+    def _ends_in_word(self, hypothesis: _Hypothesis) -> bool:
+        return bool(hypothesis.tail) and self._tokenizer.is_word(hypothesis.tail[-1])
+
+    def _penalty(self, hypothesis: _Hypothesis, place: int) -> float:
+        typed = self._line[max(0, place - LONGEST_SPAN) : place + 1]
+        return self._lexicon.penalty(hypothesis.tail, typed) if self._lexicon else 0.0
+
+
+def _pruned(stack: list[_Hypothesis], width: int, margin: float, best_ahead: float) -> list[_Hypothesis]:
+    """The best distinct hypotheses of a stack."""
+    stack.sort(key=attrgetter("score"), reverse=True)
+    floor = max(best_ahead, stack[0].score) - margin
+    distinct: dict[tuple[str, int], _Hypothesis] = {}
+    for each in stack:
+        if each.score < floor or len(distinct) == width:
+            break
+        distinct.setdefault((each.tail[-_RECOMBINED:], len(each.tokens)), each)
+    return list(distinct.values())
+
+
+def _corrected(source: str, steps: list[Edit]) -> Corrected:
+    """Apply edits of one character, and merge those that touch."""
+    edits: list[Edit] = []
+    text, done = [], 0
+    for step in sorted(steps, key=attrgetter("start")):
+        text += source[done : step.start], step.text
+        if edits and done == step.start:
+            edits[-1] = Edit(edits[-1].start, step.end, edits[-1].text + step.text)
+        else:
+            edits.append(step)
+        done = step.end
+    return Corrected(source, "".join(text) + source[done:], edits)
+
+
+def _cased_like(typed: str, text: str) -> str:
+    """`text`, with the case of the typed letters."""
+    letters = list(text)
+    if len(typed.lower()) == len(typed) and len(text.lower()) == len(text):
+        for kind, start, end, text_start, _ in Levenshtein.opcodes(typed.lower(), text.lower()).as_list():
+            for place, old in enumerate(typed[start:end] if kind in ("equal", "replace") else "", text_start):
+                letters[place] = old if kind == "equal" else text[place].upper() if old.isupper() else text[place]
+    return "".join(letters)

@@ -1,0 +1,68 @@
+"""The corpus's words, counted in the n-gram index of a character model.
+
+Such a model gives a made-up word like "tlug" far more probability than new words have in a large corpus.
+`correct` makes up for that with a penalty.
+"""
+
+import math
+import re
+from bisect import bisect_left, bisect_right
+from functools import lru_cache
+
+import numpy as np
+
+from charlm.kinds.language.completion import LAST_WORD
+from charlm.kinds.language.copying import SuffixArray
+from charlm.kinds.language.runtime import Runtime
+from charlm.layers.index import Index
+from charlm.text.tokenizers import UNK, Tokenizer
+
+_SAMPLED_WORDS, _SAMPLED_CHARACTERS = 800, 32
+_USUAL_NEW_SHARE = 0.1  # where this share of the words is new, a word's absence from the corpus says nothing
+_MOST_PENALTY, _MOST_COUNTED = 5.0, 64
+_CACHED_WORDS = 2**14
+
+
+def lexicon_of(runtime: Runtime) -> "Lexicon | None":
+    """None without an index of characters, or where it is too small to know most words."""
+    if not (runtime.tokenizer.by_character and (index := runtime.network.inputs.index) and len(index.order)):
+        return None
+    lexicon = Lexicon(index, runtime.tokenizer)
+    return lexicon if lexicon.weight > 0 else None
+
+
+class Lexicon(SuffixArray):
+    def __init__(self, index: Index, tokenizer: Tokenizer) -> None:
+        super().__init__(index.text, index.order)
+        self._ids = {piece.decode(): token for token, piece in enumerate(tokenizer.pieces) if token > UNK}
+        self.count = lru_cache(_CACHED_WORDS)(self._count)
+        # By Good and Turing, the share of new words is that of the words that occur once.
+        starts = np.linspace(0, len(index.text), _SAMPLED_WORDS, endpoint=False, dtype=int).tolist()
+        stretches = (index.text[start:][:_SAMPLED_CHARACTERS].clip(max=tokenizer.size - 1) for start in starts)
+        found = (re.search(r" ([^\W\d]+) ", tokenizer.decode(stretch.tolist())) for stretch in stretches)
+        counts = [self.count(word[1]) for word in found if word]
+        new_share = (counts.count(1) + 1) / (len(counts) + 1)
+        self.weight = min(_MOST_PENALTY, 2 * math.log(_USUAL_NEW_SHARE / new_share))
+
+    def penalty(self, text: str, typed: str) -> float:
+        """In nats, for the word that `text` ends in, if it is rare or new. It doubles for one that was not `typed`."""
+        if not (word := LAST_WORD.match(text)[0].rstrip("'’")):
+            return 0.0
+        # The first letter's case does not make another word. A name or a number, as typed, may well be new.
+        small = word.lower() if word.isupper() else word[0].lower() + word[1:]
+        if word in typed and ((word != small and small.islower()) or any(map(str.isdigit, word))):
+            return 0.0
+        times = 1 if word in typed or small in typed.lower() else 2
+        return times * self.weight / (1 + (self.count(small) or self.count(word)))
+
+    def _count(self, word: str) -> int:
+        """How often a word stands between two spaces, up to `_MOST_COUNTED`."""
+        wanted = self._key_of([self._ids.get(character, UNK) for character in f" {word} "])
+
+        def key_at(place: int) -> bytes:
+            return self._key_at(place)[: len(wanted)]
+
+        first = bisect_left(self._places, wanted, key=key_at)
+        return (
+            bisect_right(self._places, wanted, first, min(first + _MOST_COUNTED, len(self._places)), key=key_at) - first
+        )
