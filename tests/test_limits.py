@@ -91,6 +91,15 @@ def test_a_prompt_past_the_limit_is_refused(trained):
     refused(f"limit of {limits.PROMPT_CHARACTERS:,}", model.sample, prompt="a" * (limits.PROMPT_CHARACTERS + 1))
 
 
+def test_without_torch_training_says_what_to_install(cli, trained, monkeypatch):
+    model = trained("names")
+    monkeypatch.setitem(sys.modules, "torch", None)
+    for command in (["train"], ["compare"], ["gradients", "-m", model]):
+        assert "pip install torch" in cli(*command, NAMES, status=1).stderr
+    refused("pip install torch", charlm.train, NAMES)
+    assert files() == []
+
+
 def test_the_docs_state_every_limit():
     page = (Path(__file__).parent.parent / "docs" / "limits.md").read_text("utf-8")
     assert not [name for name, value in vars(limits).items() if name.isupper() and f" {value:,} " not in page]

@@ -1,7 +1,6 @@
 """What the jobs write: files that must not replace a model, web pages and plots."""
 
 import html
-import importlib.util
 import io
 import json
 import os
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from xxhash import xxh64_hexdigest
 
-from charlm.errors import CharlmError, OptionError
+from charlm.errors import CharlmError, OptionError, require
 from charlm.options import Options, option
 from charlm.storage import container
 from charlm.training.options import MODEL_SUFFIX
@@ -40,11 +39,6 @@ _STYLE = {
 @dataclass(frozen=True, kw_only=True)
 class OutputOptions(Options):
     overwrite: bool = option(False, "Replace the output if it exists.")
-
-
-def require(package: str, purpose: str) -> None:
-    if importlib.util.find_spec(package) is None:
-        raise CharlmError(f"{purpose} needs the package {package}. Install it with `pip install {package}`.")
 
 
 def check_output(path: Path, overwrite: bool, model: Path | None = None, is_model: bool = False) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, TypeAlias
 
-from charlm.errors import CharlmError, OptionError
+from charlm.errors import CharlmError, OptionError, require
 from charlm.options import flag_of
 from charlm.storage import corpus_file
 from charlm.storage.stored_model import StoredModel
@@ -58,6 +58,7 @@ def run(
     name_by_corpus: bool,
     started: float | None,
 ) -> Outcome:
+    require("torch", "Training")
     started = started or time.monotonic()
     if distributed.world_size() > 1 and STDIN in sources.paths:
         raise CharlmError("Several processes cannot share stdin. Save the corpus to a file.")

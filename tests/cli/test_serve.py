@@ -94,6 +94,7 @@ def wait_until(condition):
         ("char", "score", TEXTS, {"tokens": True, "context": "anna "}),
         ("sentencepiece", "next", ["anna s"], {"k": 4}),
         ("char", "complete", ["anna s", "anna saw "], {"k": 2}),
+        ("char", "correct", ["annasaw teh hen", ""], {"fix": "spelling,spaces"}),
         ("labelled", "classify", TEXTS, {}),
         ("classifier", "classify", TEXTS, {"min_prob": 0.9}),
         ("tagger", "tag", TEXTS[:2], {"pretokenized": True}),
@@ -150,6 +151,13 @@ def test_the_command_refuses_what_it_cannot_serve(cli, monkeypatch):
     assert "pip install starlette uvicorn" in refusal("-m", "alone")
 
 
+def test_the_page_of_each_kind_holds_no_model(server):
+    for name in ("char", "classifier", "tagger", "translator"):
+        status, page = server(name).send("GET", "/")
+        assert (status, page[:15].lower()) == (200, b"<!doctype html>")
+        assert b"WebAssembly" not in page
+
+
 def test_a_wrong_route_names_the_right_ones(server):
     assert "/tag" in server("tagger").refusal("/sample", {})
     assert "/classify" in server("classifier").refusal("/v1/completions", {})
@@ -165,7 +173,7 @@ def test_only_plain_options_are_listed_and_all_others_are_refused(name):
     assert ", ".join(f"`{keyword}`" for keyword in ROUTES[name].keywords) + " |" in page
     for keyword in ROUTES[name].keywords:
         assert keyword != "threads"
-        assert value_type(declared[keyword]) in (bool, int, float, str)
+        assert value_type(declared[keyword]) in (bool, int, float, str, tuple)
         assert declared[keyword].metadata["spec"].metavar not in ("FILE", "FOLDER", "MODEL")
     for keyword in declared.keys() - set(ROUTES[name].keywords):
         with pytest.raises(CharlmError, match=f"does not take '{keyword}'"):

@@ -28,24 +28,24 @@ from charlm.kinds.language.model import LanguageModel
 
 _CLOSING_SECONDS = 1
 _KEYWORDS = {name: route.keywords for name, route in ROUTES.items()} | {"v1/completions": completions.KEYWORDS}
-_PAGE_POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'; "
-    "frame-ancestors 'none'"
-)
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
+    "img-src data:; connect-src 'self'; frame-ancestors 'none'"
+}
 
 
 class Server(uvicorn.Server):
     """Serves one model under `name`. `run([listener.socket])` returns after a signal, or once `should_exit` is set."""
 
     def __init__(self, model: AnyModel, name: str, listener: Listener, threads: int = 1) -> None:
-        super().__init__(uvicorn.Config(self._app, interface="asgi3", lifespan="off", ws="none", log_level="error"))
+        super().__init__(
+            uvicorn.Config(self._app, interface="asgi3", lifespan="off", ws="none", log_config=None, log_level="error")
+        )
         self._model, self._name, self._listener, self._threads = model, name, listener, threads
         self._routes, self._workers = routes_of(model), Workers(lambda: self.should_exit)
         card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "charlm"}
         self._documents: dict[str, Callable[[], Response]] = {
-            "": lambda: HTMLResponse(
-                served_page(model.stored, name), headers={"Content-Security-Policy": _PAGE_POLICY}
-            ),
+            "": lambda: HTMLResponse(served_page(model.stored, name), headers=_PAGE_HEADERS),
             "info": lambda: _json_reply(model.info()),
             "v1/models": lambda: _json_reply({"object": "list", "data": [card]}),
             f"v1/models/{name}": lambda: _json_reply(card),
@@ -73,9 +73,8 @@ class Server(uvicorn.Server):
             return
         except Exception:
             # Its own message might quote the corpus or a path, so only uvicorn's log gets that.
-            await _json_reply({"error": {"message": "The server failed. See its log."}}, status_code=500)(
-                scope, receive, send
-            )
+            reply = _json_reply({"error": {"message": "The server failed. See its log."}}, status_code=500)
+            await reply(scope, receive, send)
             raise
         await reply(scope, receive, send)
 
@@ -94,9 +93,7 @@ class Server(uvicorn.Server):
         body = _parsed(await _body_of(request))
         if route in ROUTES:
             call = Call(self._model, route, body, self._threads)
-            return await self._workers.run(
-                request, lambda: _json_reply({"results": list(call.rows())}), call.is_constrained
-            )
+            return await self._workers.run(request, lambda: _json_reply(call.reply()), call.is_constrained)
         completion = completions.Completion(cast(LanguageModel, self._model), self._name, body, self._threads)
         if not completion.options.stream:
             return await self._workers.run(request, lambda: _json_reply(completion.reply()), completion.is_constrained)

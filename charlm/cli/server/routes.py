@@ -11,7 +11,7 @@ from charlm import limits
 from charlm.errors import CharlmError, OptionError
 from charlm.kinds import AnyModel
 from charlm.kinds.language.model import LanguageModel
-from charlm.kinds.language.options import CompleteOptions, NextOptions, SampleOptions, ScoreOptions
+from charlm.kinds.language.options import CompleteOptions, CorrectOptions, NextOptions, SampleOptions, ScoreOptions
 from charlm.kinds.language.sampling import Sampler
 from charlm.kinds.supervised.labelling import ClassifyOptions
 from charlm.kinds.tagger.model import TagOptions
@@ -58,8 +58,9 @@ ROUTES = {
     "score": Route(ScoreOptions, ("context", "bos", "eos", "tokens", "unit", "label")),
     "next": Route(NextOptions, ("k", "label")),
     "complete": Route(CompleteOptions, ("k", "to", "composing", "label"), {"k": limits.SERVED_BEAM}),
+    "correct": Route(CorrectOptions, ("fix", "label")),
     "classify": Route(ClassifyOptions, ("min_prob",)),
-    "tag": Route(TagOptions, ("pretokenized",)),
+    "tag": Route(TagOptions, ("pretokenized", "unit")),
     "translate": Route(TranslateOptions, ("n", "beam", "max_length"), dict.fromkeys(("n", "beam"), limits.SERVED_BEAM)),
 }
 
@@ -99,7 +100,10 @@ class Call:
             return min(self._options.k or vocabulary, vocabulary)
         return len(self._model.labels) if self._name == "classify" else 0
 
-    def rows(self) -> Iterator[Json]:
+    def reply(self) -> Json:
+        return {"results": list(self._rows())}
+
+    def _rows(self) -> Iterator[Json]:
         method = getattr(self._model, self._name)
         if self._name == "sample":
             yield from self._samples()

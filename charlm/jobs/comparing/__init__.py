@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from charlm import limits
-from charlm.errors import CharlmError, OptionError
+from charlm.errors import CharlmError, OptionError, require
 from charlm.jobs import outputs
 from charlm.jobs.outputs import check_output
 from charlm.kinds.language.config import Architecture, StoredLanguageModel
@@ -123,6 +123,7 @@ def train_all(
     paths: Sequence[PathLike], texts: Iterable[str] | None, options: CompareOptions, report: Report = ignore
 ) -> Iterator[Run]:
     """Each run as it ends. Whatever can be refused is refused before the first."""
+    require("torch", "Training")
     kept = {cell: options.keep / f"{cell}{MODEL_SUFFIX}" for cell in options.cell_names} if options.keep else {}
     for path in kept.values():
         check_output(path, options.overwrite, is_model=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 import numpy as np
 
 from charlm.arrays import Ids
-from charlm.errors import CharlmError, OptionError
+from charlm.errors import CharlmError, OptionError, require
 from charlm.jobs import ModelLike, Opener, as_model, is_path, outputs
 from charlm.kinds import load
 from charlm.kinds.language.model import LanguageModel
@@ -62,6 +62,7 @@ def gradients(models: Models, file: PathLike, **options: Unpack["GradientKeyword
 
 
 def measure(models: Models, file: PathLike, options: GradientOptions, opener: Opener = load) -> list[list[Gradient]]:
+    require("torch", "Measuring gradients")
     outputs.check_plot(options.plot)
     named = _named(models, opener)
     units = {model.stored.corpus.unit for _, model in named}
