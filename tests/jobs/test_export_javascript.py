@@ -190,6 +190,7 @@ def test_a_seed_repeats_its_samples():
     assert len({str(first), str(other), str(fresh)}) == 3
 
 
+@pytest.mark.filterwarnings("ignore:Keep .* private")
 @pytest.mark.parametrize("with_corpus", [False, True])
 def test_novel_leaves_out_the_corpus_and_exclude_its_list(with_corpus):
     corpus = ["ab", "ba", "a", "가b", "ab" * 100]

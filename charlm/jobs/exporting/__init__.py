@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from charlm.errors import CharlmError
+from charlm.errors import CharlmError, require
 from charlm.jobs import ModelLike, is_path
 from charlm.jobs.exporting import javascript
 from charlm.jobs.exporting.page import exported_page
-from charlm.jobs.outputs import OutputOptions, check_output, require
+from charlm.jobs.outputs import OutputOptions, check_output
 from charlm.kinds import load
 from charlm.kinds.language.config import StoredLanguageModel
 from charlm.kinds.model import BaseModel

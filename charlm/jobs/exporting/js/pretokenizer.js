@@ -17,12 +17,15 @@ const [contractions, endings] = [CUTS.contractions, CUTS.endings].map(
 );
 
 const lowered = (token) => token.toLowerCase().replaceAll("’", "'");
-const matchesIn = (text, pattern, offset = 0) =>
-  Array.from(text.matchAll(pattern), (found) => ({
-    text: found[0],
-    start: offset + found.index,
-    end: offset + found.index + found[0].length,
-  }));
+
+/** No match may be empty. `matchAll` would copy the pattern for each text, which takes longer than the search. */
+function matchesIn(text, pattern, offset = 0) {
+  const matches = [];
+  for (let found; (found = pattern.exec(text)); ) {
+    matches.push({ text: found[0], start: offset + found.index, end: offset + pattern.lastIndex });
+  }
+  return matches;
+}
 
 /** A token as parts that spell it. */
 const partsOf = ({ start }, texts) => texts.map((text) => ({ text, start, end: (start += text.length) }));
