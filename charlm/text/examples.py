@@ -65,8 +65,10 @@ class Header:
         return names in self._known
 
 
-def paired(texts: Iterable[str], answers: Iterable[Any], keyword: str) -> Iterator[tuple[int, str, Any]]:
-    """Python's `texts=` with the list beside it, such as `labels=`: each position, its clean text and its answer."""
+def paired(
+    texts: Iterable[Any], answers: Iterable[Any], keyword: str, cleaned: bool = True
+) -> Iterator[tuple[int, Any, Any]]:
+    """Python's `texts=` with the list beside it, such as `labels=`: each position, its text and its answer."""
     check_listed(texts)
     check_listed(answers)
     ended: Any = object()
@@ -74,4 +76,4 @@ def paired(texts: Iterable[str], answers: Iterable[Any], keyword: str) -> Iterat
         if text is ended or answer is ended:
             shorter = "texts" if text is ended else keyword
             raise CharlmError(f"{shorter} ends first, after {index:,}. Give one {keyword[:-1]} for each text.")
-        yield index, clean_all([text], index)[0], answer
+        yield index, clean_all([text], index)[0] if cleaned else text, answer

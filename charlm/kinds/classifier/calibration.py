@@ -12,7 +12,8 @@ from charlm.kinds.supervised.labelling import probabilities
 USUAL_MIX = np.array([0.5, 0.5], np.float32)  # the ensemble's weights: the recurrent network, and the linear model
 
 _SPREAD = 0.3  # the standard deviation of the prior on those weights, which matters when validation data is scarce
-_SHIFT_UNIT = 3  # in log odds: the shift has a wider prior than the weights
+_SHIFT_UNIT = 3  # in log odds: a shift has a wider prior than the weights
+_BIASES = ("output_bias", "linear_bias")
 _ROUNDS = 20
 _LONGEST_STEP = 0.5
 
@@ -27,24 +28,33 @@ def label_priors(stored: StoredClassifier) -> Floats:
     return priors
 
 
-def calibrated(stored: StoredClassifier, scores: Floats, marks: Flags) -> tuple[StoredClassifier, float]:
-    """The model that best predicts `marks` [texts, labels] from its `scores` [texts, labels, 2], and its loss."""
+def calibrated(
+    stored: StoredClassifier, scores: Floats, marks: Flags, positive_weights: Floats
+) -> tuple[StoredClassifier, float]:
+    """The model that best predicts `marks` [texts, labels] from its `scores` [texts, labels, 2], and its loss.
+
+    A multi-label model's scores are also shifted: all alike, and each by the weight that its label had in the loss.
+    """
+    shifts = _SHIFT_UNIT * np.stack([np.ones_like(positive_weights), np.log(positive_weights)], axis=1)
     if stored.multi_label:
-        scores = np.dstack([scores, np.full(marks.shape, _SHIFT_UNIT, np.float32)])
+        scores = np.dstack([scores, np.broadcast_to(shifts, scores.shape)])
     priors = label_priors(stored)
     weights = fitted_mix(scores, marks, priors, stored.multi_label)
+    tensors = {**stored.tensors, "mix": weights[:2]}
+    if stored.multi_label:
+        # The biases take the shifts up, each by as little as it can. Labels that share a column have no bias there.
+        shares = {name: mix for name, mix in zip(_BIASES, weights, strict=False) if len(tensors[name]) == len(shifts)}
+        unit = shifts @ weights[2:] / max(sum(mix**2 for mix in shares.values()), 1e-6)
+        tensors |= {name: tensors[name] + mix * unit for name, mix in shares.items()}
     probs = probabilities(scores @ weights + priors, stored.multi_label)
     right = np.where(marks, probs, 1 - probs if stored.multi_label else 1)
-    # A file has no place for the shift, but both scores have a bias.
-    shift = _SHIFT_UNIT * weights[2:].sum() / max(weights[:2].sum(), np.float32(0.01))
-    tensors = {name: stored.tensors[name] + shift for name in ("output_bias", "linear_bias")} | {"mix": weights[:2]}
-    return replace(stored, tensors={**stored.tensors, **tensors}), float(-np.log(right + 1e-30).sum(axis=1).mean())
+    return replace(stored, tensors=tensors), float(-np.log(right + 1e-30).sum(axis=1).mean())
 
 
 def fitted_mix(scores: Floats, marks: Flags, priors: Floats, multi_label: bool) -> Floats:
     """The most probable weights of `scores` [texts, labels, parts], by Newton's method."""
     parts = scores.shape[2]
-    usual: NDArray[np.float64] = np.append(USUAL_MIX, [0.0])[:parts]
+    usual: NDArray[np.float64] = np.append(USUAL_MIX, np.zeros(parts - 2))
     mix, flat = usual.copy(), scores.reshape(-1, parts)
     for _ in range(_ROUNDS):
         probs = probabilities(scores @ mix + priors, multi_label)

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from charlm.arrays import Flags, Ids, Tensors
+from charlm.arrays import Flags, Floats, Ids, Tensors
 from charlm.errors import OptionError
 from charlm.kinds.classifier.config import StoredClassifier
 from charlm.kinds.classifier.features import WINDOW, Bags, FeatureSettings, FeatureVocabulary, TextFeatures
@@ -26,6 +26,29 @@ from charlm.training.task import PriorModel, Sources
 _RUN_CHARACTERS = 2**18
 _CACHED_CHARACTERS = 2**22  # features take about 40 bytes for each character
 _SAMPLED_CHARACTERS = 2**24  # enough to find and weigh as many features as a file has room for
+_ADDED_COUNT = 0.3
+
+
+class FeatureCounts(NamedTuple):
+    """How many of some `texts` have each feature."""
+
+    by_label: Floats  # [features, the linear model's columns]
+    overall: Floats
+    texts: int
+
+    def scales(self) -> Floats:
+        """How much each feature counts: more if it is rare, or if naive Bayes finds that it tells labels apart."""
+        rarity = 1 + np.log(self.texts / self.overall.clip(min=1))
+        spread = np.log((self.by_label + 1) / (self.by_label + 1).sum(axis=0)).std(axis=1)
+        scales: Floats = np.sqrt(rarity * (spread + 0.01)).astype(np.float16).astype(np.float32)
+        return scales
+
+    def log_ratios(self) -> Floats:
+        """Naive Bayes's evidence of each feature for each label, against the texts without that label."""
+        inside = self.by_label + _ADDED_COUNT
+        outside = (self.overall[:, None] - self.by_label).clip(min=0) + _ADDED_COUNT
+        ratios: Floats = np.log(inside / inside.sum(axis=0) * outside.sum(axis=0) / outside)
+        return ratios
 
 
 class TrainingTexts:
@@ -56,10 +79,20 @@ class TrainingTexts:
         rows, sizes = seen.by_token
         return TextFeatures(lengths, Bags(rows[runs(_bounds(sizes)[kept], sizes[kept])], sizes[kept]), seen.by_text)
 
-    def sampled_bags(self) -> Iterator[tuple[Ids, Bags]]:
-        """The places of texts from all over the corpus, and their features."""
-        for run in in_runs(even_sample(self._texts), _RUN_CHARACTERS, lambda place: len(self._texts[place])):
-            yield np.array(run), self._whole(np.array(run)).by_text
+    def feature_counts(self, answers: "Answers", shape: tuple[int, ...]) -> FeatureCounts:
+        """Of texts from all over the corpus. `shape` is that of the linear model."""
+        by_label, overall, sample = (
+            np.zeros(shape, np.float32),
+            np.zeros(shape[0], np.float32),
+            even_sample(self._texts),
+        )
+        for run in map(np.array, in_runs(sample, _RUN_CHARACTERS, lambda place: len(self._texts[place]))):
+            bags, own = self._whole(run).by_text, answers.of(run)
+            sizes = bags.sizes[own.owners()]
+            rows = bags.rows[runs(_bounds(bags.sizes)[own.owners()], sizes)]
+            np.add.at(by_label.reshape(-1), rows * shape[1] + np.repeat(own.rows % shape[1], sizes), np.float32(1))
+            overall += np.bincount(bags.rows, minlength=shape[0])
+        return FeatureCounts(by_label, overall, len(sample))
 
     def _whole(self, places: Ids) -> TextFeatures:
         if (seen := self._cache) is None:

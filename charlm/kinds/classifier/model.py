@@ -89,8 +89,8 @@ class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):
     def inspect(self, text: str, label: str | int | None = None) -> Inspection:
         """The network's states as it reads `text`, and each token's contribution to the score of `label`.
 
-        The label is by default the likeliest. Contributions are relative to the mean over all labels, or in a
-        multi-label model they add to that label's own log odds.
+        The label is by default the likeliest. Contributions are to its log odds against the likeliest other label,
+        or in a multi-label model against its absence.
 
         Example:
             classifier.inspect("I loved it").weights
@@ -104,7 +104,8 @@ class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):
         if label not in probs:
             nearest = quoted(get_close_matches(label[:100], self.labels, n=5, cutoff=0))
             raise OptionError(f"The model has no label {label!r:.60}. Its nearest are {nearest}.")
-        lead = np.array([each == label for each in self.labels]) - (not self.multi_label) / len(self.labels)
+        rival = None if self.multi_label else max(probs.keys() - {label}, key=lambda each: (probs[each], each))
+        lead = np.array([(each == label) - (each == rival) for each in self.labels], np.float32)
 
         inputs = seen.by_token.sums(tensors["vectors"])
         outputs = self._encoder(inputs, seen.lengths)
@@ -118,4 +119,4 @@ class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):
         linear = np.bincount(known.owners(), (by_feature / copies)[places], len(tokens))
         weights = (tensors["mix"] @ [recurrent, linear]).astype(np.float32)
         layers = self._encoder.trace(inputs)
-        return Inspection(tokens=tokens, layers=layers, label=label, probs=probs, weights=weights)
+        return Inspection(tokens=tokens, layers=layers, label=label, rival=rival, probs=probs, weights=weights)

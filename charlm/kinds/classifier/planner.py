@@ -8,20 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from charlm.arrays import Floats, Tensors
+from charlm.arrays import Tensors
 from charlm.errors import CharlmError
 from charlm.kinds.classifier.calibration import USUAL_MIX
 from charlm.kinds.classifier.config import StoredClassifier, linear_columns, tensor_shapes
 from charlm.kinds.classifier.dataset import (
     Answers,
     ClassifierDataset,
-    TrainingTexts,
     even_sample,
     in_text_runs,
     unit_of,
 )
 from charlm.kinds.classifier.features import WINDOW, FeatureSettings
-from charlm.kinds.supervised.dataset import runs
 from charlm.kinds.supervised.planner import (
     Size,
     SupervisedPlan,
@@ -64,22 +62,6 @@ def _inherited(fresh: Tensors, base: StoredClassifier, forgotten: list[str]) -> 
     return tensors
 
 
-def _scales(texts: TrainingTexts, answers: Answers, shape: tuple[int, ...]) -> Floats:
-    """How much each feature counts: more if it is rare, and more if naive Bayes finds that it tells labels apart."""
-    counts, having, counted = np.zeros(shape, np.float32), np.zeros(shape[0], np.float32), 0
-    for places, bags in texts.sampled_bags():
-        own = answers.of(places)
-        sizes, starts = bags.sizes[own.owners()], (bags.sizes.cumsum() - bags.sizes)[own.owners()]
-        cells = bags.rows[runs(starts, sizes)] * np.int64(shape[1]) + np.repeat(own.rows % shape[1], sizes)
-        np.add.at(counts.reshape(-1), cells, np.float32(1))
-        having += np.bincount(bags.rows, minlength=shape[0])
-        counted += len(places)
-    rarity = 1 + np.log(counted / having.clip(min=1))
-    spread = np.log((counts + 1) / (counts + 1).sum(axis=0)).std(axis=1)
-    scales: Floats = np.sqrt(rarity * (spread + 0.01)).astype(np.float16).astype(np.float32)
-    return scales
-
-
 def initialize(
     dataset: ClassifierDataset,
     options: TrainOptions,
@@ -106,7 +88,7 @@ def initialize(
     floats_a_text = 12 * architecture.width * architecture.layers * int(read.lengths.max())
     hardware.check_memory(sum(map(math.prod, shapes.values())), plan.batch_size * floats_a_text, ranks)
     tensors = first_weights(architecture, shapes, seed, {"vectors": 0.02, "linear_weight": 0}) | tensors
-    tensors["scales"] = _scales(read, Answers(dataset.train, list(labels)), shapes["linear_weight"])
+    tensors["scales"] = read.feature_counts(Answers(dataset.train, list(labels)), shapes["linear_weight"]).scales()
     if dataset.multi_label:
         # Each label starts at its share of the texts, so that the first steps are not spent on learning that.
         shares = (np.array([dataset.label_counts[label] for label in labels]) + 1) / (dataset.facts.examples + 2)

@@ -9,6 +9,8 @@ from charlm.training.nn.recurrent import TrainableEncoder
 from charlm.training.nn.tables import SparseTable
 
 _VECTOR_RATE, _LINEAR_RATE = 0.05, 0.15  # of Adagrad, at the usual --lr
+# A multi-label model scales each weight's gradient itself. A large epsilon keeps Adagrad from undoing that.
+_MULTI_LABEL_RATE, _MULTI_LABEL_EPSILON = 4.0, 0.01
 
 
 class TrainableClassifier(nn.Module):
@@ -22,4 +24,6 @@ class TrainableClassifier(nn.Module):
         self.linear_weight = SparseTable(
             len(tensors["keys"]), len(tensors["linear_bias"]), _LINEAR_RATE * lr / RATE, padding=False
         )
+        if stored.multi_label:
+            self.linear_weight.rate, self.linear_weight.epsilon = _MULTI_LABEL_RATE * lr / RATE, _MULTI_LABEL_EPSILON
         self.linear_bias = nn.Parameter(torch.empty(tensors["linear_bias"].shape))

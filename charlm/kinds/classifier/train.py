@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from charlm.arrays import Ids
+from charlm.arrays import Floats, Ids
 from charlm.kinds.classifier.calibration import calibrated, label_priors
 from charlm.kinds.classifier.config import StoredClassifier
 from charlm.kinds.classifier.dataset import Answers, ClassifierDataset
@@ -28,6 +28,7 @@ from charlm.training.task import Cursor, Validation
 
 _FEATURE_DROPOUT = 4 / 3  # of the recurrent network's features, over --dropout
 _SMOOTHING = 0.05
+_LARGEST_POSITIVE_WEIGHT = 30
 
 
 class ClassifierTask(SupervisedTask):
@@ -50,6 +51,10 @@ class ClassifierTask(SupervisedTask):
         self.blind_loss = len(labels) * math.log(2) if stored.multi_label else math.log(len(labels))
         self._answers, self._priors = Answers(examples.train, labels), self.tensor(label_priors(stored))
         self._held_out = Answers(examples.valid, labels).marks(np.arange(len(examples.valid)), len(labels))
+        if stored.multi_label:
+            shape = stored.tensors["linear_weight"].shape
+            self._rate_shares = self.tensor(self._texts.feature_counts(self._answers, shape).log_ratios() ** 2)
+        self._counts = np.array([examples.label_counts[label] for label in labels])
 
     def batch_loss(self, places: Ids, progress: float) -> Tensor:
         lengths, by_token, by_text = self._texts.batch(places, self.random)
@@ -66,7 +71,16 @@ class ClassifierTask(SupervisedTask):
         if not self.initial.multi_label:
             return cross_entropy(scores, self.tensor(self._answers.of(places).rows % columns), smoothing)
         marks = self.tensor(self._answers.marks(places, columns).astype(np.float32))
-        return functional.binary_cross_entropy_with_logits(scores, marks, reduction="sum") / len(places)
+        weights = self.tensor(self._positive_weights(columns))
+        loss = functional.binary_cross_entropy_with_logits(scores, marks, reduction="sum", pos_weight=weights)
+        return loss / len(places)
+
+    def _positive_weights(self, columns: int) -> Floats:
+        """A rare label would be learnt last, so its texts count for more. Calibration takes the bias out again."""
+        counts = np.bincount(np.arange(len(self._counts)) % columns, self._counts).clip(min=1)
+        odds = (self.initial.corpus.examples - counts).clip(min=1) / counts
+        weights: Floats = np.sqrt(odds).clip(max=_LARGEST_POSITIVE_WEIGHT).astype(np.float32)
+        return weights
 
     def _recurrent_scores(self, bags: Bags, lengths: Ids) -> Tensor:
         network, rate = self.network, min(_FEATURE_DROPOUT * self.plan.dropout, 0.9)
@@ -80,8 +94,16 @@ class ClassifierTask(SupervisedTask):
         network, rate = self.network, self.plan.dropout
         weights = unit_weights(bags, self.initial.tensors["scales"])
         weights *= (self.random.random(len(weights), np.float32) >= rate) / np.float32(1 - rate)
-        scores: Tensor = network.linear_weight(*map(self.tensor, (*bags, weights))) + network.linear_bias
-        return scores
+        if not self.initial.multi_label:
+            sums: Tensor = network.linear_weight(*map(self.tensor, (*bags, weights)))
+            return sums + network.linear_bias
+        # Few of a text's features bear on any one label. A weight learns at the square of its naive Bayes ratio,
+        # which amounts to scaling the features by that ratio, as NBSVM does (Wang and Manning 2012).
+        rows, places = map(self.tensor, np.unique(bags.rows, return_inverse=True))
+        table = network.linear_weight(rows[:, None])
+        table.register_hook(lambda gradient: gradient * self._rate_shares[rows])
+        starts, own = self.tensor(bags.sizes.cumsum() - bags.sizes), self.tensor(weights)
+        return functional.embedding_bag(places, table, starts, mode="sum", per_sample_weights=own) + network.linear_bias
 
     def validate(self, stored: StoredClassifier) -> Validation | None:
         _, loss = self._calibrated(stored)
@@ -104,7 +126,8 @@ class ClassifierTask(SupervisedTask):
         counted = self._held_out.any(axis=1) | stored.multi_label
         if not (texts := [text for text, _ in compress(self.examples.valid, counted)]):
             return stored, None
-        return calibrated(stored, Classifier(stored).both_scores(texts, self.threads), self._held_out[counted])
+        scores = Classifier(stored).both_scores(texts, self.threads)
+        return calibrated(stored, scores, self._held_out[counted], self._positive_weights(len(self._counts)))
 
     def describe_kind(self) -> dict[str, str]:
         stored = self.initial

@@ -141,6 +141,8 @@ class Translator(SupervisedModel[StoredTranslator]):
             tokens=[stored.source.label(token) for token in ids.tolist()],
             layers=network.encoder.trace(network.source_vectors[ids]),
             output_tokens=[stored.target.tokenizer.label(token) for token in [*output, EOS]],
+            source=source,
+            output=stored.target.decode(output),
             attention=np.array(attention) if attention else None,
         )
 

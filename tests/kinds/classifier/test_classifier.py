@@ -142,7 +142,8 @@ def test_inspect_weighs_the_telling_word_most(model):
     assert inspection.tokens[inspection.weights.argmax()].strip() == "password"
     by_label = {label: model.inspect("my password and my parcel", label=label) for label in model.labels}
     assert by_label["delivery"].tokens[by_label["delivery"].weights.argmax()].strip() == "parcel"
-    assert sum(each.weights for each in by_label.values()) == pytest.approx(0, abs=1e-4)
+    best = model.inspect("my password and my parcel")
+    assert by_label[best.rival].weights == pytest.approx(-best.weights, abs=1e-4)
     with pytest.raises(charlm.CharlmError, match="nearest are 'delivery'"):
         model.inspect("my parcel", label="deliver")
 
