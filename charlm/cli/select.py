@@ -1,4 +1,4 @@
-"""`charlm filter` and `charlm rerank`, which choose among texts by their scores."""
+"""`charlm filter`, `charlm outliers` and `charlm rerank`, which choose among texts by their scores."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,16 +10,18 @@ from charlm.cli.flags import AsJson, ModelPath, with_flags
 from charlm.cli.inputs import note_if_waiting, note_unknown, one_line, open_model
 from charlm.errors import OptionError
 from charlm.jobs.filtering import FilterOptions, LineFilter
+from charlm.jobs.outliers import Outlier, OutlierFinder, OutlierOptions
 from charlm.jobs.reranking import Reranker, RerankOptions, Tally
 from charlm.text import files
 
+_Source = Annotated[str, typer.Argument(metavar="FILE", help="A file, a folder, or - for stdin.")]
 _UNKNOWN_SHARE = 0.2  # a recogniser's mistakes always bring some
 
 
 @with_flags
 def filter_command(
     *,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A file, a folder, or - for stdin.")] = files.STDIN,
+    file: _Source = files.STDIN,
     model: ModelPath = None,
     against: Annotated[
         Path | None,
@@ -34,10 +36,51 @@ def filter_command(
     line_filter = LineFilter(open_model(model), None if against is None else open_model(against), options)
     note_if_waiting(file)
     for lines in line_filter.select(file):
-        if console.on_terminal():
-            lines = [line.replace("\r\n", "\n").replace("\r", "\n") for line in lines]
-        console.write("".join(_ended(line, line_filter.unit) for line in lines))
+        _write_lines(lines, line_filter.unit)
     console.note(f"Printed {line_filter.passed:,} of {line_filter.read:,} {line_filter.unit}s.")
+
+
+@with_flags
+def outliers_command(
+    *, file: _Source = files.STDIN, model: ModelPath = None, options: OutlierOptions, as_json: AsJson = False
+) -> None:
+    """List the lines that are least like the model's corpus: a log's anomalies, or the junk in a corpus.
+
+    Each gets a p-value, the share of ordinary lines that are at least as odd. A terminal highlights the oddest part.
+
+    Example: tail -f app.log | charlm outliers -m normal.safetensors --rate 0.0001
+    """
+    finder, has_header = OutlierFinder(open_model(model), options), False
+    note_if_waiting(file)
+    for findings in finder.find(file):
+        if as_json:
+            console.write_json(each.outlier.as_json() for each in findings)
+        elif console.on_terminal() and not options.drop:
+            _show([each.outlier for each in findings])
+        else:
+            _write_lines([finder.header] if finder.header and not has_header else [], "line")
+            # --drop leaves the empty lines between paragraphs where they were.
+            _write_lines([each.written for each in findings], "line" if options.drop else finder.unit)
+            has_header = bool(finder.header)
+    console.note(f"{'Dropped' if options.drop else 'Listed'} {finder.odd:,} of {finder.read:,} {finder.unit}s.")
+
+
+def _show(outliers: list[Outlier]) -> None:
+    from rich.text import Text
+
+    terminal = console.rich_console()
+    for each in outliers:
+        parts = each.text[: each.start], each.text[each.start : each.end], each.text[each.end :]
+        before, odd, after = (console.visible(part.replace("\r\n", "\n")) for part in parts)
+        place = console.visible(f"{each.file}:{each.line}") if each.file else each.line
+        heading = f"{place:>6}  p={each.p:<8.2g} "
+        terminal.print(Text.assemble((heading, "dim"), before, (odd, "bold reverse red"), after), soft_wrap=True)
+
+
+def _write_lines(lines: list[str], unit: str) -> None:
+    if console.on_terminal():
+        lines = [line.replace("\r\n", "\n").replace("\r", "\n") for line in lines]
+    console.write("".join(_ended(line, unit) for line in lines))
 
 
 def _ended(text: str, unit: str) -> str:
@@ -93,8 +136,3 @@ def _note_errors(tally: Tally, file: str) -> None:
     if before is not None:
         part = f" ({tally.referenced:,} of {tally.lists:,} lists have a ref)" if tally.referenced < tally.lists else ""
         console.note(f"Word error rate on {files.name_of(file)}: {before:.2f}% before, {after:.2f}% after{part}")
-
-
-def outliers_command() -> None:
-    """Not built yet."""
-    raise NotImplementedError

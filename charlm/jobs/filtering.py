@@ -127,10 +127,8 @@ class LineFilter:
                 file, reading, "paragraph" if whole and reading.column else self._options.unit
             ):
                 if not (header and records.header):
-                    header = header or records.header
                     yield records
-                elif records.header.rstrip() != header.rstrip():
-                    raise CharlmError(f"{file} has another header than the files before it. Filter each on its own.")
+                header = check_header(header, records.header, file)
 
     def _bits(self, texts: Sequence[str]) -> list[float]:
         """Bits per character, or their difference between the models. An empty line ranks last."""
@@ -142,6 +140,13 @@ class LineFilter:
                 against.runtime, against.score_clean(texts, options), options.unit, options.thread_count
             )
         return [each if score.text else math.inf for score, each in zip(scores, bits.tolist(), strict=True)]
+
+
+def check_header(earlier: str, header: str, file: PathLike) -> str:
+    """The one header of a folder's tables."""
+    if earlier and header and header.rstrip() != earlier.rstrip():
+        raise CharlmError(f"{file} has another header than the files before it. Filter each on its own.")
+    return earlier or header
 
 
 def _best(bits: NDArray[np.float64], amount: str) -> NDArray[np.bool_]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from charlm import limits
 from charlm.arrays import Tensors
+from charlm.kinds.language.calibration import Calibration
 from charlm.layers import CELLS
 from charlm.layers.counts_reference import MATCH_LIMIT
 from charlm.layers.index import check_index, id_type, sort_places
@@ -157,6 +158,11 @@ class StoredLanguageModel(StoredModel):
     fingerprints: Fingerprints | None
     labels: Mapping[str, int] = field(default_factory=dict)  # the number of sequences of each, if it has any
     is_split: bool = False  # its corpus file was split off, and is not loaded
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict)  # for `outliers`, by `mode`
+
+    @property
+    def mode(self) -> str:
+        return "with_corpus" if self.architecture.counted_tokens else "alone"
 
     def sections(self) -> dict[str, Any]:
         shape = self.architecture
@@ -171,6 +177,8 @@ class StoredLanguageModel(StoredModel):
         contents = super().pack()
         if self.fingerprints:
             contents.tensors[_EXACT if self.fingerprints.exact else _COARSE] = self.fingerprints.bits
+        if self.calibrations:
+            contents.sections["calibrations"] = {mode: asdict(each) for mode, each in self.calibrations.items()}
         if self.is_split:
             contents.sections["has_corpus_file"] = True
         return contents
@@ -262,6 +270,7 @@ class StoredLanguageModel(StoredModel):
             "corpus": CorpusFacts(**sections["corpus"]),
             "fingerprints": fingerprints,
             "is_split": bool(sections.get("has_corpus_file")),
+            "calibrations": {mode: Calibration(**each) for mode, each in sections.get("calibrations", {}).items()},
         }
 
     def flags(self, resuming: bool) -> dict[str, Any]:

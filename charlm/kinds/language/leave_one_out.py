@@ -10,8 +10,7 @@ from charlm.kinds.language.likelihood import log_probs_with_hidden
 from charlm.kinds.language.results import Score
 from charlm.kinds.language.runtime import Runtime
 from charlm.layers.counts_reference import MATCH_LIMIT, matching_rows
-from charlm.layers.index import Index
-from charlm.text.tokenizers import EOS, Tokens
+from charlm.text.tokenizers import EOS, Encoded
 
 _MOST_CANDIDATES = 1024  # of one text's places in the index. A text with more is common, and stays as it is
 
@@ -19,31 +18,32 @@ _MOST_CANDIDATES = 1024  # of one text's places in the index. A text with more i
 def bits_as_new(runtime: Runtime, scores: Sequence[Score], unit: str, threads: int) -> Doubles:
     """The bits per character of scored texts. Those that the index holds are scored again without their entries."""
     bits = np.array([score.bits_per_char for score in scores], float)
-    index, tokenizer = runtime.network.inputs.index, runtime.tokenizer
-    if not (scores and index and len(index.order)):
+    if not (scores and runtime.stored.architecture.counted_tokens):
         return bits
-    encoded = tokenizer.encode([score.text for score in scores])
-    starts = np.append(0, encoded.ends[:-1])
-    hidden = _entries(index, encoded.ids, starts, encoded.ends - 1, [EOS, tokenizer.newline or EOS])
+    encoded = runtime.tokenizer.encode([score.text for score in scores])
+    sizes, hidden = np.diff(encoded.ends, prepend=0), index_entries(runtime, encoded)
     if not len(found := np.flatnonzero(hidden[:, 1])):
         return bits
-    start, ending = runtime.start(None), runtime.other_ending(unit)
-    spans = starts[found], encoded.ends[found], hidden[found]
-    by_label = [
-        share + log_probs_with_hidden(runtime.network, encoded.ids, *spans, label, threads, ending)
-        for label, share in enumerate(start.log_weights)
-    ]
+    ids, sizes, ending = encoded.ids[(hidden[:, 1] > 0).repeat(sizes)], sizes[found], runtime.other_ending(unit)
+    by_label = []
+    for label, share in enumerate(runtime.start(None).log_weights):
+        figures = log_probs_with_hidden(runtime.network, ids, sizes, hidden[found], label, EOS, threads, ending)
+        by_label.append(share + np.add.reduceat(figures[:, 0], sizes.cumsum() - sizes, dtype=np.float64))
     for place, log_prob in zip(found.tolist(), np.logaddexp.reduce(by_label).tolist(), strict=True):
         bits[place] = -(log_prob + scores[place].unknown_log_prob) / math.log(2) / scores[place].characters
     return bits
 
 
-def _entries(index: Index, ids: Tokens, starts: Ids, ends: Ids, borders: list[int]) -> Ids:
+def index_entries(runtime: Runtime, encoded: Encoded) -> Ids:
     """For each text, the range [N, 2] of the index from its first entry to its last, or zeros if it has none.
 
-    An entry has one of `borders` on each side. It is sought by the rarest of a few of the text's contexts.
+    An entry has a line end on each side. It is sought by the rarest of a few of the text's contexts.
     """
-    text, hidden = ids.astype(index.text.dtype), np.zeros((len(starts), 2), np.int64)
+    index, ends, borders = runtime.network.inputs.index, encoded.ends - 1, [EOS, runtime.tokenizer.newline or EOS]
+    starts, hidden = np.append(0, ends[:-1] + 1), np.zeros((len(ends), 2), np.int64)
+    if not (index and len(index.order)):
+        return hidden
+    text = encoded.ids.astype(index.text.dtype)
     cuts = np.stack([np.minimum(starts + MATCH_LIMIT, ends), (starts + ends + 1) // 2, ends])
     firsts, lasts = (
         rows.reshape(cuts.shape)
@@ -57,8 +57,9 @@ def _entries(index: Index, ids: Tokens, starts: Ids, ends: Ids, borders: list[in
         for offset in (-1, end - start):
             places = places[is_border.take(index.text.take(places + offset, mode="clip"), mode="clip")]
         if len(places) <= _MOST_CANDIDATES:
+            wanted = text[start:end].tobytes()
             entries = [
-                place for place in places.tolist() if np.array_equal(index.text[place:][: end - start], text[start:end])
+                place for place in places.tolist() if index.text[place : place + end - start].tobytes() == wanted
             ]
             hidden[number] = (min(entries), max(entries) + end - start + 1) if entries else 0
     return hidden

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from charlm.arrays import Doubles, Floats, Ids
+from charlm.arrays import Floats, Ids
 from charlm.kinds.language.network import LanguageNetwork, NetworkState, Outputs
 from charlm.text.tokenizers import EOS, Tokens
 
@@ -71,22 +71,26 @@ def separate_log_probs(
 def log_probs_with_hidden(
     network: LanguageNetwork,
     ids: Tokens,
-    starts: Ids,
-    ends: Ids,
+    sizes: Ids,
     hidden: Ids,
-    label: int,
+    label: int | Ids,
+    opener: int,
     threads: int,
     ending: int | None,
-) -> Doubles:
-    """Each sequence's total log probability, with its own range of the n-gram index masked."""
-    ids, log_probs = np.append(np.int32(EOS), ids), np.zeros(len(ids) + 1, np.float32)
-    for first in range(0, len(starts), _GROUP_ROWS):
+) -> Floats:
+    """Each token's log probability, and the entropy of its prediction [tokens, 2].
+
+    Each sequence follows the token `opener`, and has its own range of the n-gram index masked.
+    """
+    opened = np.insert(ids, sizes.cumsum() - sizes, opener)
+    figures, labels = np.zeros((len(opened), 2), np.float32), np.full(len(sizes), label)
+    ends = (sizes + 1).cumsum()
+    for first in range(0, len(sizes), _GROUP_ROWS):
         group = slice(first, first + _GROUP_ROWS)
-        state = network.start(rows := len(starts[group]), np.full(rows, label))
+        state = network.start(len(sizes[group]), labels[group])
         state = state._replace(history=state.history._replace(hidden=hidden[group]))
-        _score_group(network, state, ids, starts[group] + 1, ends[group] + 1, log_probs, threads, ending)
-    totals: Doubles = np.diff(log_probs.cumsum(dtype=np.float64)[[starts, ends]], axis=0)[0]
-    return totals
+        _score_group(network, state, opened, (ends - sizes)[group], ends[group], figures, threads, ending)
+    return np.delete(figures, ends - sizes - 1, axis=0)
 
 
 def carried_log_probs(
@@ -135,7 +139,10 @@ def _score_group(
     threads: int,
     ending: int | None,
 ) -> None:
-    """Advance all sequences together, a block of steps at a time. Those with the same prefix so far share a row."""
+    """Advance all sequences together, a block of steps at a time. Those with the same prefix so far share a row.
+
+    If `log_probs` has two columns, the second gets entropies.
+    """
     rows = np.arange(len(places)) % len(state.labels)  # `state` has one row for all, or one for each
     while len(places):
         steps = min(max(1, _BLOCK_TOKENS // len(places)), int((ends - places).max()))
@@ -148,7 +155,8 @@ def _score_group(
 
         led = tokens.take(leaders, axis=1)
         outputs, state = network.read(led[:-1], state.select(rows[leaders]), threads)
-        picked = _pick(network, outputs.flat(), led[1:].ravel(), threads, ending).reshape(steps, -1)
+        picked = _pick(network, outputs.flat(), led[1:].ravel(), threads, ending, log_probs.ndim > 1)
+        picked = picked.reshape(steps, -1, *log_probs.shape[1:])
         del outputs  # frees the large lookup results before the next block's are made
         rows = np.append(0, differs.cumsum())
         log_probs[positions[1:][inside[1:]]] = picked[:, rows][inside[1:]]
@@ -157,14 +165,19 @@ def _score_group(
         places, ends, rows = places[unfinished] + steps, ends[unfinished], rows[unfinished]
 
 
-def _pick(network: LanguageNetwork, outputs: Outputs, targets: Ids, threads: int, ending: int | None) -> Floats:
-    picked = np.empty(len(targets), np.float32)
+def _pick(
+    network: LanguageNetwork, outputs: Outputs, targets: Ids, threads: int, ending: int | None, entropy: bool = False
+) -> Floats:
+    picked = np.empty((len(targets), 1 + entropy), np.float32)
     chunk = max(_FEWEST_LOGIT_ROWS, _BLOCK_LOGITS // network.architecture.vocabulary)
     for start in range(0, len(targets), chunk):
         part = slice(start, start + chunk)
         log_probs = network.log_probs(outputs[part], threads)
+        if entropy:
+            # Rényi's, of order 1/2. It lies above the usual surprisal, by more where the model is unsure.
+            picked[part, 1] = 2 * np.log(np.exp(log_probs / 2).sum(axis=1))
         if ending is not None:
             final = np.flatnonzero(targets[part] == EOS)
             log_probs[final] = with_ending(log_probs[final], ending)
-        picked[part] = log_probs[np.arange(len(log_probs)), targets[part]]
-    return picked
+        picked[part, 0] = log_probs[np.arange(len(log_probs)), targets[part]]
+    return picked if entropy else picked[:, 0]

@@ -13,6 +13,7 @@ from charlm.arrays import Tensors
 from charlm.kinds.language.batches import Batch, TokenBatches
 from charlm.kinds.language.config import LanguagePlan, StoredLanguageModel
 from charlm.kinds.language.dataset import LanguageDataset
+from charlm.kinds.language.line_surprisal import calibrate, most_tokens, sample_lines
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.planner import initialize
 from charlm.kinds.language.repeats import IndexedText
@@ -29,6 +30,7 @@ from charlm.training.task import Cursor, Loss, RandomStream, Task, Validation
 
 _PREVIEW_CHARACTERS = 70
 _BEYOND_THE_INDEX = 2**31
+_CALIBRATED_SHARE = 1 / 12  # of the tokens that training read
 
 
 class LanguageTask(Task):
@@ -45,7 +47,7 @@ class LanguageTask(Task):
         ranks: Ranks,
         threads: int,
     ) -> None:
-        self._corpus, self._plan, self._ranks = corpus, plan, ranks
+        self._corpus, self._plan, self._ranks, self._threads = corpus, plan, ranks, threads
         # The index and cache features are partly constant. At the full rate, they would swamp the token's embedding.
         boost = 2 if plan.index_dropout else 1  # index dropout leaves fewer rows to train those weights
         self.rate_shares = {"count_weight": 0.15 * boost, "gain_weight": 0.2 * boost}
@@ -68,7 +70,6 @@ class LanguageTask(Task):
         self._label_runs = np.array([(end, numbers[label]) for end, label in corpus.label_runs]).T
         self._sampler = CandidateSampler(corpus.counts, plan.candidates) if plan.candidates else None
         self._validator = Validator(corpus, threads) if corpus.valid and ranks.leader else None
-        self.final_cost = self._validator.exact_cost * (1.7 if plan.index_dropout else 1) if self._validator else 0
         random = RandomStream.DROPOUT.generator(plan.seed)
         widest = plan.bptt * plan.batch_size * max(shape.hidden, shape.embedding)
         self._hidden_shape = shape.layer_shapes(0)["hidden_weight"]
@@ -135,9 +136,30 @@ class LanguageTask(Task):
         return self._validator.calibrated(stored) if self._validator and self._plan.averaging else stored
 
     def validate(self, stored: StoredLanguageModel) -> Validation | None:
-        return self._validator.quick(stored) if self._validator else None
+        if not (validator := self._validator):
+            return None
+        tokens = validator.exact_tokens + min(self._calibrated_tokens(stored), len(self._corpus.tokens))
+        self.final_cost = tokens / validator.quick_tokens * (1.7 if self._plan.index_dropout else 1)
+        return validator.quick(stored)
+
+    def _calibrated_tokens(self, stored: StoredLanguageModel) -> float:
+        read = stored.curve[-1].step * self._plan.batch_size * self._plan.bptt if stored.curve else 0
+        return min(_CALIBRATED_SHARE * read, most_tokens(self._shape.parameters))
+
+    def _with_calibrations(self, stored: StoredLanguageModel) -> StoredLanguageModel:
+        """What `outliers` needs, for the model with its corpus file and alone."""
+        corpus, numbers = self._corpus, {label: number for number, label in enumerate(stored.labels)}
+        held_out = [(text, numbers.get(label or "", 0)) for texts, label in corpus.valid for text in texts]
+        tokens, calibrations = self._calibrated_tokens(stored), {}
+        for model in [stored, stored.without_index()] if self._plan.index_dropout else [stored]:
+            lines = sample_lines(corpus.tokenizer, corpus.tokens, self._label_runs, held_out, tokens)
+            if calibration := calibrate(LanguageModel(model).runtime, lines, self._threads):
+                calibrations[model.mode] = calibration
+            tokens /= 2
+        return replace(stored, calibrations=calibrations)
 
     def finish(self, stored: StoredLanguageModel) -> tuple[StoredLanguageModel, dict[str, Any] | None]:
+        stored = self._with_calibrations(stored)
         if not (validator := self._validator):
             return stored, None
 

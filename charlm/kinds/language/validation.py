@@ -43,8 +43,8 @@ class Validator:
         self._frequent_share, self._frequent = _frequent_lines(corpus)
         # One unbroken stream cannot be batched, which makes it several times slower.
         unbatched = carry or len(texts) < _STRETCHES
-        sampled = sum(len(row) for rows, _ in self._samples for row in rows)
-        self.exact_cost = len(encoded.ids) / sampled * (2.5 if unbatched else 1)
+        self.quick_tokens = sum(len(row) for rows, _ in self._samples for row in rows)
+        self.exact_tokens = len(encoded.ids) * (2.5 if unbatched else 1)  # that would take as long in batches
 
     def quick(self, stored: StoredLanguageModel) -> Validation:
         loss = self._loss(stored, self._samples)

@@ -1,0 +1,148 @@
+"""What `charlm outliers` finds in logs, beside Drain3; its false alarms; and the planted junk that it finds.
+
+python -m benchmarks.outliers DATA [--only logs prose names]
+"""
+
+import gzip
+import random
+import re
+import string
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count, islice
+from typing import Any
+
+from drain3 import TemplateMiner
+from drain3.masking import MaskingInstruction
+from drain3.template_miner_config import TemplateMinerConfig
+
+import charlm
+from benchmarks.harness import parser_for, print_table
+
+TIMESTAMP = r"^\S+ \S+ "
+USERS = ("anna", "bob", "carla", "deploy", "backup")
+WRONG_WORDS = ("failed", "denied", "lost", "the", "not", "from", "disk", "user")
+LINES, NEW_LINES, TEST_LINES, PLANTED, REPEATS = 5000, 3000, 1000, 10, 3
+
+
+def log_line(draw: random.Random, month: int) -> str:
+    number = draw.randint
+    events = {
+        f"INFO http GET /api/orders/{number(1, 99999)} answered with status 200 in {number(1, 900)} ms": 40,
+        f"INFO cache miss for key {draw.getrandbits(32):08x} so reading from disk": 25,
+        "INFO health check passed on all nodes": 20,
+        f"INFO auth user {draw.choice(USERS)} logged in from 10.{number(0, 9)}.{number(0, 255)}.{number(0, 255)}": 10,
+        f"INFO trace {draw.getrandbits(128):032x} was sent to the collector": 4,
+        f"WARN worker is retrying job {number(1, 9999)} after a timeout of {number(1, 60)} seconds": 1,
+    }
+    time = f"2026-{month:02}-{number(1, 28):02} {number(0, 23):02}:{number(0, 59):02}:{number(0, 59):02}"
+    return f"{time} {draw.choices(list(events), list(events.values()))[0]}"
+
+
+def with_wrong_word(line: str, draw: random.Random) -> tuple[str, int]:
+    """The line with one word changed, and where that word starts."""
+    word = draw.choice(list(re.finditer(r"(?<= )[a-z]+(?= |$)", line)))
+    wrong = draw.choice([each for each in WRONG_WORDS if each != word[0]])
+    return line[: word.start()] + wrong + line[word.end() :], word.start()
+
+
+def with_wrong_value(line: str, draw: random.Random) -> tuple[str, int] | None:
+    """The line with a number that is a thousand times too large."""
+    if not (numbers := list(re.finditer(r"(?<= )\d+(?= )", line))):
+        return None
+    number = draw.choice(numbers)
+    return f"{line[: number.end()]}{draw.randint(100, 999)}{line[number.end() :]}", number.end()
+
+
+def drain(lines: Sequence[str], masks: bool) -> Callable[[str], bool]:
+    """Whether a line matches none of the templates that Drain3 mined. It too is spared the timestamp."""
+    config = TemplateMinerConfig()
+    if masks:
+        config.masking_instructions = [MaskingInstruction(r"\b[0-9a-f]{8,}\b|\b\d+\b", "NUM")]
+    miner = TemplateMiner(config=config)
+    for line in lines:
+        miner.add_log_message(re.sub(TIMESTAMP, "", line))
+    return lambda line: miner.match(re.sub(TIMESTAMP, "", line), "fallback") is None
+
+
+def log_rows(model: charlm.LanguageModel, lines: Sequence[str], draw: random.Random) -> Iterator[list[str]]:
+    """Each fault goes into 10 of 1,000 lines of the next month, three times over."""
+    peers, total = [drain(lines, masks) for masks in (False, True)], PLANTED * REPEATS
+    for name, fault in {"one word changed": with_wrong_word, "a number far too large": with_wrong_value}.items():
+        counts = [0] * 5
+        for _ in range(REPEATS):
+            planted = dict(islice(filter(None, (fault(log_line(draw, 4), draw) for _ in count())), PLANTED))
+            test = [log_line(draw, 4) for _ in range(TEST_LINES - PLANTED)] + list(planted)
+            top = [each for each in charlm.outliers(model, test, k=PLANTED) if each.text in planted]
+            marked = sum(each.start <= planted[each.text] < each.end for each in top)
+            flagged = len(list(charlm.outliers(model, list(planted))))
+            found = len(top), marked, flagged, *(sum(map(peer, planted)) for peer in peers)
+            counts = [sum(pair) for pair in zip(counts, found, strict=True)]
+        yield [name, *(f"{each} of {total}" for each in counts)]
+    test = [log_line(draw, 4) for _ in range(NEW_LINES)]
+    alarms = len(list(charlm.outliers(model, test))), *(sum(map(peer, test)) for peer in peers)
+    yield ["none (false alarms)", "", "", *(f"{each} of {len(test):,}" for each in alarms)]
+
+
+def flagged_shares(model: charlm.LanguageModel, lines: Sequence[str]) -> list[str]:
+    """At --rate 0.01, of all the lines, the shorter half and the longer half."""
+    flags = [each.p <= 0.01 for each in charlm.outliers(model, sorted(lines, key=len), rate=1)]
+    return [f"{sum(part) / len(part):.1%}" for part in (flags, flags[: len(flags) // 2], flags[len(flags) // 2 :])]
+
+
+def junk_lines(lines: Sequence[str], foreign: Sequence[str], draw: random.Random) -> Iterator[str]:
+    """Keyboard mash, HTML, another language and shuffled letters, in turn."""
+    while True:
+        line, (first, second) = draw.choice(lines), (draw.choice(draw.choice(lines).split()) for _ in range(2))
+        yield "".join(draw.choices(string.ascii_lowercase + " ;", k=max(len(line), 8))).strip()
+        tags = f'<div class="{first}">{second}</div>', f'<a href="/{first}/{draw.randint(1, 999)}">{second}</a>'
+        yield draw.choice([*tags, f'<img src="/{first}.png" alt="{second}">'])
+        yield draw.choice(foreign)
+        yield "".join(draw.sample(line, len(line))).strip()
+
+
+def junk_shares(
+    lines: Sequence[str], foreign: Sequence[str], draw: random.Random, settings: dict[str, Any]
+) -> list[str]:
+    """With 5% of the corpus junk, its share of that many top lines: by `outliers`, and by `filter`."""
+    source = junk_lines(lines, foreign, draw)
+    junk = [next(source) for _ in range(len(lines) // 19)]
+    corpus = draw.sample([*lines, *junk], len(lines) + len(junk))
+    model, planted = charlm.train(texts=corpus, **settings), set(junk) - set(lines)
+    worst = [each.text for each in charlm.outliers(model, corpus, k=len(junk))]
+    dropped = list(charlm.filter(model, corpus, keep=len(lines), invert=True))
+    return [f"{sum(line in planted for line in top) / len(junk):.0%}" for top in (worst, dropped)]
+
+
+def main() -> None:
+    parser = parser_for(__doc__, ["logs", "prose", "names"])
+    parser.add_argument("--epochs", type=int, help="default: that of `charlm train`")
+    arguments = parser.parse_args()
+    # The pretrained base has read these novels.
+    data, settings, rows = arguments.data, {"epochs": arguments.epochs, "unit": "line", "base": "none", "seed": 1}, []
+    if "logs" in arguments.only:
+        draw = random.Random(0)
+        lines = [log_line(draw, 3) for _ in range(LINES)]
+        model = charlm.train(texts=lines, strip=TIMESTAMP, **settings)
+        header = ["Fault", "in the top 10", "and marked", "at the default rate", "Drain3", "Drain3, numbers masked"]
+        print_table(header, log_rows(model, lines, draw))
+        rows.append(["log", *flagged_shares(model, [log_line(draw, 4) for _ in range(NEW_LINES)]), "", ""])
+    with gzip.open(data / "ner-danish" / "train.iob2.gz", "rt", encoding="utf-8") as file:
+        danish = [line.removeprefix("# text = ").strip() for line in file if line.startswith("# text = ")]
+    books = [gzip.decompress(file.read_bytes()).decode() for file in sorted((data / "novels" / "train").iterdir())[:3]]
+    corpora = {
+        "prose": (re.split(r"(?<=[a-z]{3}[.?!]) +|\n", "".join(books)), 2000),
+        "names": ((data / "names" / "train.txt").read_text("utf-8").split(), 8000),
+    }
+    for name in filter(corpora.__contains__, arguments.only):
+        draw, (texts, size) = random.Random(0), corpora[name]
+        drawn = draw.sample(sorted({text.strip() for text in texts} - {""}), size + NEW_LINES)
+        lines, test = drawn[:size], drawn[size:]
+        model = charlm.train(texts=lines, **settings)
+        rows.append([name, *flagged_shares(model, test), *junk_shares(lines, danish, draw, settings)])
+    header = ["Corpus", "flagged at --rate 0.01", "shorter half", "longer half", "junk found", "by `filter`"]
+    print_table(header, rows)
+
+
+if __name__ == "__main__":
+    main()

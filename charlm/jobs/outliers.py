@@ -1,0 +1,281 @@
+"""Finding the lines that are least like a model's corpus, each with a p-value and its oddest part."""
+
+import heapq
+import math
+import os
+import pickle
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, groupby
+from operator import attrgetter
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Unpack
+
+import numpy as np
+from rapidfuzz.distance import Indel
+
+from charlm import limits
+from charlm.errors import CharlmError, OptionError
+from charlm.jobs import ModelLike, as_model, clean_batches, is_path
+from charlm.jobs.filtering import check_header
+from charlm.kinds.language.line_surprisal import calibration_of, measure
+from charlm.kinds.language.model import LanguageModel
+from charlm.kinds.language.spool import scratch_file
+from charlm.options import UNITS, ThreadOptions, option, takes
+from charlm.text import files, formats
+from charlm.text.cleaning import unwrap
+from charlm.text.files import PathLike, Reading, as_path
+
+if TYPE_CHECKING:
+    from charlm.keywords import OutlierKeywords
+
+_DEFAULT_RATE = 0.001
+_REST_OF_WORD = re.compile(r"[^\W\u2e80-\u9fff]{0,30}")  # Chinese and Japanese have no spaces to stop at
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutlierOptions(ThreadOptions, Reading):
+    k: int | None = option(None, "List this many of the oddest lines, the worst first.", flags=["-k"], least=1)
+    rate: float | None = option(
+        None,
+        f"List each line whose p-value is at most this, as it comes. Default: {_DEFAULT_RATE}.",
+        metavar="P",
+        above=0,
+        most=1,
+    )
+    drop: bool = option(False, "Give all the other lines instead, in their order.")
+    unit: str | None = option(
+        None,
+        "Judge each line, or each block between empty lines. Default: line, unless the model joins wrapped lines.",
+        choices=UNITS,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.k is not None and self.rate is not None:
+            raise OptionError("Give only one of -k and --rate.")
+
+
+@dataclass(frozen=True, slots=True)
+class Outlier:
+    """A line with its number from 1, and its oddest part, `text[start:end]`."""
+
+    line: int
+    text: str
+    start: int
+    end: int
+    p: float  # the share of ordinary lines that are at least as odd
+    file: str | None = None  # if a folder was read
+
+    def as_json(self) -> dict[str, Any]:
+        keys = {"line": self.line, "text": self.text, "start": self.start, "end": self.end, "p": self.p}
+        return keys | {"file": self.file} if self.file else keys
+
+
+class Finding(NamedTuple):
+    outlier: Outlier
+    written: str  # with its line end
+    rank: tuple[float, float, int]  # the oddest is lowest, and ties go to the earlier line
+
+
+class _Unit(NamedTuple):
+    """A line, a paragraph or a record."""
+
+    line: int
+    text: str  # in the standard form
+    written: str
+    file: str | None = None
+    is_wrapped: bool = False  # it comes from an e-book, whose lines training joins
+
+
+class _Verdict(NamedTuple):
+    score: float
+    p: float
+    seen: str  # the line as the tokenizer gives it back
+    part: tuple[int, int]
+
+
+@takes(OutlierOptions)
+def outliers(
+    model: ModelLike, lines: PathLike | Iterable[str], **options: Unpack["OutlierKeywords"]
+) -> Iterator[Outlier]:
+    """Lazily yield the lines that are least like a language model's corpus, for anomaly detection or data cleaning.
+
+    `lines` is strings, a file or a folder. The model may be a path.
+
+    Example:
+        [(each.text, each.p) for each in charlm.outliers(model, ["emma", "xqzt"], k=1)]
+    """
+    settings = OutlierOptions.from_keywords(options)
+    if (settings.column is not None or settings.unit) and not is_path(lines):
+        raise OptionError("column= and unit= need a file, not a list of lines.")
+    return (each.outlier for batch in OutlierFinder(as_model(model), settings).find(lines) for each in batch)
+
+
+class OutlierFinder:
+    """One run, which counts what it has `read` and found `odd`, and keeps a table's `header`."""
+
+    def __init__(self, model: LanguageModel, options: OutlierOptions) -> None:
+        self._model, self._options = model, options
+        self._calibration = calibration_of(model.runtime, options.thread_count)
+        self.read = self.odd = 0
+        self.header, self.unit = "", "line"
+
+    def find(self, source: PathLike | Iterable[str]) -> Iterator[list[Finding]]:
+        """Batches of the odd lines or, with `drop`, of the others."""
+        batches, k = map(self._judged, filter(None, self._units(source))), self._options.k
+        if k is None:
+            yield from self._sifted(batches, lambda each: each.outlier.p <= (self._options.rate or _DEFAULT_RATE))
+        elif self._options.drop:
+            with scratch_file() as spool:
+                worst = {each.rank for each in _worst(_spooled(batches, spool), k)}
+                yield from self._sifted(_unspooled(spool), lambda each: each.rank in worst)
+        else:
+            yield (listed := _worst(batches, k))
+            self.odd = len(listed)
+
+    def _sifted(self, batches: Iterable[list[Finding]], is_odd: Callable[[Finding], bool]) -> Iterator[list[Finding]]:
+        for batch in batches:
+            self.odd += sum(map(is_odd, batch))
+            yield [each for each in batch if is_odd(each) != self._options.drop]
+
+    def _units(self, source: PathLike | Iterable[str]) -> Iterator[list[_Unit]]:
+        if not is_path(source):
+            for records in clean_batches(source):  # type: ignore[arg-type]
+                pairs = enumerate(zip(records.texts, records.originals, strict=True), self.read + 1)
+                yield [_Unit(number, text, written) for number, (text, written) in pairs]
+            return
+        corpus = self._model.stored.corpus
+        for file in (among := files.files_in(as_path(source))):
+            reading, form = formats.recognize(file, self._model.reading(self._options), among)
+            name, is_book = os.fspath(file) if among != [source] else None, bool(form and form.continuous)
+            if reading.column is None:
+                self.unit = self._options.unit or ("paragraph" if corpus.unwrap or is_book else "line")
+                lines = _numbered_lines(file, reading, name)
+                yield from _paragraphs(lines, is_book) if self.unit == "paragraph" else lines
+                continue
+            self.unit = "record"
+            for records in files.read_records(file, reading, self._options.unit or corpus.unit):
+                self.header = check_header(self.header, records.header, file)
+                pairs = zip(records.texts, records.rows, strict=True)
+                yield [_Unit(row.line, text, row.original, name) for text, row in pairs]
+
+    def _judged(self, units: Sequence[_Unit]) -> list[Finding]:
+        runtime, strip = self._model.runtime, self._model.stored.corpus.strip
+        if long := next((unit for unit in units if len(unit.text) > limits.PROMPT_CHARACTERS), None):
+            raise CharlmError(
+                f"Line {long.line} is over the limit of {limits.PROMPT_CHARACTERS:,} characters. Split it."
+            )
+        texts = [runtime.as_scored(unwrap(unit.text) if unit.is_wrapped else unit.text) for unit in units]
+        split = [list(filter(None, text.split("\n"))) for text in texts]
+        verdicts, findings = self._verdicts(list(dict.fromkeys(chain(*split)))), []
+        for unit, lines in zip(units, split, strict=True):
+            text, start, end, p, score = unit.written.rstrip("\r\n"), 0, 0, 1.0, -math.inf
+            if lines:
+                own = [verdicts[line] for line in lines]
+                place = max(range(len(own)), key=lambda place: own[place].score)
+                score, p, _, (start, end) = own[place]
+                p = -math.expm1(len(own) * math.log1p(-p)) if p < 1 else p  # that any of so many lines is as odd
+                seen, before = "\n".join(each.seen for each in own), sum(len(each.seen) + 1 for each in own[:place])
+                start, end = _aligned(
+                    unit.text, text, *_unstripped(seen, unit.text, strip, before + start, before + end)
+                )
+            self.read += 1
+            outlier = Outlier(unit.line, text, start, end, float(f"{p:.3g}"), unit.file)
+            findings.append(Finding(outlier, unit.written, (p, -score, self.read)))
+        return findings
+
+    def _verdicts(self, lines: Sequence[str]) -> dict[str, _Verdict]:
+        if not lines:
+            return {}
+        runtime = self._model.runtime
+        found = measure(runtime, runtime.tokenizer.encode(lines), self._options.thread_count)
+        scores, parts = self._calibration.judge(found)
+        seen, p_values = found.text.split("\n")[:-1], self._calibration.p_values(scores).tolist()
+        verdicts = map(_Verdict, scores.tolist(), p_values, seen, map(_whole_words, seen, parts))
+        return dict(zip(lines, verdicts, strict=True))
+
+
+def _worst(batches: Iterable[list[Finding]], count: int) -> list[Finding]:
+    with_text = (each for batch in batches for each in batch if each.rank[1] < math.inf)
+    return heapq.nsmallest(count, with_text, key=attrgetter("rank"))
+
+
+def _spooled(batches: Iterable[list[Finding]], file: IO[bytes]) -> Iterator[list[Finding]]:
+    for batch in batches:
+        pickle.dump(batch, file)
+        yield batch
+
+
+def _unspooled(file: IO[bytes]) -> Iterator[list[Finding]]:
+    end, _ = file.tell(), file.seek(0)
+    while file.tell() < end:
+        yield pickle.load(file)
+
+
+def _numbered_lines(file: PathLike, reading: Reading, name: str | None) -> Iterator[list[_Unit]]:
+    """Lines that --skip-bad passes over keep their numbers."""
+    waiting: deque[str] = deque()
+    number = 0
+    batches = (waiting.extend(lines) or lines for lines in files.split_lines(file, reading))  # type: ignore[func-returns-value]
+    for records in files.read_records(file, reading, batches=batches):
+        units = []
+        for text, written in zip(records.texts, records.originals, strict=True):
+            while waiting.popleft() != written:
+                number += 1
+            units.append(_Unit(number := number + 1, text, written, name))
+        yield units
+
+
+def _paragraphs(batches: Iterable[list[_Unit]], is_wrapped: bool) -> Iterator[list[_Unit]]:
+    """Each run of lines with text, as one unit, and the empty lines between them."""
+    held: list[_Unit] = []
+    for lines in chain(batches, [[]]):
+        runs = [list(run) for _, run in groupby(held + lines, key=lambda line: bool(line.text))]
+        held = runs.pop() if lines and lines[-1].text else []
+        if sum(len(line.text) for line in held) > limits.PROMPT_CHARACTERS:
+            raise CharlmError(
+                f"A paragraph is over the limit of {limits.PROMPT_CHARACTERS:,} characters. Use --unit line."
+            )
+        yield [
+            _Unit(
+                run[0].line,
+                "\n".join(line.text for line in run),
+                "".join(line.written for line in run),
+                run[0].file,
+                is_wrapped,
+            )
+            for run in runs
+        ]
+
+
+def _whole_words(line: str, part: tuple[int, int]) -> tuple[int, int]:
+    """The part, widened to whole words and without spaces at its ends. A surprising end marks the word before it."""
+    marked = line[part[0] : part[1]]
+    end = min(part[0] + len(marked.rstrip()), len(line))
+    start = end - len(marked.strip()) if marked.strip() else max(end - 1, 0)
+    before, after = (len(_REST_OF_WORD.findall(rest)[0]) for rest in (line[start::-1][:31], line[end - 1 :][:31]))
+    return start - max(before - 1, 0), end + max(after - 1, 0)
+
+
+def _unstripped(seen: str, text: str, pattern: str, start: int, end: int) -> tuple[int, int]:
+    """Where `seen[start:end]` lies in `text`, from which the model saw what --strip leaves."""
+    if not pattern:
+        return _aligned(seen, text, start, end)
+    is_kept = np.ones(len(text), bool)
+    for match in re.finditer(pattern, text, re.MULTILINE):
+        is_kept[match.start() : match.end()] = False
+    start, end = _aligned(seen, re.sub(pattern, "", text, flags=re.MULTILINE), start, end)
+    places = np.flatnonzero(is_kept)[start:end].tolist() or [0, len(text) - 1]
+    return places[0], places[-1] + 1
+
+
+def _aligned(copy: str, source: str, start: int, end: int) -> tuple[int, int]:
+    """Where `copy[start:end]` lies in `source`, which may have more text, other spacing or another normal form."""
+    if (offset := source.find(copy)) >= 0:
+        return offset + start, offset + end
+    blocks = Indel.opcodes(copy, source).as_matching_blocks()
+    first = max((each.b + min(start - each.a, each.size) for each in blocks if each.a <= start), default=0)
+    last = min(each.b + max(end - each.a, 0) for each in blocks if each.a + each.size >= end)
+    return first, last

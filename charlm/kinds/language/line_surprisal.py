@@ -1,0 +1,138 @@
+"""How surprising each character of a line is, read alone and as if new; and the sample of lines that calibrates it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from charlm.arrays import Ids
+from charlm.errors import CharlmError
+from charlm.kinds.language.calibration import FEWEST_LINES, Calibration, Surprisals
+from charlm.kinds.language.leave_one_out import index_entries
+from charlm.kinds.language.likelihood import log_probs_with_hidden
+from charlm.kinds.language.runtime import Runtime
+from charlm.layers.counts_reference import Text
+from charlm.text.tokenizers import EOS, UNK, Encoded, Tokenizer, Tokens
+
+_SPELLING_NATS = 2.5  # what a character of an unknown word is expected to cost
+_BLOCKS, _BLOCK_TOKENS = 128, 2**14  # a sample is drawn from this much of a corpus
+_MOST_LINES, _LEAST_LINES = 4000, 64
+_MOST_TOKENS, _LARGE_MODEL_TOKENS, _MOST_PRODUCTS = 200_000, 64_000, 6e10
+
+
+class Line(NamedTuple):
+    """A line of a sample."""
+
+    ids: Tokens  # with its EOS
+    unknown: list[str]
+    label: int
+    is_held_out: bool
+
+
+def measure(runtime: Runtime, encoded: Encoded, threads: int, labels: Ids | None = None) -> Surprisals:
+    """Each line is read from the start that suits it best: under any label, and as any line of a paragraph."""
+    tokenizer, ids, ends = runtime.tokenizer, encoded.ids, encoded.ends
+    sizes, ending = np.diff(ends, prepend=0), runtime.other_ending("line")
+    starts, hidden = ends - sizes, index_entries(runtime, encoded)
+    best, figures = np.full(len(ends), -np.inf), np.zeros((len(ids), 2))
+    for label in range(len(runtime.stored.labels) or 1) if labels is None else [labels]:
+        for opener in [EOS, ending] if ending else [EOS]:
+            found = log_probs_with_hidden(runtime.network, ids, sizes, hidden, label, opener, threads, ending)
+            totals = np.add.reduceat(found[:, 0], starts, dtype=np.float64)
+            np.copyto(figures, found, where=(totals > best).repeat(sizes)[:, None])
+            best = np.maximum(best, totals)
+    spellings = [(tokenizer.spelling_log_prob(each), _SPELLING_NATS * len(each)) for each in encoded.unknown]
+    figures[ids == UNK] += np.reshape(spellings, (-1, 2))
+
+    # A token may be only part of a character, so its figures are shared among its bytes first.
+    surfaces = [surface or b"\n" for surface in tokenizer.surfaces(encoded)]
+    data, widths = b"".join(surfaces), np.fromiter(map(len, surfaces), np.int64)
+    firsts = np.flatnonzero(np.frombuffer(data, np.uint8) & 0xC0 != 0x80)
+    log_probs, entropy = np.add.reduceat((figures / widths[:, None]).repeat(widths, axis=0), firsts).T
+    return Surprisals(
+        data.decode(), firsts.searchsorted(widths.cumsum()[ends - 1]), -log_probs, entropy, hidden[:, 1] > 0
+    )
+
+
+def calibrate(runtime: Runtime, lines: Sequence[Line], threads: int) -> Calibration | None:
+    """None if the lines are too few."""
+    if sum(not line.is_held_out for line in lines) < FEWEST_LINES:
+        return None
+    ids, unknown, labels, is_held_out = zip(*lines, strict=True)
+    encoded = Encoded(np.concatenate(ids), [text for texts in unknown for text in texts])
+    return Calibration.fit(measure(runtime, encoded, threads, np.array(labels)), np.array(is_held_out))
+
+
+def calibration_of(runtime: Runtime, threads: int) -> Calibration:
+    """The model's own. An older file or an unfinished run has none, so it gets one from the lines in its index."""
+    stored, labels = runtime.stored, len(runtime.stored.labels) or 1
+    if calibration := stored.calibrations.get(stored.mode):
+        return calibration
+    text, budget = (
+        stored.tensors.get("counted_text", np.empty(0, np.int32)),
+        most_tokens(stored.architecture.parameters),
+    )
+    lines = [ids for _, ids in drawn_lines(text, stored.tokenizer, budget / labels)]
+    # The index does not keep the spelling of unknown words.
+    if len(lines) >= FEWEST_LINES and UNK not in (ids := np.concatenate(lines)):
+        found, valid = measure(runtime, Encoded(ids, []), threads), stored.training.get("valid")
+        bits = valid.get("bits_per_char") if isinstance(valid, dict) else None
+        inflation = bits * math.log(2) / max(float(found.surprisal.mean()), 1e-6) if isinstance(bits, float) else 1
+        return Calibration.fit(found, np.zeros(len(lines), bool), inflation)
+    if stored.corpus.sequences < 2 * FEWEST_LINES:
+        raise CharlmError(
+            f"This model's corpus has too few lines to show what is odd. Train on {_LEAST_LINES} or more."
+        )
+    raise CharlmError(
+        "This model has no figures for ordinary lines, because its release is older or its run is unfinished. "
+        "Train on from it to add them: charlm train CORPUS --init MODEL --epochs 1 -o NEW.safetensors"
+    )
+
+
+def most_tokens(parameters: int) -> float:
+    """The size of sample that takes a few seconds to read."""
+    return min(_MOST_TOKENS, max(_LARGE_MODEL_TOKENS, _MOST_PRODUCTS / parameters))
+
+
+def drawn_lines(text: Text, tokenizer: Tokenizer, tokens: float) -> list[tuple[int, Tokens]]:
+    """About `tokens` tokens of lines, drawn at random with a fixed seed. Each comes with its place in `text`."""
+    spans = [np.empty((0, 2), np.int64)]
+    for first in range(0, len(text), max(_BLOCK_TOKENS, len(text) // _BLOCKS)):
+        is_border = np.isin(text[first : first + 2 * _BLOCK_TOKENS], [EOS, tokenizer.newline or EOS])
+        borders = np.append(np.full(int(not first), -1), np.flatnonzero(is_border))
+        pairs = np.stack([borders[:-1] + 1, borders[1:]], axis=1)
+        spans.append(first + pairs[(pairs[:, 0] <= _BLOCK_TOKENS) & (pairs[:, 0] < pairs[:, 1])])
+    drawn = np.random.default_rng(0).permutation(np.concatenate(spans))[:_MOST_LINES]
+    count = max(_LEAST_LINES, int((np.diff(drawn) + 1).cumsum().searchsorted(tokens)))
+    return [(start, np.append(text[start:end], EOS).astype(np.int32)) for start, end in drawn[:count].tolist()]
+
+
+def sample_lines(
+    tokenizer: Tokenizer, text: Text, label_runs: Ids, held_out: Sequence[tuple[str, int]], tokens: float
+) -> list[Line]:
+    """Lines of the training `text` and of the held-out sequences, with their labels' numbers.
+
+    `label_runs` [2, runs] says where each run of one label ends in `text`, and its label.
+    """
+    lines, spellings = [], defaultdict(list)
+    texts = [(line, label) for sequence, label in held_out for line in sequence.split("\n") if line]
+    for line, label in texts[:: 1 + int(sum(len(line) for line, _ in texts) / max(tokens, _BLOCK_TOKENS))]:
+        ids, unknown = tokenizer.encode([line[:_BLOCK_TOKENS]])
+        lines.append(Line(ids, unknown, label, True))
+        for before, spelling in zip(_before_unknowns(ids), unknown, strict=True):
+            spellings[before].append(spelling)
+    # Ids do not say how an unknown word was spelt, so it takes the spelling of a held-out one after the same token.
+    random, anywhere = np.random.default_rng(0), [text for line in lines for text in line.unknown] or [""]
+    ends, labels = label_runs if label_runs.size else np.array([[len(text)], [0]])
+    for place, ids in drawn_lines(text, tokenizer, tokens):
+        choices = [spellings[before] or anywhere for before in _before_unknowns(ids)]
+        unknown = [each[random.integers(len(each))] for each in choices]
+        lines.append(Line(ids, unknown, labels[ends.searchsorted(place, "right")], False))
+    return lines
+
+
+def _before_unknowns(ids: Tokens) -> list[int]:
+    before: list[int] = np.roll(ids, 1)[ids == UNK].tolist()
+    return before
