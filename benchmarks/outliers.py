@@ -7,7 +7,6 @@ import gzip
 import random
 import re
 import string
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count, islice
 from typing import Any

@@ -169,9 +169,18 @@ def test_an_older_model_is_calibrated_from_its_index_or_says_what_to_run(model):
     container.write(Path("old"), contents)
     assert [each.text for each in outliers("old", [*log(100, 2), ODD], rate=0.0003)] == [ODD]
     with pytest.raises(charlm.CharlmError, match="--init MODEL --epochs 1"):
-        outliers(old := FORMATS / "1" / "char.safetensors", ["a"])
-    tuned = charlm.train(FORMATS / "1" / "corpus.txt", init=old, epochs=1, threads=1)
+        outliers(old := FORMATS / "2" / "sentencepiece.safetensors", ["a"])
+    tuned = charlm.train(FORMATS / "2" / "corpus.txt", init=old, epochs=1, threads=1)
     assert next(outliers(tuned, ["the cat", "☃☃☃"], k=1)).line == 2
+
+
+def test_a_corpus_that_holds_nothing_out_serves_only_if_its_lines_recur():
+    with pytest.raises(charlm.CharlmError, match="too small"):
+        outliers(charlm.train(texts=NAMES[:50], steps=5, **TINY), ["anna"])
+    lines = ["service started", "service stopped", "disk checked"]
+    model = charlm.train(texts=lines * 100, steps=60, lr=0.02, **TINY)
+    assert model.info()["training"]["valid"] is None
+    assert [each.line for each in outliers(model, [*lines, "disk started"])] == [4]
 
 
 @pytest.mark.parametrize("change", [{"spreads": [[0.0], [0.0]]}, {"quantiles": []}, {"symbols": {"a": "b"}}], ids=str)

@@ -19,7 +19,6 @@ import numpy as np
 from charlm.arrays import Doubles, Flags, Ids
 from charlm.text.tokenizers.char import code_points
 
-FEWEST_LINES = 20
 _WINDOW = 64  # characters, a power of two. Over a longer run, a new topic would outweigh a wrong word
 _MARGIN = 0.3  # nats for each character, above the usual rate
 _COMMON_SHARE, _MOST_RARITY, _RARITY_WEIGHT = math.exp(-2), 2.0, 3.0  # of symbols

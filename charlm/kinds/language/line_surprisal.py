@@ -9,7 +9,7 @@ import numpy as np
 
 from charlm.arrays import Ids
 from charlm.errors import CharlmError
-from charlm.kinds.language.calibration import FEWEST_LINES, Calibration, Surprisals
+from charlm.kinds.language.calibration import Calibration, Surprisals
 from charlm.kinds.language.leave_one_out import index_entries
 from charlm.kinds.language.likelihood import log_probs_with_hidden
 from charlm.kinds.language.runtime import Runtime
@@ -18,7 +18,8 @@ from charlm.text.tokenizers import EOS, UNK, Encoded, Tokenizer, Tokens
 
 _SPELLING_NATS = 2.5  # what a character of an unknown word is expected to cost
 _BLOCKS, _BLOCK_TOKENS = 128, 2**14  # a sample is drawn from this much of a corpus
-_MOST_LINES, _LEAST_LINES = 4000, 64
+_FEWEST_LINES, _LEAST_DRAWN, _MOST_DRAWN, _LONGEST_LINE = 20, 40, 4000, 2048
+_MOST_DISTINCT = 0.25  # of the lines of a corpus that held none out
 _MOST_TOKENS, _LARGE_MODEL_TOKENS, _MOST_PRODUCTS = 200_000, 64_000, 6e10
 
 
@@ -58,7 +59,7 @@ def measure(runtime: Runtime, encoded: Encoded, threads: int, labels: Ids | None
 
 def calibrate(runtime: Runtime, lines: Sequence[Line], threads: int) -> Calibration | None:
     """None if the lines are too few."""
-    if sum(not line.is_held_out for line in lines) < FEWEST_LINES:
+    if not _are_enough([line.ids for line in lines if not line.is_held_out], any(line.is_held_out for line in lines)):
         return None
     ids, unknown, labels, is_held_out = zip(*lines, strict=True)
     encoded = Encoded(np.concatenate(ids), [text for texts in unknown for text in texts])
@@ -75,20 +76,30 @@ def calibration_of(runtime: Runtime, threads: int) -> Calibration:
         most_tokens(stored.architecture.parameters),
     )
     lines = [ids for _, ids in drawn_lines(text, stored.tokenizer, budget / labels)]
+    valid = stored.training.get("valid")
     # The index does not keep the spelling of unknown words.
-    if len(lines) >= FEWEST_LINES and UNK not in (ids := np.concatenate(lines)):
-        found, valid = measure(runtime, Encoded(ids, []), threads), stored.training.get("valid")
+    if _are_enough(lines, bool(valid)) and UNK not in (ids := np.concatenate(lines)):
+        found = measure(runtime, Encoded(ids, []), threads)
         bits = valid.get("bits_per_char") if isinstance(valid, dict) else None
         inflation = bits * math.log(2) / max(float(found.surprisal.mean()), 1e-6) if isinstance(bits, float) else 1
         return Calibration.fit(found, np.zeros(len(lines), bool), inflation)
-    if stored.corpus.sequences < 2 * FEWEST_LINES:
+    if stored.corpus.sequences < _LEAST_DRAWN or (not valid and "valid" in stored.training):
         raise CharlmError(
-            f"This model's corpus has too few lines to show what is odd. Train on {_LEAST_LINES} or more."
+            "This model cannot tell what is ordinary: its corpus is too small, or no text was held out. "
+            "Train on more lines."
         )
+    # Format 1 has learnt the lines that are held out now.
+    start = " --init MODEL --epochs 1" * (stored.format_version > 1)
     raise CharlmError(
         "This model has no figures for ordinary lines, because its release is older or its run is unfinished. "
-        "Train on from it to add them: charlm train CORPUS --init MODEL --epochs 1 -o NEW.safetensors"
+        f"Make one that has them: charlm train CORPUS{start} -o NEW.safetensors"
     )
+
+
+def _are_enough(lines: Sequence[Tokens], has_held_out: bool) -> bool:
+    """Without held-out text, a corpus is learnt by heart. Its lines then stand for new ones only if they recur."""
+    recur = len({ids.tobytes() for ids in lines}) <= _MOST_DISTINCT * len(lines)
+    return len(lines) >= _FEWEST_LINES and (has_held_out or recur)
 
 
 def most_tokens(parameters: int) -> float:
@@ -104,8 +115,9 @@ def drawn_lines(text: Text, tokenizer: Tokenizer, tokens: float) -> list[tuple[i
         borders = np.append(np.full(int(not first), -1), np.flatnonzero(is_border))
         pairs = np.stack([borders[:-1] + 1, borders[1:]], axis=1)
         spans.append(first + pairs[(pairs[:, 0] <= _BLOCK_TOKENS) & (pairs[:, 0] < pairs[:, 1])])
-    drawn = np.random.default_rng(0).permutation(np.concatenate(spans))[:_MOST_LINES]
-    count = max(_LEAST_LINES, int((np.diff(drawn) + 1).cumsum().searchsorted(tokens)))
+    drawn = np.random.default_rng(0).permutation(np.concatenate(spans))[:_MOST_DRAWN]
+    drawn[:, 1] = np.minimum(drawn[:, 1], drawn[:, 0] + _LONGEST_LINE)
+    count = max(_LEAST_DRAWN, int((np.diff(drawn) + 1).cumsum().searchsorted(tokens)))
     return [(start, np.append(text[start:end], EOS).astype(np.int32)) for start, end in drawn[:count].tolist()]
 
 
@@ -117,9 +129,9 @@ def sample_lines(
     `label_runs` [2, runs] says where each run of one label ends in `text`, and its label.
     """
     lines, spellings = [], defaultdict(list)
-    texts = [(line, label) for sequence, label in held_out for line in sequence.split("\n") if line]
+    texts = [(line[:_LONGEST_LINE], label) for sequence, label in held_out for line in sequence.split("\n") if line]
     for line, label in texts[:: 1 + int(sum(len(line) for line, _ in texts) / max(tokens, _BLOCK_TOKENS))]:
-        ids, unknown = tokenizer.encode([line[:_BLOCK_TOKENS]])
+        ids, unknown = tokenizer.encode([line])
         lines.append(Line(ids, unknown, label, True))
         for before, spelling in zip(_before_unknowns(ids), unknown, strict=True):
             spellings[before].append(spelling)

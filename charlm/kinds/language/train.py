@@ -139,7 +139,7 @@ class LanguageTask(Task):
         if not (validator := self._validator):
             return None
         tokens = validator.exact_tokens + min(self._calibrated_tokens(stored), len(self._corpus.tokens))
-        self.final_cost = tokens / validator.quick_tokens * (1.7 if self._plan.index_dropout else 1)
+        self.final_cost = (1 + tokens / validator.quick_tokens) * (1.7 if self._plan.index_dropout else 1)
         return validator.quick(stored)
 
     def _calibrated_tokens(self, stored: StoredLanguageModel) -> float:
