@@ -1,19 +1,22 @@
 """Gather the text that a pretrained base learns. docs/bases.md credits each source.
 
-python -m scripts.base_text english DATA > english.txt
+python -m scripts.base_text english|modern|korean DATA > text.txt
 
+`modern` is for the English base's second run: another draw of the novels, and more modern prose.
 DATA holds `novels` and `reviews`. The other sources come with Debian's packages, which `PACKAGES` lists.
 """
 
 import gzip
 import html
+import json
 import random
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-PACKAGES = "debian-handbook dict-foldoc dict-jargon endless-sky-data fortunes gnome-user-docs perl-doc wordnet-base"
+PACKAGES = """cataclysm-dda-data debian-handbook dict-foldoc dict-jargon endless-sky-data fortunes gnome-user-docs
+perl-doc python3.11-doc wordnet-base"""
 SHARE = Path("/usr/share")
 NOVEL_SHARE = 0.36  # of their paragraphs, which leaves the modern text about a third of the whole
 SKIPPED_FORTUNES = {"ascii-art", "ethnic", "knghtbrd", "linuxcookie", "men-women", "translate-me", "zippy"}
@@ -81,6 +84,14 @@ def modern_english(chance: random.Random) -> Iterator[str]:
     yield from markup_paragraphs(SHARE.glob("doc/debian-handbook/html/en-US/*.html"), 'class="para">(.*?)</div>')
 
 
+def more_modern_english(chance: random.Random) -> Iterator[str]:
+    yield from modern_english(chance)
+    for path in sorted((SHARE / "games/cataclysm-dda").rglob("*.json")):
+        yield from prose(json.loads(each) for each in re.findall(r'"(?:[^"\\\n]|\\.)*"', read(path)) if len(each) > 30)
+    pages = (SHARE / "doc/python3.11/html").glob("[fhltw]*/*.html")  # FAQ, how-tos, library, tutorial and what's new
+    yield from (each for each in markup_paragraphs(pages, "<p>(.*?)</p>") if chance.random() < 0.4)
+
+
 def with_other_quotes(text: str) -> str:
     """Curly quotes for straight ones, or the reverse."""
     if re.search("[‘’“”]", text):
@@ -89,12 +100,12 @@ def with_other_quotes(text: str) -> str:
     return opened.translate(str.maketrans("'\"", "’”"))
 
 
-def english(data: Path, chance: random.Random) -> Iterator[str]:
+def english(data: Path, chance: random.Random, modern: Callable[[random.Random], Iterator[str]]) -> Iterator[str]:
     for path in sorted((data / "novels/train").iterdir()):
         for paragraph in read(path).splitlines():
             if chance.random() < NOVEL_SHARE:
                 yield with_other_quotes(paragraph) if chance.random() < 0.2 else paragraph
-    for paragraph in modern_english(chance):
+    for paragraph in modern(chance):
         paragraph = with_other_quotes(paragraph) if chance.random() < 0.15 else paragraph
         # Many corpora have a sentence on each line, and some of those are typed in lower case.
         for text in re.split(r"(?<=[a-z][.?!]) (?=[A-Z])", paragraph) if chance.random() < 0.5 else [paragraph]:
@@ -108,8 +119,13 @@ def korean(data: Path, chance: random.Random) -> Iterator[str]:
 
 
 def main() -> None:
-    language, data = sys.argv[1:]
-    texts = dict.fromkeys({"english": english, "korean": korean}[language](Path(data), random.Random(0)))
+    name, data = sys.argv[1], Path(sys.argv[2])
+    sources = {
+        "english": english(data, random.Random(0), modern_english),
+        "modern": english(data, random.Random(1), more_modern_english),
+        "korean": korean(data, random.Random(0)),
+    }
+    texts = dict.fromkeys(sources[name])
     kept = (text for text in texts if text.strip() and not OFFENSIVE.search(text) and not re.search("[\b\ufffd]", text))
     sys.stdout.buffer.writelines(f"{text}\n\n".encode() for text in kept)
 
