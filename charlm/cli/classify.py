@@ -11,10 +11,13 @@ import typer
 from charlm.cli import console
 from charlm.cli.flags import AsJson, with_flags
 from charlm.cli.inputs import Sentences, find_model, load_with_note, one_line, record_batches, with_records
+from charlm.errors import OptionError
 from charlm.jobs.classifying import as_labelling
+from charlm.jobs.formats import CsvTable
 from charlm.kinds.supervised.labelling import Classified, ClassifyOptions
 from charlm.options import UNITS, option
 from charlm.text.files import Reading
+from charlm.text.labelled import JOINT
 
 _WIDEST_LABEL = 30
 
@@ -22,6 +25,7 @@ _WIDEST_LABEL = 30
 @dataclass(frozen=True, kw_only=True)
 class _Options(ClassifyOptions):
     unit: str = option("line", "Label each line, or each block between empty lines.", choices=UNITS)
+    format: str | None = option(None, "Print the input table, with label and prob columns added.", choices=("csv",))
 
 
 @with_flags
@@ -43,21 +47,35 @@ def classify_command(
     options: _Options,
     as_json: AsJson = False,
 ) -> None:
-    """Classify text: give each sentence its likeliest label.
+    """Classify text: give each sentence its likeliest label, or with a multi-label model all that apply.
 
     Example: charlm classify -m checkpoints/reviews.safetensors -f new.txt --min-prob 0.8
     """
+    if options.format and as_json:
+        raise OptionError("Give only one of --format and --json.")
     model = as_labelling(models or [find_model(None)], load_with_note)
+    joint, table = (model.label_separator or JOINT).replace(JOINT, ","), CsvTable(["label", "prob"])
     for batch in record_batches(sentences or [], file, reading, options.unit, model.example_unit == "paragraph"):
         rows = iter(batch.rows)
         for results in model.classified(batch.texts, options):
+            own = batch._replace(rows=list(islice(rows, len(results))))
             if as_json:
-                own_rows = batch._replace(rows=list(islice(rows, len(results))))
-                console.write_json(with_records((result.as_json() for result in results), own_rows))
+                console.write_json(with_records((result.as_json() for result in results), own))
+            elif options.format:
+                added = (_cells(result, joint, options.min_prob or 0) for result in results)
+                console.write(table.text(own.rows or [result.text for result in results], added))
             elif console.on_terminal():
                 _show(results, model.labels)
             else:
-                console.write("".join(f"{_field(result, ',')}\t{one_line(result.text)}\n" for result in results))
+                console.write("".join(f"{_field(result, joint)}\t{one_line(result.text)}\n" for result in results))
+
+
+def _cells(result: Classified, joint: str, min_prob: float) -> tuple[str, str]:
+    """A text that is only too unsure for a label keeps its probability."""
+    if result.labels is not None:
+        return joint.join(result.labels), joint.join(f"{result.probs[label]:.6f}" for label in result.labels)
+    prob = max(result.probs.values())
+    return result.label or "", f"{prob:.6f}" if result.label or (result.text and prob < min_prob) else ""
 
 
 def _field(result: Classified, joint: str) -> str:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable
-from dataclasses import Field, fields
+from dataclasses import Field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,7 +40,8 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_groups(**given: Any) -> None:
         for name, group in groups.items():
-            given[name] = group(**{declared.name: _given(given.pop(declared.name)) for declared in fields(group)})
+            own = (declared.name for section in group.sections().values() for declared in section)
+            given[name] = group(**{each: _given(given.pop(each)) for each in own})
         command(**given)
 
     with_groups.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -1,21 +1,26 @@
-"""Scores in the forms that other tools read."""
+"""Scores, labels and pronunciations in the forms that other tools read."""
 
+import csv
+import io
+import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from charlm.arrays import Ids
-from charlm.errors import OptionError
+from charlm.errors import CharlmError, OptionError
 from charlm.jobs import ModelLike, as_model, clean_batches
 from charlm.kinds.language.model import LanguageModel
 from charlm.kinds.language.options import ScoreOptions
 from charlm.kinds.language.results import Score
 from charlm.options import option, takes
 from charlm.text.cleaning import single_spaced
+from charlm.text.records import Row
 from charlm.text.tokenizers import EOS, Tokenizer
 
 if TYPE_CHECKING:
@@ -23,6 +28,9 @@ if TYPE_CHECKING:
 
 _SURPRISAL_HEADER = "sentence_id\ttoken_id\ttoken\tsurprisal"
 _SPACES = re.compile(" +")
+_FORMULA, _PLAIN_NUMBER = re.compile(r" *[-=+@\t\r]"), re.compile(r" *[-+][\d.,]*\d\.?([eE][-+]?\d+)?%? *")
+_LEAST_LEXICON_PROB = 0.01  # the Montreal Forced Aligner takes no less, and Kaldi no zero
+_RESERVED_WORDS = ("<s>", "</s>", "<eps>", "#0")  # by Kaldi
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +121,83 @@ def _words_of(text: str) -> str:
 def _cell(word: str) -> str:
     """A bare quote would make R and pandas read on to the next one."""
     return '"' + word.replace('"', '""') + '"' if '"' in word else word
+
+
+class CsvTable:
+    """Writes a table again, with more columns. A column that has the name of an added one gets `input_` before it."""
+
+    def __init__(self, added: Sequence[str]) -> None:
+        self._added = added
+        self._columns: dict[tuple[str, int], None] = {}  # each name, with the number of times that it came before
+
+    def text(self, rows: Sequence[Row | str], added: Iterable[Sequence[str]]) -> str:
+        """The next lines, under the header if they are the first. A plain text is a row with the one column `text`."""
+        records = [{("text", 0): row} if isinstance(row, str) else _by_name(row) for row in rows]
+        lines: list[Sequence[Any]] = []
+        if not self._columns:
+            self._columns = dict.fromkeys(column for record in records for column in record)
+            lines.append([*(self._renamed(name) for name, _ in self._columns), *self._added])
+        for record, cells in zip(records, added, strict=True):
+            if late := [column for column in record if column not in self._columns]:
+                raise CharlmError(
+                    f"The field {late[0][0]!r:.60} first comes after the CSV's header was written. "
+                    "Give the first record every field, or use --json."
+                )
+            lines.append([*map(record.get, self._columns), *cells])
+        stream = io.StringIO()
+        csv.writer(stream, lineterminator="\n").writerows(map(_inert, line) for line in lines)
+        return stream.getvalue()
+
+    def _renamed(self, name: str) -> str:
+        if name.casefold() in self._added:
+            while (name, 0) in self._columns:
+                name = f"input_{name}"
+        return name
+
+
+def _by_name(row: Row) -> dict[tuple[str, int], Any]:
+    seen: Counter[str] = Counter()
+    cells = {}
+    for name, cell in zip(row.names, row.cells, strict=False):
+        cells[name, seen[name]] = cell
+        seen[name] += 1
+    return cells
+
+
+def _inert(cell: Any) -> str:
+    """A cell that no spreadsheet runs as a formula: an apostrophe marks it as text."""
+    text = cell if isinstance(cell, str) else "" if cell is None else json.dumps(cell, ensure_ascii=False)
+    text = text.encode(errors="backslashreplace").decode()  # JSON can hold half of a surrogate pair
+    return "'" + text if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text) else text
+
+
+class LexiconWriter:
+    """Writes Kaldi's lexiconp.txt, which the Montreal Forced Aligner reads too. Both cut a line at any space."""
+
+    def __init__(self) -> None:
+        self._words: set[str] = set()
+        self._left_out: list[str] = []
+        self._joined: list[str] = []
+
+    def text(self, source: str, outputs: Iterable[tuple[str, float]]) -> str:
+        """The lines of a source's outputs and their log probabilities. Kaldi refuses a repeated or an empty entry."""
+        if not (word := "_".join(source.split())) or word in self._words:
+            return ""
+        self._words.add(word)
+        probs: dict[str, float] = {}
+        for output, log_prob in outputs:
+            if output.strip() and word not in _RESERVED_WORDS:
+                probs.setdefault(" ".join(output.split()), min(max(math.exp(log_prob), _LEAST_LEXICON_PROB), 1))
+        self._left_out += [word] * (not probs)
+        self._joined += [word] * (word != source.strip())
+        return "".join(f"{word}\t{prob:.6f}\t{output}\n" for output, prob in probs.items())
+
+    def notes(self) -> list[str]:
+        changes = {
+            "Sources that were left out, because they have no output or Kaldi reserves them": self._left_out,
+            "Sources whose spaces became underscores, because a lexicon's word has none": self._joined,
+        }
+        return [f"{what}: {len(words):,}, such as {words[0]!r:.60}." for what, words in changes.items() if words]
 
 
 def token_ends(tokenizer: Tokenizer, text: str) -> Ids:

@@ -118,7 +118,7 @@ class JsonTable:
         ]
         asked = [path[depth] for path in self._paths]
         others = {at: key for at, key in enumerate(holder) if key not in asked}
-        return Row(number, values, line, list(holder.values()), others)
+        return Row(number, values, line, list(holder.values()), others, list(holder))
 
 
 def starts_json(lines: LineBuffer) -> bool:

@@ -175,7 +175,7 @@ def labelled_files(paths: Iterable[PathLike]) -> list[tuple[PathLike, str]]:
         _check_layout(Path(path), inner)
         names = (each.parts[0] if each.parent.name else _stem(each) for each in inner)
         named += zip(found, names, strict=True)
-    labels = LabelSpellings().of([_as_label(name, f"The name of {files.name_of(file)}") for file, name in named])
+    labels = LabelSpellings().of([as_label(name, f"The name of {files.name_of(file)}") for file, name in named])
     return [(file, label) for (file, _), label in zip(named, labels, strict=True)]
 
 
@@ -188,8 +188,8 @@ def labelled_lists(
         if separator is not None and isinstance(given, str):
             given = filter(str.strip, given.split(separator))
         if isinstance(given, str | bytes) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
-            return _as_label(given, what)
-        own = [_as_label(label, what) for label in given]
+            return as_label(given, what)
+        own = [as_label(label, what) for label in given]
         if len(own) != 1 and separator is None and not may_be_several:
             raise CharlmError(f"{what} holds {len(own)} labels. {_TAKES_ONE}")
         if _are_indicators(own):
@@ -253,6 +253,8 @@ class LabelCounts:
                 f"{' or none' * bool(self.first_not_one)}. "
                 "Add texts with another label, or check --label-column or --label-by-file."
             )
+        if self.first_not_one and min(self.counts[label] for label in labels) == self._texts:
+            raise CharlmError(f"Every text has the same labels ({quoted(labels)}). List only those that apply to each.")
         if len(labels) > limits.LABELS:
             raise CharlmError(f"With the model's own, there are over {limits.LABELS:,} labels. Drop the rare ones.")
         self._refuse_ids()
@@ -477,7 +479,7 @@ def _value_of(label: str) -> str | Decimal:
     return Decimal(label) if _NUMBER.fullmatch(label) else label
 
 
-def _as_label(label: object, what: str) -> str:
+def as_label(label: object, what: str) -> str:
     if isinstance(label, numbers.Integral) or getattr(label, "dtype", None) == "bool":
         label = str(label)
     elif isinstance(label, float) and label.is_integer():

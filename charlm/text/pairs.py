@@ -1,9 +1,10 @@
 """Pairs of a source and a target: from lines with a tab, a table, a pronouncing dictionary, or two parallel files."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -13,9 +14,10 @@ from charlm.errors import CharlmError, OptionError
 from charlm.options import option
 from charlm.text import files
 from charlm.text.cleaning import clean_all, normalize
+from charlm.text.columns import plain_suffix
 from charlm.text.examples import Header, paired, parsed
 from charlm.text.files import PathLike, Reading
-from charlm.text.tables import Row
+from charlm.text.tables import Row, csv_rows
 
 Pair: TypeAlias = tuple[str, str]
 
@@ -24,7 +26,12 @@ _NUMBER = re.compile(r"-?[\d.]+(e-?\d+)?")
 _FEATURES = re.compile(r"[A-Z][\w.=]*([;|][^\s;|]+)+")  # as UniMorph and CoNLL-U write them
 # A headword, the number of its variant, Kaldi's probabilities, the phones, and a comment.
 _ENTRY = re.compile(r"(\S+?)(?:\(\d+\))?\s+(?:\d\.\d+ +)*([^\t]+?)(?: +#.*)?")
+# An entry with its probability: between tabs and before any of MFA's for silences, or between spaces as in Kaldi.
+_PROBABILITY = r"(1|[01]?\.\d+(?:e-\d+)?|\de-\d+)"
+_TABBED_WEIGHT = re.compile(rf"([^\t]+)\t{_PROBABILITY}(?:\t[\d.]+)*\t([^\t]+)")
+_SPACED_WEIGHT = re.compile(rf"(\S+)\s+{_PROBABILITY}(?: +\d\.\d+)*\s+([^\t]+)")
 _COMMENT = re.compile(r";;;|#+(\s|$)")
+_COLUMN_FLAGS = ("--column", "--target-column", "--feature-column")
 _LONGEST_MEAN_PHONE, _MOST_PHONES = 2.6, 300
 
 
@@ -66,6 +73,61 @@ def read_pairs(paths: Iterable[PathLike], reading: PairReading) -> Iterator[list
             raise OptionError("--target-file goes with one file of sources, one on each line, and with no columns.")
         return _parallel_lines(found[0], reading.target_file, reading)
     return chain.from_iterable((_table_rows if is_table else _lines)(file, reading) for file in found)
+
+
+def read_lexicon(path: PathLike, reading: PairReading, has_features: bool) -> dict[str, dict[str, float]]:
+    """Each source's targets and their log probabilities, the likeliest first. With none given, they share equally."""
+    entries: dict[str, dict[str, float | None]] = {}
+    for file in files.files_in(path):
+        for source, target, prob in chain.from_iterable(_entries(file, reading, has_features)):
+            entries.setdefault(source, {}).setdefault(target, prob)
+    if not entries:
+        raise CharlmError(f"{files.name_of(path)} is empty, or only whitespace. Give --lexicon a file of pairs.")
+    return {
+        source: dict(sorted(((each, math.log(own[each] or 1 / len(own))) for each in own), key=lambda each: -each[1]))
+        for source, own in entries.items()
+    }
+
+
+def _entries(file: PathLike, reading: PairReading, has_features: bool) -> Iterator[list[tuple[str, str, float | None]]]:
+    """The first lines show the layout, unless `reading` names it."""
+    if reading.column is None and reading.target_file is None:
+        batches = _numbered_lines(file, reading)
+        first = next(batches, [])
+        sample = [line.text for line in first if not _COMMENT.match(line.text) and line.text[:3] != "```"] or [""]
+        is_spaced = all(map(_SPACED_WEIGHT.fullmatch, sample))
+        weighted = _SPACED_WEIGHT if is_spaced and not any(map(_TABBED_WEIGHT.fullmatch, sample)) else _TABBED_WEIGHT
+        has_tabs = 2 * sum("\t" in line for line in sample) >= len(sample)
+        wide = [line for line in sample if len(_fields(line)) > 2 and not weighted.fullmatch(line)]
+        keys = re.findall(r'"([^"]*)"\s*:', "".join(sample)) if re.match(r'\[?\s*(\{"|\{?$)', sample[0]) else []
+        if 2 * len(wide) > len(sample):
+            columns = _likely_columns(wide[-1])
+        elif keys:
+            columns = list(dict.fromkeys(keys))
+        elif first and not has_tabs and plain_suffix(files.name_of(file)) == ".csv":
+            columns = [str(number) for number in range(1, max(2, len(next(csv_rows(sample, ",")))) + 1)]
+        else:
+            bare = [weighted.sub(r"\1\t\3", line) for line in sample]
+            parser = _LineParser(not has_tabs or _is_lexicon(bare), has_tabs)
+
+            def entry(line: _Line) -> tuple[str, str, float | None] | None:
+                match = weighted.fullmatch(line.text)
+                pair = parser.pair(_Line(line.line, f"{match[1]}\t{match[3]}") if match else line)
+                return pair and (*pair, min(float(match[2]), 1) if match else None)
+
+            return parsed(chain([first], batches), entry, file, reading)
+        if len(columns) != 2 + has_features or not files.can_reread(file):
+            raise CharlmError(
+                f"{files.name_of(file)} is a table. Name its columns with --lexicon-columns SOURCE,TARGET."
+            )
+        reading = with_columns(reading, columns)
+    return ([(*pair, None) for pair in batch] for batch in read_pairs([file], reading))
+
+
+def with_columns(reading: PairReading, columns: Sequence[str]) -> PairReading:
+    """The columns are those of the source, the target and any features."""
+    source, target, *features = columns
+    return replace(reading, column=source, target_column=target, feature_column=next(iter(features), None))
 
 
 def targets_beside(sources: PathLike, target_file: str) -> str | None:
@@ -112,9 +174,10 @@ def _lines(file: PathLike, reading: Reading) -> Iterator[list[Pair]]:
     is_lexicon = _is_lexicon([line.text for line in sample])
     wide = [line for line in sample if len(_fields(line.text)) > 2]
     if 2 * len(wide) > len(sample):
+        columns = _likely_columns(wide[-1].text)
         raise CharlmError(
             f"{files.name_of(file)}, line {wide[0].line}: {len(_fields(wide[0].text))} fields, but a pair is "
-            f"source<TAB>target. Name the columns: {_likely_columns(wide[-1].text)}"
+            f"source<TAB>target. Name the columns: {' '.join(map('{} {}'.format, _COLUMN_FLAGS, columns))}"
         )
     has_tabs = 2 * sum("\t" in line.text for line in sample) >= len(sample)
     return parsed(chain([first], batches), _LineParser(is_lexicon, has_tabs).pair, file, reading)
@@ -168,13 +231,13 @@ def _is_lexicon(lines: Sequence[str]) -> bool:
     return has_headwords and letters <= _LONGEST_MEAN_PHONE * len(phones) and len(set(phones)) <= _MOST_PHONES
 
 
-def _likely_columns(line: str) -> str:
-    """The flags for a row: its first two fields that are neither numbers nor features."""
+def _likely_columns(line: str) -> list[str]:
+    """Of a row: its first two fields that are neither numbers nor features, and then any features."""
     fields = {number: field.strip() for number, field in enumerate(line.split("\t"), 1) if field.strip()}
     features = [number for number, field in fields.items() if number > 1 and _FEATURES.fullmatch(field)][:1]
     others = [number for number in fields if number not in features]
     source, target = sorted(sorted(others, key=lambda number: bool(_NUMBER.fullmatch(fields[number])))[:2])
-    return f"--column {source} --target-column {target}" + "".join(f" --feature-column {each}" for each in features)
+    return list(map(str, [source, target, *features]))
 
 
 def _table_rows(file: PathLike, reading: PairReading) -> Iterator[list[Pair]]:

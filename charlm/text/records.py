@@ -25,6 +25,7 @@ class Row(NamedTuple):
     original: str  # whole and as written, with its line ends
     cells: Sequence[Any]
     other_names: Mapping[int, str]  # by their places in `cells`
+    names: Sequence[str]  # of all the cells, as the file has them
 
     @property
     def others(self) -> dict[str, Any]:

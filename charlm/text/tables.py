@@ -150,6 +150,7 @@ class _Delimited:
 
     def __init__(self, lines: LineBuffer, header: _Header, wanted: Sequence[str], source: str) -> None:
         self._lines, self._delimiter, self._width = lines, header.delimiter, len(header.names)
+        self._names = header.names
         self._places = [_place_in_header(name, header.names, source) for name in wanted]
         self._other_names = {at: name for at, name in enumerate(_distinct(header.names)) if at not in self._places}
         self._named_tsv = ".tsv" in source.lower()[-8:]
@@ -179,7 +180,7 @@ class _Delimited:
             return []
         cells += [""] * (self._width - len(cells))
         values = [clean(cells[place]) for place in self._places]
-        return [Row(self._lines.number, values, original, cells, self._other_names)]
+        return [Row(self._lines.number, values, original, cells, self._other_names, self._names)]
 
     def _cells(self) -> list[str]:
         if self._delimiter == " ":

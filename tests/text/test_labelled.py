@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from charlm.errors import CharlmError, OptionError
-from charlm.text.labelled import LabelCounts, LabelledReading, labelled_lists, read_labelled
+from charlm.text.labelled import JOINT, LabelCounts, LabelledReading, labelled_lists, labels_in, read_labelled
 
 ROWS = [("so good, really", "좋음"), ("fine", "좋음"), ('a "dud"', "bad")]
 COLUMNS = {"column": "text", "label_column": "mood"}
@@ -157,3 +157,46 @@ def test_a_readme_is_no_label_and_a_split_tree_is_refused_with_its_command(writt
     written("my set/train/urls.txt", "text")
     with pytest.raises(CharlmError, match=r"urls\.txt is in none"):
         rows_of(advised, label_by_file=True)
+
+
+def sets_of(path, **options):
+    batches = read_labelled([path], LabelledReading(**options), may_be_several=True)
+    return [labels_in(answer) for batch in batches for answer in batch.labels]
+
+
+def test_every_form_gives_the_same_sets_of_labels(written):
+    sets = [[], ["b"], ["1", "a b"]]
+    records = "".join(json.dumps({"text": "t", "mood": each}) + "\n" for each in ([], "b", ["a  b", 1, 1.0]))
+    assert sets_of(written("a.jsonl", records), **COLUMNS) == sets
+    assert sets_of(written("a.csv", "text,mood\nt,[]\nt,['b']\nt,\"['a b', '1']\""), **COLUMNS) == sets
+    assert sets_of(written("b.csv", "text,mood\nt,\nt,b|\nt,a b | 1"), label_separator="|", **COLUMNS) == sets
+    assert sets_of(written("a.txt", "t\n__label__b t\n__label__c t __label__1")) == [[], ["b"], ["1", "c"]]
+    [batch] = labelled_lists(["t"] * 3, [(), "b", {"a b", 1}], may_be_several=True)
+    assert list(map(labels_in, batch.labels)) == sets
+
+
+def test_text_needs_a_label_unless_some_text_however_late_has_several(written, monkeypatch):
+    monkeypatch.setattr("charlm.text.files._READ_BYTES", 32)
+    lines = "__label__a t\nbare\n" + "__label__b t\n" * 20
+    assert sets_of(written("a.txt", lines + "__label__a __label__b t")) == [["a"], [], *[["b"]] * 20, ["a", "b"]]
+    with pytest.raises(CharlmError, match="line 2: text with no label"):
+        sets_of(written("a.txt", lines))
+    with pytest.warns(UserWarning, match="Skipped 1 record"):
+        assert sets_of(written("a.txt", lines), skip_bad=True) == [["a"], *[["b"]] * 20]
+    with pytest.raises(CharlmError, match="line 1: text with no label"):
+        sets_of(written("a.txt", "text,mood\nt,a\n"), label_separator=JOINT)
+
+
+def test_one_hot_rows_are_refused_and_joined_labels_get_advice(written):
+    with pytest.raises(CharlmError, match=r"line 1: .*one-hot"):
+        sets_of(written("a.jsonl", '{"text": "t", "mood": [0, 1, 0]}'), **COLUMNS)
+    for labels, advice in ((["a", "b", "a;b", "b;c"], "--label-separator ';'"), (["not bad", "very bad", "bad"], "")):
+        counts = LabelCounts()
+        counts.add(next(labelled_lists(labels, labels)))
+        assert advice in counts.separator_advice() and bool(advice) == bool(counts.separator_advice())
+
+
+@pytest.mark.parametrize(("unit", "expected"), [("line", [2, 3, 6]), ("paragraph", [2, 6])])
+def test_a_labelled_file_knows_the_line_of_each_text(written, unit, expected):
+    batches = read_labelled([written("a.txt", "\none\ntwo\n \n\nthree")], LabelledReading(label_by_file=True), unit)
+    assert [line for batch in batches for line in batch.lines] == expected

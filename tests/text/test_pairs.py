@@ -1,11 +1,12 @@
 """Pairs, as people save them."""
 
+import math
 from pathlib import Path
 
 import pytest
 
 from charlm.errors import CharlmError
-from charlm.text.pairs import PairReading, read_pairs
+from charlm.text.pairs import PairReading, read_lexicon, read_pairs
 
 PAIRS = [("한국", "han guk"), ('"hi"', '"안녕"'), ("a, b", "c")]
 
@@ -66,3 +67,35 @@ def test_parallel_files_pair_by_line_and_must_be_equally_long():
         ]
     with pytest.raises(CharlmError, match="pairs has 3 lines and targets has 4"):
         pairs_in("one\ntwo\nthree", target_file=Path("targets"), skip_bad=True)
+
+
+def lexicon_in(name, saved):
+    Path(name).write_text(saved, "utf-8")
+    lexicon = read_lexicon(name, PairReading(), has_features=False)
+    return [(source, target, round(math.exp(own[target]), 6)) for source, own in lexicon.items() for target in own]
+
+
+@pytest.mark.parametrize(
+    ("name", "saved"),
+    [
+        ("a.tsv", "source\ttarget\nthe\tDH AH\nthe\tDH IY\na\tAH\n"),
+        ("a.dict", ";;; words\nthe  DH AH\nthe(2)  DH IY # stressed\na  AH\n"),
+        ("a.csv", 'word,phones\nthe,DH AH\nthe,"DH IY"\na,AH\n'),
+        ("a.jsonl", '{"w": "the", "p": "DH AH"}\n{"p": "DH IY", "w": "the"}\n{"w": "a", "p": "AH"}\n'),
+        ("credits.txt", "the\tDH AH\tCC BY\nthe\tDH IY\tCC BY\na\tAH\tCC BY\n"),
+    ],
+)
+def test_a_lexicons_targets_share_equally(name, saved):
+    assert lexicon_in(name, saved) == [("the", "DH AH", 0.5), ("the", "DH IY", 0.5), ("a", "AH", 1)]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "the\t0.250000\tDH IY\nthe\t1.000000\tDH AH\na\t0.5\tAH\n",
+        "the\t0.25\t0.1\t1.2\t0.9\tDH IY\nthe\t1\t0.1\t1.0\t1.0\tDH AH\na\t0.5\tAH\n",
+        "the 0.25 DH IY\nthe 1 DH AH\na 5e-1\tAH\n",
+    ],
+)
+def test_a_lexicons_own_probabilities_rank_its_targets(saved):
+    assert lexicon_in("a.txt", saved) == [("the", "DH AH", 1), ("the", "DH IY", 0.25), ("a", "AH", 0.5)]

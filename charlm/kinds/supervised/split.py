@@ -81,6 +81,20 @@ def held_out(
     return np.isin(groups, keys[is_held], kind="sort")
 
 
+def folds_of(text_at: Callable[[int], str], strata: Ids, documents: Ids, count: int) -> Ids:
+    """Each example's fold, for cross-validation. The strata are spread evenly over the folds.
+
+    Copies share a fold even if their labels differ, and so do the examples that have one number in `documents`.
+    """
+    alike = np.zeros_like(strata)
+    near = Copies.among(text_at, alike).near
+    found = [np.unique(keys, return_index=True, return_inverse=True) for keys in (near, documents)]
+    groups = _connected(np.stack([firsts[inverse] for _, firsts, inverse in found]), alike)
+    firsts, inverse = np.unique(groups, return_inverse=True)
+    folds: Ids = (np.lexsort((near[firsts], strata[firsts])).argsort() % count)[inverse]
+    return folds
+
+
 def coarse_filter(keys: Keys) -> str:
     """In base64. These keys match it, and so does a third of all others, so it confirms no guess of a text."""
     fingerprints = Fingerprints.sized_for(len(keys))

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import islice, takewhile
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 import numpy as np
@@ -18,8 +19,8 @@ from charlm.kinds.translator.config import STRETCH_MARGIN, StoredTranslator
 from charlm.kinds.translator.network import TranslatorNetwork
 from charlm.options import ThreadOptions, option, takes
 from charlm.text.cleaning import clean, clean_all
-from charlm.text.files import joined_lines
-from charlm.text.pairs import length_fault, listed_pairs, read_pairs
+from charlm.text.files import Reading, joined_lines
+from charlm.text.pairs import PairReading, length_fault, listed_pairs, read_lexicon, read_pairs, with_columns
 from charlm.text.tokenizers import EOS
 from charlm.training.task import Sources
 
@@ -49,6 +50,20 @@ class TranslateOptions(ThreadOptions):
         least=1,
         most=_LONGEST_OUTPUT,
     )
+    lexicon: Path | None = option(
+        None, "A dictionary, in any form that train reads. A source in it gets its own targets.", metavar="FILE"
+    )
+    lexicon_columns: str | None = option(
+        None, "The lexicon's columns, if it is a wider table: SOURCE,TARGET or SOURCE,TARGET,FEATURES.", metavar="NAME"
+    )
+    lexicon_targets: Path | None = option(None, "The lexicon's targets, line by line beside it.", metavar="FILE")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.lexicon_columns or self.lexicon_targets) and not self.lexicon:
+            raise OptionError("--lexicon-columns and --lexicon-targets describe the file of --lexicon. Add that.")
+        if self.lexicon_columns is not None and (self.lexicon_targets or self.lexicon_columns.count(",") not in (1, 2)):
+            raise OptionError("--lexicon-columns takes SOURCE,TARGET, and does not go with --lexicon-targets.")
 
 
 class Hypothesis(NamedTuple):
@@ -63,13 +78,26 @@ class Translation:
     id: int
     source: str
     text: str | None  # None for a source of which the model knows nothing
-    finish: str  # "eos", "length" if `text` was cut, or "unknown" if there is none
+    finish: str  # "eos", "length" if `text` was cut, "lexicon" if it was looked up, or "unknown" if there is none
     log_prob: float | None
     hyps: list[Hypothesis]  # the best first
 
     def as_json(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("id", "source", "text", "finish", "log_prob")}
         return own | {"hyps": [each._asdict() for each in self.hyps]}
+
+
+class Lexicon:
+    """Sources whose targets are known. One is also found with `_` for its spaces, as --format lexicon writes it."""
+
+    def __init__(self, entries: dict[str, dict[str, float]], ignore_case: bool) -> None:
+        self._entries = entries
+        self._folded = {source.casefold(): entries[source] for source in reversed(entries) if ignore_case}
+
+    def find(self, text: str, most: int = 1) -> list[Hypothesis]:
+        forms = (source := _as_source(text)), "_".join(source.split())
+        found = [*map(self._entries.get, forms), *(self._folded.get(form.casefold()) for form in forms), {}]
+        return [Hypothesis(*each) for each in islice(next(own for own in found if own is not None).items(), most)]
 
 
 class Translator(SupervisedModel[StoredTranslator]):
@@ -99,23 +127,42 @@ class Translator(SupervisedModel[StoredTranslator]):
         """
         settings = TranslateOptions.from_keywords(options)
         texts = [clean(text)] if isinstance(text, str) else clean_all(text)
-        results = [result for run in self.translated(texts, settings) for result in run]
+        results = [
+            result for run in self.translated(texts, settings, self.lexicon_of(settings, Reading())) for result in run
+        ]
         return results[0] if isinstance(text, str) else results
 
+    def lexicon_of(self, options: TranslateOptions, reading: Reading) -> Lexicon:
+        """That of --lexicon, or an empty one. Letter case counts only if the model's own sources had both cases."""
+        if options.lexicon is None:
+            return Lexicon({}, False)
+        decoding = {name: getattr(reading, name) for name in ("encoding", "encoding_errors", "skip_bad")}
+        own = PairReading.from_keywords(decoding | {"target_file": options.lexicon_targets})
+        own = with_columns(own, options.lexicon_columns.split(",")) if options.lexicon_columns else own
+        source = self.stored.source
+        letters = {each for piece in source.tokenizer.pieces for each in piece.decode(errors="ignore")}
+        is_cased = any(map(str.isupper, letters)) and any(map(str.islower, letters))
+        return Lexicon(read_lexicon(options.lexicon, own, bool(source.features)), not is_cased)
+
     def translated(
-        self, texts: Iterable[str], options: TranslateOptions, first_id: int = 1
+        self, texts: Iterable[str], options: TranslateOptions, lexicon: Lexicon, first_id: int = 1
     ) -> Iterator[list[Translation]]:
         """The results for clean texts, in batches of bounded size. All before a text that is refused are given."""
         for run in in_runs(texts, _BATCH_CHARACTERS, lambda text: len(text) * options.n):
             sources = list(takewhile(lambda source: not self._fault_in(source), map(_as_source, run)))
-            known = ["" if self.stored.source.is_unknown(source) else source for source in sources]
-            rooms = [options.max_length or self._room(source) for source in known]
-            found = zip(run, self._search(known, rooms, options), rooms, strict=False)
-            results = (self._result(number, *result, options.n) for number, result in enumerate(found, first_id))
-            yield [
-                result if source == read else replace(result, text=None, finish="unknown", log_prob=None)
-                for result, source, read in zip(results, sources, known, strict=True)
-            ]
+            listed = [lexicon.find(source, options.n) for source in sources]
+            pairs = zip(sources, listed, strict=True)
+            searched = ["" if own or self.stored.source.is_unknown(source) else source for source, own in pairs]
+            rooms = [options.max_length or self._room(source) for source in searched]
+            results = []
+            for at, found in enumerate(self._search(searched, rooms, options)):
+                result = self._result(first_id + at, run[at], found, rooms[at], options.n)
+                if hyps := listed[at]:
+                    result = replace(result, text=hyps[0].text, finish="lexicon", log_prob=hyps[0].score, hyps=hyps)
+                elif searched[at] != sources[at]:
+                    result = replace(result, text=None, finish="unknown", log_prob=None)
+                results.append(result)
+            yield results
             first_id += len(sources)
             if len(sources) < len(run):
                 raise CharlmError(f"Text {first_id:,}: {self._fault_in(_as_source(run[len(sources)]))}")

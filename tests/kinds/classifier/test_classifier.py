@@ -1,6 +1,7 @@
 """The classifier, from training to the shell."""
 
 import csv
+import io
 import json
 import pickle
 import random
@@ -230,3 +231,33 @@ def test_the_commands_in_a_pipe(cli, file):
     figures = json.loads(cli("evaluate", "test.txt", "-m", file, "--json").stdout)
     by_label = {label: {"precision": 100, "recall": 100, "f1": 100, "support": 1}}
     assert figures == {"file": "test.txt", "examples": 1, "accuracy": 100, "macro_f1": 100, "by_label": by_label}
+
+
+def test_under_a_threshold_no_label_is_right_for_an_unseen_one(model):
+    texts, answers = zip(*NEW, *((text, "other") for text in ("Who won the cup?", "Sing a song", "☃")), strict=True)
+    for row in model.evaluate(texts=texts, labels=answers, min_prob=0.65).thresholds[4:9]:
+        given = [result.label or "other" for result in model.classify(texts, min_prob=row.min_prob)]
+        evaluation = model.evaluate(texts=texts, labels=answers, min_prob=row.min_prob)
+        assert evaluation.accuracy == row.accuracy == pytest.approx(100 * metrics.accuracy_score(answers, given))
+        assert evaluation.coverage == row.coverage == pytest.approx(100 - 100 * given.count("other") / len(texts))
+        assert evaluation.macro_f1 == pytest.approx(100 * metrics.f1_score(answers, given, average="macro"))
+
+
+def test_csv_gives_the_table_back_and_no_cell_is_a_formula(cli, file, model):
+    def table(*flags, stdin):
+        return list(csv.reader(io.StringIO(cli("classify", "-m", file, "--format", "csv", *flags, stdin=stdin).stdout)))
+
+    result = model.classify("=my parcel, is late")
+    rows = '@n;label;Body;@n\n-1.5;+x;"=my parcel,\nis late";"\tb"\n+2;-2+3;;\n'
+    header, first, second = table("--column", "body", stdin=rows)
+    assert header == ["'@n", "input_label", "Body", "'@n", "label", "prob"]
+    assert first[:5] == ["-1.5", "'+x", "'=my parcel,\nis late", "'\tb", result.label]
+    assert float(first[5]) == pytest.approx(result.probs[result.label], abs=1e-5)
+    assert second == ["+2", "'-2+3", "", "", "", ""]
+    records = '{"t": "", "n": -3, "tags": ["é"]}\n{"more": null, "n": true, "t": ""}\n'
+    assert table("--column", "t", stdin=records) == [
+        ["t", "n", "tags", "more", "label", "prob"],
+        ["", "-3", '["é"]', "", "", ""],
+        ["", "true", "", "", "", ""],
+    ]
+    assert [row[:2] for row in table("--min-prob", 1, stdin="-bill\n")] == [["text", "label"], ["'-bill", ""]]

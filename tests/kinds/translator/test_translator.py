@@ -260,3 +260,30 @@ def test_the_commands_in_a_pipe(cli, file, trained):
     figures = json.loads(cli("evaluate", "-", "-m", file, *flags, stdin=table).stdout)
     assert figures == {"file": "stdin", "examples": 1, "accuracy": 100, "cer": 0, "chrf": 100, "bleu": 100}
     assert "charlm translate" in cli("sample", "-m", file, status=1).stderr
+
+
+def test_the_lexicon_format_is_what_kaldi_accepts_and_is_read_back(cli, file, model):
+    sources, flags = "하늘\n\n☃\n하늘\n우리 나라\n", ["-m", file, "--format", "lexicon", "-n", 9]
+    done = cli("translate", *flags, stdin=sources)
+    expected = [
+        [source.replace(" ", "_"), f"{max(math.exp(score), 0.01):.6f}", " ".join(text.split())]
+        for source in ("하늘", "우리 나라")
+        for text, score in model.translate(source, n=9).hyps
+    ]
+    assert [line.split("\t") for line in done.stdout.splitlines()] == expected
+    assert "left out" in done.stderr and "underscores" in done.stderr
+    Path("lexiconp.txt").write_text(done.stdout, "utf-8")
+    assert cli("translate", *flags, "--lexicon", "lexiconp.txt", stdin=sources).stdout == done.stdout
+    assert model.translate("우리 나라", lexicon="lexiconp.txt").finish == "lexicon"
+
+
+def test_a_lexicon_answers_its_own_sources_and_the_network_the_rest(cli, file, model):
+    Path("known.csv").write_text("id,spelt,word\n1,sky,하늘\n2,heaven,하늘\n3,dee,DNA\n", "utf-8")
+    flags = "--lexicon", "known.csv", "--lexicon-columns", "word,spelt"
+    done = cli("translate", "-m", file, *flags, "-n", 2, "하늘", "나무", "dna")
+    assert done.stdout.splitlines() == ["sky\theaven", "\t".join(dict(model.translate("나무", n=2).hyps)), "dee"]
+    assert not done.stderr
+    assert "--lexicon-columns" in cli("translate", "-m", file, *flags[:2], "하늘", status=1).stderr
+    Path("a.ko").write_text("하늘\n", "utf-8")
+    Path("a.en").write_text("sky\n")
+    assert model.translate("하늘", lexicon="a.ko", lexicon_targets="a.en").hyps == [("sky", 0)]
