@@ -111,10 +111,11 @@ class History(NamedTuple):
     def join(histories: "Sequence[History]") -> "History":
         ids, reach, labels, _ = zip(*histories, strict=True)
         width = max(each.shape[1] for each in ids)
-        padded = [
-            each if each.shape[1] == width else np.pad(each, [(0, 0), (width - each.shape[1], 0)]) for each in ids
-        ]
-        return History(np.concatenate(padded), np.concatenate(reach), np.concatenate(labels))
+        padded, row = np.zeros((sum(map(len, ids)), width), ids[0].dtype), 0
+        for each in ids:
+            padded[row : row + len(each), width - each.shape[1] :] = each
+            row += len(each)
+        return History(padded, np.concatenate(reach), np.concatenate(labels))
 
 
 class Guesses(NamedTuple):

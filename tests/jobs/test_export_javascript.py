@@ -146,7 +146,9 @@ PATTERNS = [
 def test_a_pattern_strips_in_javascript_what_it_does_in_python():
     texts = odd_texts(5, 300, [*FRAGMENTS, "٣/١٢, - ", "1.2 - ", "{", "]", ",}"])
     cut = "(pattern) => texts.map((text) => text.replace(new RegExp(pattern, 'gu'), ''))"
-    found = in_node(random_model("rnn"), f"patterns.map({cut})", patterns=list(map(strip_pattern, PATTERNS)), texts=texts)
+    found = in_node(
+        random_model("rnn"), f"patterns.map({cut})", patterns=list(map(strip_pattern, PATTERNS)), texts=texts
+    )
     for pattern, rests in zip(PATTERNS, found, strict=True):
         assert rests == [re.sub(pattern, "", text, flags=re.MULTILINE) for text in texts] != texts, pattern
 

@@ -24,9 +24,8 @@ pytestmark = needs_node
 FORMATS = CORPORA.parent / "tests" / "formats"
 # Python and Node may differ on the case and the class of a letter that only one of them knows.
 PARTS = [each for each in FRAGMENTS if each not in "\U00011db0\U00016ea0"]
-PARTS += (
-    "ΟΔΟΣ İı Straße ẞ Ꭰꭰ ǅ ﬁ 𝐀𝐛 ٣ ½ _ 🇩🇰 👩‍👩‍👧 क्ष 각 ไทย Mr. l' n't NA do-lo @ $ % & / : 。 www.a.b/c x@y.zz".split()
-)  # noqa: SIM905
+MORE_PARTS = "ΟΔΟΣ İı Straße ẞ Ꭰꭰ ǅ ﬁ 𝐀𝐛 ٣ ½ _ 🇩🇰 👩‍👩‍👧 क्ष 각 ไทย Mr. l' n't NA do-lo @ $ % & / : 。 www.a.b/c x@y.zz"
+PARTS += MORE_PARTS.split()
 CORPUS = [text for text in map(clean, odd_texts(1, 200, [each for each in PARTS if each not in "😀?\0"])) if text]
 TEXTS = ["", " ", "😀", "?", *odd_texts(2, 80, PARTS)]
 ENCODERS = [

@@ -96,17 +96,20 @@ void EXPORT(sum_rows)(const float *table, Size width, const int32_t *rows, const
                       Size bags, float *sums) {
     for (Size bag = 0, at = 0; bag < bags; bag++)
         for (Size end = at + sizes[bag]; at < end; at++)
-            if (rows[at] >= 0) add_scaled(sums + bag * width, table + rows[at] * width, weights ? weights[at] : 1, width);
+            if (rows[at] >= 0)
+                add_scaled(sums + bag * width, table + rows[at] * width, weights ? weights[at] : 1, width);
 }
 
 /* Hashed features. */
 
-Size EXPORT(hash_text)(const uint32_t *codes, Size length, Size span, Size ngrams, bool jamo, Key *keys, int32_t *sizes) {
+Size EXPORT(hash_text)(const uint32_t *codes, Size length, Size span, Size ngrams, bool jamo, Key *keys,
+                       int32_t *sizes) {
     return hash_text((Word){codes, length}, span, ngrams, jamo, keys, sizes);
 }
 
 /* The forms of each word lie end to end. */
-void EXPORT(hash_sentence)(const uint32_t *codes, const int32_t *lengths, Size words, Key (*keys)[WORD_KEYS + PAIR_KEYS]) {
+void EXPORT(hash_sentence)(const uint32_t *codes, const int32_t *lengths, Size words,
+                           Key (*keys)[WORD_KEYS + PAIR_KEYS]) {
     for (Size word = 0; word < words; word++) {
         Word forms[FORMS];
         for (int form = 0; form < FORMS; form++, codes += *lengths++) forms[form] = (Word){codes, *lengths};
@@ -119,7 +122,8 @@ void EXPORT(hash_sentence)(const uint32_t *codes, const int32_t *lengths, Size w
 void EXPORT(find_keys)(const Key *known, Size known_count, const Key *keys, Size count, int32_t *places) {
     for (Size at = 0; at < count; at++) {
         Size low = 0;
-        for (Size span = known_count; span > 1; span -= span / 2) low += known[low + span / 2] <= keys[at] ? span / 2 : 0;
+        for (Size span = known_count; span > 1; span -= span / 2)
+            low += known[low + span / 2] <= keys[at] ? span / 2 : 0;
         places[at] = known_count && keys[at] && known[low] == keys[at] ? low : -1;
     }
 }

@@ -42,7 +42,7 @@ class Kind(NamedTuple):
 
 def constants(*modules: ModuleType) -> dict[str, Any]:
     """The modules' constants that JSON can hold, so that their twins in js/ repeat none of them."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in chain.from_iterable(vars(module).items() for module in modules):
         with suppress(TypeError):
             found |= {name.lstrip("_"): json.loads(json.dumps(value))} if name.isupper() else {}
@@ -65,12 +65,8 @@ def _language_info(stored: StoredLanguageModel) -> dict[str, Any]:
 
 
 def _language(stored: StoredLanguageModel) -> dict[str, Any]:
-    shape, corpus, tokenizer, tables = (
-        stored.architecture,
-        stored.corpus,
-        stored.tokenizer,
-        stored.architecture.old_tables,
-    )
+    shape, corpus, tokenizer = stored.architecture, stored.corpus, stored.tokenizer
+    tables, offset = shape.old_tables, _input_offset(stored)
     ends_lines = corpus.unit == "paragraph" and tokenizer.newline is not None
     sequences = np.array(list(stored.labels.values()), np.float64)
     return {
@@ -83,7 +79,7 @@ def _language(stored: StoredLanguageModel) -> dict[str, Any]:
         "banned": np.flatnonzero(banned_tokens(stored, allow_unk=False)).tolist(),
         "tokenizer": _tokenizer(tokenizer),
         "idBytes": id_type(shape.vocabulary).itemsize,
-        "inputOffset": (offset := _input_offset(stored)),
+        "inputOffset": offset,
         "context": 1 if offset else max(shape.context, 1),
         "carried": shape.carried,
         "hasCache": bool(shape.recent),
@@ -151,7 +147,7 @@ def _encoder(stored: StoredSupervisedModel) -> dict[str, Any]:
 
 
 def _tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
-    described = tokenizer.describe() | {
+    described: dict[str, Any] = tokenizer.describe() | {
         "kind": tokenizer.kind,
         "alphabet": "".join(sorted(tokenizer.alphabet)),
         "byCharacter": tokenizer.by_character,

@@ -49,7 +49,8 @@ INLINE uint32_t token_at(const uint8_t *text, const int width, Size place) {
 INLINE Context context_before(const uint8_t *text, const int width, Size end, Size reach) {
     Context context = {.length = smaller(reach, MATCH_LIMIT)};
     uint8_t padded[MATCH_LIMIT * 4] = {0};
-    memcpy(padded + (MATCH_LIMIT - context.length) * width, text + (end - context.length) * width, context.length * width);
+    Size bytes = context.length * width;
+    memcpy(padded + MATCH_LIMIT * width - bytes, text + end * width - bytes, bytes);
     for (Size word = 0; word < MATCH_LIMIT * width / 8; word++)
         context.words[word] = word_before(padded, width, MATCH_LIMIT, word);
     return context;

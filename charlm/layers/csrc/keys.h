@@ -35,7 +35,10 @@ static inline Key part_key(Key role, Word word, Size start, Size end) {
 }
 
 static inline Key prefix_key(Word word, Size size) { return part_key(AS_PREFIX, word, 0, size); }
-static inline Key suffix_key(Word word, Size size) { return part_key(AS_SUFFIX, word, word.length - size, word.length); }
+
+static inline Key suffix_key(Word word, Size size) {
+    return part_key(AS_SUFFIX, word, word.length - size, word.length);
+}
 
 /* The forms of a word are its lower case, itself, its shape, and its lower case decomposed. */
 static inline void hash_word(const Word forms[FORMS], Key keys[WORD_KEYS]) {

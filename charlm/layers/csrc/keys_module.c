@@ -50,7 +50,8 @@ static PyObject *hash_texts(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "OOnnpOOO", &codes, &lengths, &span, &ngrams, &jamo, &keys_object, &sizes_object,
                           &tokens_object))
         return NULL;
-    if (span < 1 || ngrams < 0 || ngrams > LONGEST_NGRAM) return PyErr_Format(PyExc_ValueError, "a size is out of range");
+    if (span < 1 || ngrams < 0 || ngrams > LONGEST_NGRAM)
+        return PyErr_Format(PyExc_ValueError, "a size is out of range");
     Arrays arrays = {0};
     Texts texts = texts_of(&arrays, codes, lengths);
     Size columns = ngrams + jamo + 2;
