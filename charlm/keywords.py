@@ -120,6 +120,13 @@ class ConditionsKeywords(ThreadKeywords, total=False):
     pass
 
 
+class CorrectKeywords(ThreadKeywords, total=False):
+    fix: str | Iterable[str]
+    """What to correct: any of spelling,spaces,case,accents, with commas. Default: 'spelling'."""
+    label: str | int | None
+    """Condition a labelled model on this label. Default: the likeliest for each line."""
+
+
 class TaggedReadingKeywords(ReadingKeywords, total=False):
     tag_names: str | PathLike[str] | None
     """The names of a tagger's integer tags, one on each line, from 0."""
@@ -367,3 +374,9 @@ class TranslateKeywords(ThreadKeywords, total=False):
     """Outputs to give for each source: the n-best list. Range: at least 1 and at most 1,000. Default: 1."""
     max_length: int | None
     """The most characters in an output. Default: in proportion to its source. Range: at least 1 and at most 4,000."""
+    lexicon: str | PathLike[str] | None
+    """A dictionary, in any form that train reads. A source in it gets its own targets."""
+    lexicon_columns: str | int | None
+    """The lexicon's columns, if it is a wider table: SOURCE,TARGET or SOURCE,TARGET,FEATURES."""
+    lexicon_targets: str | PathLike[str] | None
+    """The lexicon's targets, line by line beside it."""
