@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -85,6 +86,11 @@ class Tab:
         from selenium.webdriver import ActionChains, Keys
 
         ActionChains(self.driver).send_keys(*(getattr(Keys, key) for key in keys)).perform()
+
+    def paste(self, selector):
+        from selenium.webdriver import Keys
+
+        self.find(selector).send_keys(Keys.COMMAND if sys.platform == "darwin" else Keys.CONTROL, "v")
 
     def focused(self):
         return self.driver.switch_to.active_element

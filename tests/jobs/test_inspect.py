@@ -93,6 +93,17 @@ def test_the_command_gives_a_classifier_its_label(cli):
     assert down == pytest.approx([-weight for weight in up], abs=1e-5)
 
 
+def test_a_word_of_the_rival_label_weighs_against_the_label():
+    words = ["red", "green", "blue", "pink"]
+    texts = [f"{word} {thing}" for word in words for thing in ("car", "hat", "cup")] * 3
+    labels = [text.split()[0] for text in texts]
+    model = charlm.train(texts=texts, labels=labels, task="classifier", hidden=8, steps=40, seed=1, threads=1)
+    red, green = (model.inspect("red green", label=label) for label in words[:2])
+    assert (red.rival, green.rival) == ("green", "red")
+    assert red.weights[0] > 0 > red.weights[1]
+    np.testing.assert_allclose(red.weights, -green.weights, atol=1e-5)
+
+
 def test_a_unit_that_switches_every_n_tokens_holds_for_n():
     steps = np.arange(600)
     units = [steps // 50 % 2, 3 * (steps // 5 % 2), np.ones(600), steps * 1e-5]
