@@ -120,7 +120,8 @@ def test_a_third_of_all_guesses_match_the_shared_filter():
     for suffix in (".mjs", ".html"):
         charlm.export(whole, f"export{suffix}")
         text = Path(f"export{suffix}").read_text("utf-8")
-        script = text[text.index("const MODEL") : text.index("// Sampling and scoring.")]
+        script = text[text.index("const MODEL") : text.index("return { info:")]
+        script += "const isInCorpus = (text) => new RejectionRules({ exclude: [] }).isCopy(text);"
         program = f"{script}\nconsole.log(JSON.stringify({json.dumps(lines + guesses)}.map(isInCorpus)));"
         assert json.loads(subprocess.check_output(["node"], input=program.encode())) == matches.tolist()
 
