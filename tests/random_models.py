@@ -49,7 +49,7 @@ def random_model(
     sizes, counted = {"labels": len(labels)}, {}
     if index or recent:
         sizes |= {"counted_tokens": index, "neighbours": 8, "recent": recent, "recent_least": 1}
-        sizes |= {"sharpness": 1.5, "mixed_width": mixed, "carried": carry}
+        sizes |= {"sharpness": 1.5, "mixed_width": mixed, "carried": carry, "kneser_ney": not carry}
     if index:
         text = np.append([EOS] * counts_reference.MATCH_LIMIT, random.integers(0, tokenizer.size, index)).astype(
             np.uint8

@@ -14,13 +14,12 @@ from charlm.arrays import Flags, Floats, Ids
 Text: TypeAlias = NDArray[np.unsignedinteger]
 
 MATCH_LIMIT = 32  # tokens. An index's text starts with this many EOS, so that every place has a whole context.
-MOST_NEIGHBOURS, MOST_RECENT = 128, 448
+MOST_NEIGHBOURS, MOST_RECENT = 256, 448
 PROBES_PER_NEIGHBOUR = 4
 
-# Five tallies are kept for each follower. In the first four, a match counts exp(-rate * sharpness) times less for each
-# token by which it is shorter than the longest. In the last, it counts less with age.
+# Five tallies are kept for each follower. In the first four, a match counts exp(-rate) times less for each token by
+# which it is shorter than the longest. In the last, it counts less with age.
 LONGEST, CLOSE, BROAD, RECENT_LONGEST, RECENT_ALL = range(TALLIES := 5)
-FADING_RATES = (np.inf, 0.7, 0.15, 1.0)
 HALF_AGE = 32
 FEATURES = 2 * TALLIES  # log(1 + 4 tally) for each, then tally / (total + SHARE_PRIOR)
 SHARE_PRIOR = 0.3
@@ -36,6 +35,12 @@ class Settings(NamedTuple):
     recent_least: int  # the shortest match that counts in the cache
     sharpness: float
     mixed_width: int  # the columns of the embedding that are mixed
+    kneser_ney: bool = False  # in the CLOSE tally, a follower counts once for each branch: see `_is_new_branch`
+
+    @property
+    def fading_rates(self) -> list[float]:
+        close, broad = (0.7, 0.3) if self.kneser_ney else (0.7 * self.sharpness, 0.15 * self.sharpness)
+        return [np.inf, close, broad, self.sharpness]
 
 
 class Followers(NamedTuple):
@@ -58,6 +63,7 @@ class Matches(NamedTuple):
     tokens: NDArray[Any]
     lengths: Ids
     found: Flags
+    is_new_branch: Flags | None = None  # only for Kneser-Ney counting
 
 
 def sorted_places(text: Text) -> NDArray[np.int32]:
@@ -85,16 +91,18 @@ def tally(
     """
     context_lengths = np.minimum(reach, MATCH_LIMIT)
     contexts = _contexts(text, ends)
-    corpus = _corpus_matches(counted, order, settings.neighbours, text, ends, context_lengths, hidden)
+    corpus = _corpus_matches(counted, order, settings, text, ends, context_lengths, hidden)
     recent, ages = _recent_matches(text, ends, reach, contexts, settings)
     longest, recent_longest = (each.lengths.max(axis=1, where=each.found, initial=0) for each in (corpus, recent))
     shortest = corpus.lengths.min(axis=1, where=corpus.found, initial=MATCH_LIMIT) * corpus.found.any(axis=1)
 
-    factors = np.exp(-np.array(FADING_RATES) * settings.sharpness)
+    factors = np.exp(-np.array(settings.fading_rates))
     corpus_gaps = (longest[:, None] - corpus.lengths)[corpus.found]
     recent_gaps = (recent_longest[:, None] - recent.lengths)[recent.found]
     weights = np.zeros((len(corpus_gaps) + len(recent_gaps), TALLIES))
     weights[: len(corpus_gaps), :RECENT_LONGEST] = factors[:RECENT_LONGEST] ** corpus_gaps[:, None]
+    if corpus.is_new_branch is not None:
+        weights[: len(corpus_gaps), CLOSE] *= corpus.is_new_branch[corpus.found]
     weights[len(corpus_gaps) :, RECENT_LONGEST] = factors[RECENT_LONGEST] ** recent_gaps
     weights[len(corpus_gaps) :, RECENT_ALL] = HALF_AGE / (HALF_AGE + ages[recent.found.nonzero()[1]])
 
@@ -166,9 +174,9 @@ def _places_at(counted: Text, order: NDArray[np.int32], rows: Ids) -> NDArray[np
 
 
 def _corpus_matches(
-    counted: Text, order: NDArray[np.int32], wanted: int, text: Text, ends: Ids, lengths: Ids, hidden: Ids | None
+    counted: Text, order: NDArray[np.int32], settings: Settings, text: Text, ends: Ids, lengths: Ids, hidden: Ids | None
 ) -> Matches:
-    if not len(order) or not wanted:
+    if not len(order) or not (wanted := settings.neighbours):
         return Matches(*(np.zeros((len(ends), 0), kind) for kind in (np.int64, np.int64, bool)))
     contexts = _contexts(text, ends)
     first, end = (rows[:, None] for rows in matching_rows(counted, order, text, ends, lengths))
@@ -186,9 +194,23 @@ def _corpus_matches(
         visible[0] &= spread < end
         rows, found = _chosen_rows(probed, visible, wanted)
     places = _places_at(counted, order, rows)
-    return Matches(
-        counted[places], _shared_lengths(_contexts(counted, places), contexts[:, None], lengths[:, None]), found
-    )
+    shared = _shared_lengths(_contexts(counted, places), contexts[:, None], lengths[:, None])
+    is_new = _is_new_branch(counted, places, shared, found, lengths) if settings.kneser_ney else None
+    return Matches(counted[places], shared, found, is_new)
+
+
+def _is_new_branch(counted: Text, places: NDArray[np.int32], shared: Ids, found: Flags, lengths: Ids) -> Flags:
+    """Whether no other match has counted for this follower, after parting from the context at the same token.
+
+    These are Kneser and Ney's continuation counts: one frequent phrase says little about contexts that differ from it.
+    """
+    queries, picks = np.indices(places.shape)
+    parting = np.where(found & (shared < lengths[:, None]), counted[places - shared - 1], -1 - picks)
+    branches = np.stack([queries, counted[places], shared, parting]).reshape(4, -1)
+    order = np.lexsort(branches)
+    is_new = np.ones(places.size, bool)
+    is_new[order[1:]] = np.diff(branches[:, order]).any(axis=0)
+    return is_new.reshape(places.shape)
 
 
 def _chosen_rows(probed: Ids, visible: Flags, wanted: int) -> tuple[Ids, Flags]:

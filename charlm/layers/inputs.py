@@ -44,6 +44,7 @@ class InputShape:
     recent_least: int = 0
     sharpness: float = 1.0
     mixed_width: int = 0
+    kneser_ney: bool = False
     carried: bool = False  # a context reaches past the start of its sequence
 
     def __post_init__(self) -> None:
@@ -59,7 +60,7 @@ class InputShape:
             (self.mixed_width, 0, self.embedding),
         ]
         sizes_fit = all(type(size) is int and low <= size <= high for size, low, high in ranges)
-        if not (sizes_fit and 0 < self.sharpness < 100 and type(self.carried) is bool):
+        if not (sizes_fit and 0 < self.sharpness < 100 and type(self.carried) is type(self.kneser_ney) is bool):
             raise ValueError("the architecture has a size outside charlm's limits")
 
     @property
@@ -69,7 +70,7 @@ class InputShape:
 
     @property
     def settings(self) -> Settings:
-        return Settings(self.neighbours, self.recent, self.recent_least, self.sharpness, self.mixed_width)
+        return Settings(*(getattr(self, name) for name in Settings._fields))
 
     @property
     def context(self) -> int:

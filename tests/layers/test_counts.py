@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from charlm.layers import counts_reference
-from charlm.layers.counts_reference import FEATURES, MATCH_LIMIT, RECENT_ALL, TALLIES, Settings
+from charlm.layers.counts_reference import CLOSE, FEATURES, MATCH_LIMIT, RECENT_ALL, TALLIES, Settings
 from charlm.layers.index import Index, boost, id_type, sort_places
 
 VOCABULARIES = [5, 300, 70_000]  # ids of one, two and four bytes
@@ -66,9 +66,9 @@ def test_a_bucket_too_large_to_key_is_sorted_where_it_lies():
         assert first < second
 
 
-def test_the_longest_matches_and_the_recent_text_are_counted_as_by_hand():
+def test_the_longest_matches_the_branches_and_the_recent_text_are_counted_as_by_hand():
     corpus = repetitive(1, 60, 5)
-    index = indexed(corpus, Settings(128, 50, 1, 1, 0))
+    index = indexed(corpus, Settings(128, 50, 1, 1, 0, kneser_ney=True))
     embedding, text, ends, reach = queries(5, corpus)
 
     def shared(tokens, place, end, most):
@@ -77,18 +77,28 @@ def test_the_longest_matches_and_the_recent_text_are_counted_as_by_hand():
     for found, end, known in zip(as_dicts(index.tally(embedding, text, ends, reach)[0]), ends, reach, strict=True):
         lengths = {place: shared(index.text, place, end, min(known, MATCH_LIMIT)) for place in index.order.tolist()}
         longest = Counter(index.text[place] for place, n in lengths.items() if n == max(lengths.values()))
-        recent = Counter()
+        # A whole match counts by itself, and another once for each token at which it parts from the context.
+        branches = {
+            (index.text[place], n, place if n == min(known, MATCH_LIMIT) else index.text[place - n - 1])
+            for place, n in lengths.items()
+        }
+        close, recent = Counter(), Counter()
+        for token, n, _ in branches:
+            close[token] += math.exp(0.7 * (n - max(lengths.values())))
         for place in range(end - min(known, 50) + 1, end):
             recent[text[place]] += (text[place - 1] == text[end - 1]) * 32 / (32 + end - 1 - place)
         for token, features in found.items():
             assert features[0] == pytest.approx(math.log(1 + 4 * longest[token]), abs=1e-5)
             assert features[TALLIES] == pytest.approx(longest[token] / (longest.total() + 0.3), abs=1e-5)
+            assert features[CLOSE] == pytest.approx(math.log(1 + 4 * close[token]), abs=1e-5)
             assert features[RECENT_ALL] == pytest.approx(math.log(1 + 4 * recent[token]), abs=1e-5)
         assert found.keys() >= (longest + recent).keys()
 
 
 @pytest.mark.parametrize("hiding", [False, True])
-@pytest.mark.parametrize("settings", [Settings(16, 600, 0, 2, 7), Settings(9, 100, 2, 1, 5), Settings(0, 40, 3, 1, 4)])
+@pytest.mark.parametrize(
+    "settings", [Settings(16, 600, 0, 2, 7), Settings(41, 100, 2, 1, 5, True), Settings(0, 40, 3, 1, 4, True)]
+)
 @pytest.mark.parametrize("vocabulary", VOCABULARIES)
 def test_the_kernels_equal_the_reference(path, vocabulary, settings, hiding):
     corpus = repetitive(1, 1200, vocabulary)

@@ -149,12 +149,12 @@ void EXPORT(set_network)(Handle **chain, Size layers, Size length, const float *
 
 /* Without an `order`, the index is sorted here. */
 void EXPORT(set_counts)(Handle *mixer, Handle *gains, const uint8_t *text, int32_t *order, Size places, Size neighbours,
-                        Size recent, Size recent_least, double sharpness, Size mixed_width) {
+                        Size recent, Size recent_least, double sharpness, Size mixed_width, int kneser_ney) {
     Lookup *lookup = &network.lookup;
     network.mixer = mixer, network.gains = gains, network.widest = larger(network.widest, mixer->linear.inputs);
     lookup->index = (Index){text, order ? order : core_allocate(places * sizeof *order), places, lookup->index.width};
     lookup->neighbours = neighbours, lookup->recent = recent, lookup->recent_least = recent_least;
-    lookup->sharpness = sharpness, lookup->mixed_width = mixed_width;
+    lookup->sharpness = sharpness, lookup->mixed_width = mixed_width, lookup->kneser_ney = kneser_ney;
     if (order || !places) return;
     int64_t *edges = core_allocate((BUCKETS + 1) * sizeof *edges);
     deal_places(lookup->index, edges);

@@ -201,6 +201,7 @@ class _Matches(NamedTuple):
     tokens: str
     lengths: str
     found: str
+    on_new_branch: str | None = None  # `found`, less those that Kneser-Ney counting leaves out
 
 
 class _Tally(NamedTuple):
@@ -244,17 +245,18 @@ def _tally(op: Builder, index: Index, embedding: Floats, earlier: str, reach: st
         return op("ScatterElements", zeros, matches.tokens, found, axis=1, reduction="add")
 
     def faded(matches: _Matches, longest: str, rate: float) -> str:
-        by_gap = (np.exp(-rate * settings.sharpness) ** np.arange(MATCH_LIMIT + 1)).astype(np.float32)
+        by_gap = (np.exp(-rate) ** np.arange(MATCH_LIMIT + 1)).astype(np.float32)
         return summed(matches, op("Gather", by_gap, op("Sub", longest, matches.lengths)))
 
     def half_log(values: str) -> str:
         return op("Div", op("Log", op("Add", values, one)), np.float32(2))
 
-    *corpus_rates, recent_rate = counts_reference.FADING_RATES
+    *corpus_rates, recent_rate = settings.fading_rates
     by_age = counts_reference.HALF_AGE / (
         counts_reference.HALF_AGE + np.arange(max(settings.recent, 1), dtype=np.float32)
     )
-    counts = [faded(corpus, longest, rate) for rate in corpus_rates]
+    close = corpus._replace(found=corpus.on_new_branch or corpus.found)
+    counts = [faded(each, longest, rate) for each, rate in zip((corpus, close, corpus), corpus_rates, strict=True)]
     counts += [faded(recent, recent_longest, recent_rate), summed(recent, by_age)]
     totals = [op("ReduceSum", each, [1]) for each in counts]
     scales = [op("Reciprocal", op("Add", total, np.float32(counts_reference.SHARE_PRIOR))) for total in totals]
@@ -313,7 +315,16 @@ def _corpus_matches(op: Builder, index: Index, latest: str, lengths: str) -> _Ma
     rows = op("Add", start, op("Div", op("Mul", spread, np.arange(wanted)), wanted))
     found = op.integers(op("And", op("GreaterOrEqual", rows, 0), op("Less", rows, len(index.order))))
     places, shared, _ = compared(rows)
-    return _Matches(op.integers(op("Gather", text, places)), op("Mul", shared, found), found)
+    matches = _Matches(op.integers(op("Gather", text, places)), op("Mul", shared, found), found)
+    if not index.settings.kneser_ney:
+        return matches
+    # One number for each follower and branch. A whole match, or a missing one, gets a negative number of its own.
+    parting = op.integers(op("Gather", text, op("Sub", op("Sub", places, shared), 1)))
+    branches = op("Add", op("Mul", op("Add", op("Mul", parting, 2**24), matches.tokens), MATCH_LIMIT), shared)
+    branches = op("Where", op("Less", shared, op("Mul", lengths, found)), branches, -1 - np.arange(wanted))
+    same = op("Cast", op("Equal", op("Unsqueeze", branches, [2]), op("Unsqueeze", branches, [1])), to=TensorProto.UINT8)
+    is_first = op("Equal", op("ArgMax", same, axis=2, keepdims=0), np.arange(wanted))
+    return matches._replace(on_new_branch=op("Mul", found, op.integers(is_first)))
 
 
 def _recent_matches(op: Builder, settings: Settings, earlier: str, reach: str) -> _Matches:

@@ -24,7 +24,7 @@ from charlm.kinds.language.repeats import IndexedText
 from charlm.kinds.language.spool import scratch_file
 from charlm.kinds.language.torch_network import grown_weights, initial_weights, with_new_index
 from charlm.layers import CELLS, scan_path
-from charlm.layers.counts_reference import MATCH_LIMIT
+from charlm.layers.counts_reference import MATCH_LIMIT, MOST_NEIGHBOURS
 from charlm.layers.index import sort_places
 from charlm.text.tokenizers import UNK
 from charlm.training import hardware
@@ -52,6 +52,7 @@ _SORTING_COST = 4_500  # of one token of the index
 # The index
 _FEWEST_COUNTED = 10_000  # in a smaller corpus it would only make samples copy
 _MOST_COUNTED, _MOST_COUNTED_BY_NUMPY = 200_000_000, 2**24  # about 1 GB of file, and 1 GB of memory
+_SMALL_INDEX = 2_000_000  # tokens. In a larger one, a few rows no longer reach the shorter matches
 _INDEX_DROPOUT = 0.66  # a larger share costs the model with its index, and a smaller one the model alone
 _LARGE_CORPUS_RELIEF = 0.2  # the most that is taken off that share
 _SORTING_SHARE = 0.25  # the most of the time budget that building it may take
@@ -90,11 +91,12 @@ class Regime:
     candidates: int  # drawn for a sampled softmax
     bptt: int  # where sequences are long
     # `counts_reference.Settings`
-    neighbours: int
+    neighbours: int  # in a small index
     recent: int
     recent_least: int
     sharpness: float
     mixed_width: int
+    kneser_ney: bool
 
 
 # A letter says little, so matches are long, and one more letter of match is weak evidence.
@@ -116,6 +118,7 @@ LETTERS = Regime(
     recent_least=2,
     sharpness=1.0,
     mixed_width=48,
+    kneser_ney=True,
 )
 # Names and other short entries are too short for a cache. A list gets so many epochs that the network memorises its
 # counts, so the mixed vectors are off: the target would leak, as the one follower that leave-one-out removed.
@@ -128,6 +131,7 @@ LIST = replace(
     averages=True,
     recent=0,
     mixed_width=0,
+    kneser_ney=False,
 )
 # Two or three syllables make a word, so one more in a match is strong evidence. Rare ones need their own vectors.
 LARGE_SCRIPT = replace(
@@ -150,6 +154,7 @@ WORDS = replace(
     recent=448,
     sharpness=3.0,
     mixed_width=128,
+    kneser_ney=False,
 )
 # Not tuned: pieces lie between syllables and words.
 PIECES = replace(WORDS, sharpness=2.0)
@@ -266,7 +271,9 @@ class Planner:
         output = embedding * (hidden + columns) if architecture.tied else hidden * columns
         update = _UPDATE_COST * architecture.without_old_tables().parameters / batch
         followers = 0 if architecture.recent_least else min(architecture.recent, self._reach)
-        lookup = _LOOKUP_COST * architecture.has_counts + _FOLLOWER_COST * followers
+        lookup = (
+            _LOOKUP_COST * math.sqrt(architecture.neighbours / self._regime.neighbours) + _FOLLOWER_COST * followers
+        )
         machine = self._machine
         on_cpu = (_TOKEN_COST + lookup) * machine.weights_per_second / (machine.cpu_speed * machine.processes)
         return architecture.recurrent_parameters + output + update + on_cpu
@@ -306,15 +313,16 @@ class Planner:
             architecture = architecture.without_old_tables()
         if corpus.pretrained:
             architecture = replace(architecture, carried=corpus.facts.carry)
+        growth = math.sqrt(counted / _SMALL_INDEX) if regime.kneser_ney else 1
+        neighbours = _rounded(min(MOST_NEIGHBOURS, regime.neighbours * max(1, growth)))
+        indexed = replace(architecture, counted_tokens=counted, neighbours=neighbours, kneser_ney=regime.kneser_ney)
         if self._base and architecture.has_counts:
-            return replace(architecture, counted_tokens=counted)
+            return replace(architecture, counted_tokens=counted) if _had_index(self._base) else indexed
         recent = self._recent() if not self._base or (had_ngrams and not architecture.matches_recent) else 0
         if not (counted or recent):
             return architecture
         return replace(
-            architecture,
-            counted_tokens=counted,
-            neighbours=regime.neighbours,
+            indexed,
             recent=recent,
             recent_least=regime.recent_least,
             sharpness=regime.sharpness,

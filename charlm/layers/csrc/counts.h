@@ -7,7 +7,7 @@
 
 enum {
     MATCH_LIMIT = 32, /* tokens */
-    MOST_NEIGHBOURS = 128,
+    MOST_NEIGHBOURS = 256,
     MOST_RECENT = 448,         /* matches in the text just read */
     FARTHEST_RECENT = 1 << 14, /* tokens back in it */
     MOST_FOLLOWERS = MOST_NEIGHBOURS + MOST_RECENT,
@@ -31,6 +31,7 @@ struct Lookup {
     Index index;
     Size neighbours, recent, recent_least;
     double sharpness;
+    int kneser_ney;
     const float *embedding;
     Size vocabulary, embedding_width, mixed_width;
     const uint8_t *text;

@@ -23,7 +23,9 @@ typedef struct {
 } Context;
 
 typedef struct {
-    int32_t token, length, age;
+    int32_t token, length;
+    int32_t age;     /* in the cache */
+    uint32_t branch; /* in the index: the same for matches that part from the context alike, and zero if it is whole */
 } Match;
 
 /* The distinct followers of one query, numbered from 1 in the order met. Between queries all tallies are zero. */
@@ -31,6 +33,7 @@ typedef struct {
     int16_t slots[SLOTS]; /* a follower's number, or zero */
     int16_t used[1 + MOST_FOLLOWERS];
     int32_t tokens[1 + MOST_FOLLOWERS];
+    uint32_t branches[1 + MOST_NEIGHBOURS]; /* of the latest match. Sorting keeps the rows of a branch together */
     float tallies[TALLIES][1 + MOST_FOLLOWERS + LANES], logs[TALLIES][MOST_FOLLOWERS + LANES];
 } Followers;
 
@@ -262,9 +265,13 @@ static Size tally(const LookupJob *job, Followers *followers, const Match *match
 
     Size count = 0;
     for (Size at = 0; at < counted; at++) {
-        Size number = follower_number(followers, &count, matches[at].token, lookup->vocabulary);
+        Size before = count, number = follower_number(followers, &count, matches[at].token, lookup->vocabulary);
+        uint32_t branch = matches[at].branch;
+        bool is_repeat = (count == before) & (branch != 0) & (branch == followers->branches[number]);
+        followers->branches[number] = branch;
         UNROLLED for (int kind = LONGEST; kind <= BROAD; kind++)
-            followers->tallies[kind][number] += job->fading[kind][longest - matches[at].length];
+            followers->tallies[kind][number] +=
+                job->fading[kind][longest - matches[at].length] * (kind != CLOSE || !is_repeat);
     }
     Size distinct = count;
     for (const Match *match = matches + counted; match < matches + counted + recent; match++) {
@@ -331,6 +338,7 @@ INLINE void look_up_group_of(const LookupJob *job, Size group, const int width) 
 
     Followers followers;
     memset(followers.slots, 0, sizeof followers.slots);
+    memset(followers.branches, 0, sizeof followers.branches);
     memset(followers.tallies, 0, sizeof followers.tallies);
     Match matches[MOST_FOLLOWERS];
     uint8_t window[WINDOW_MARGIN + lookup->recent * width];
@@ -342,7 +350,9 @@ INLINE void look_up_group_of(const LookupJob *job, Size group, const int width) 
         for (Size pick = 0; pick < counted[at]; pick++) {
             int sign;
             Size place = places[at][pick], length = compare(index->text, width, place, contexts + at, &sign);
-            matches[pick] = (Match){token_at(index->text, width, place), length, 0};
+            matches[pick] = (Match){token_at(index->text, width, place), length};
+            if (lookup->kneser_ney && sign)
+                matches[pick].branch = 1 + length + MATCH_LIMIT * token_at(index->text, width, place - length - 1);
         }
         Size query = queries[at];
         Size recent = find_recent(lookup, width, query, contexts + at, window + WINDOW_MARGIN, matches + counted[at]);
@@ -369,9 +379,10 @@ static Size rows_of(const Lookup *lookup) {
 
 static void look_up(const Lookup *lookup, int threads) {
     LookupJob job = {.lookup = *lookup, .rows = rows_of(lookup)};
-    const double rates[TALLIES - 1] = {INFINITY, 0.7, 0.15, 1.0};
+    double sharpness = lookup->sharpness, rates[TALLIES - 1] = {INFINITY, 0.7 * sharpness, 0.15 * sharpness, sharpness};
+    if (lookup->kneser_ney) rates[CLOSE] = 0.7, rates[BROAD] = 0.3;
     for (int kind = 0; kind < TALLIES - 1; kind++) {
-        double weight = 1, factor = exp(-rates[kind] * lookup->sharpness);
+        double weight = 1, factor = exp(-rates[kind]);
         for (int gap = 0; gap <= MATCH_LIMIT; gap++, weight *= factor) job.fading[kind][gap] = weight;
     }
     threads = threads_worth_using((double)LOOKUP_WORK * lookup->queries, threads);

@@ -47,9 +47,9 @@ static PyObject *sort(PyObject *module, PyObject *arguments) {
 Lookup lookup_of(Arrays *arrays, PyObject *index_and_settings, PyObject *embedding, PyObject *text, Size *length) {
     PyObject *counted, *order;
     Lookup job = {.vocabulary = ANY, .embedding_width = ANY, .queries = ANY};
-    arrays->failed = arrays->failed || !PyArg_ParseTuple(index_and_settings, "OOnnndn", &counted, &order,
+    arrays->failed = arrays->failed || !PyArg_ParseTuple(index_and_settings, "OOnnndnp", &counted, &order,
                                                          &job.neighbours, &job.recent, &job.recent_least,
-                                                         &job.sharpness, &job.mixed_width);
+                                                         &job.sharpness, &job.mixed_width, &job.kneser_ney);
     if (arrays->failed) return job;
     job.index = index_of(arrays, counted, order, INTS);
     job.embedding = ARRAY(arrays, embedding, "embedding", FLOATS, &job.vocabulary, &job.embedding_width);
