@@ -14,8 +14,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import cycle, islice
+from contextlib import closing, contextmanager
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +24,6 @@ import numpy as np
 from benchmarks.harness import charlm, objects, parser_for, print_table
 
 CLIENTS, TEXTS = 32, 200
-LONG = {"length": 90_000, "max_length": 100_000, "n": 10}
 
 
 class Case(NamedTuple):
@@ -35,18 +34,15 @@ class Case(NamedTuple):
     rows: list[Any]
 
 
+LONG = Case("/sample", {"length": 90_000, "max_length": 100_000, "n": 10}, [])
+
+
 class Server(NamedTuple):
     port: int
     pid: int
 
     def mebibytes(self) -> int:
         return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.pid)])) // 1024
-
-    async def send(self, route: str, body: dict[str, Any], writer: asyncio.StreamWriter) -> None:
-        # An HTTP library would take more of the two cores than the server does.
-        data = json.dumps(body).encode()
-        writer.write(f"POST {route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data)
-        await writer.drain()
 
 
 @contextmanager
@@ -60,28 +56,30 @@ def started(model: Path) -> Iterator[Server]:
             process.terminate()
 
 
-async def load(server: Server, cases: Iterator[Case], clients: int, beside_long: bool) -> list[tuple[float, bool]]:
-    """Each request's seconds, and whether its answer was the command's."""
-    results = []
+async def client(server: Server, cases: Iterator[Case]) -> list[tuple[float, bool]]:
+    """Each request's seconds, and whether its answer was the command's.
 
-    async def client() -> None:
-        reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
+    It writes HTTP itself, because a library would take more CPU time than the server does.
+    """
+    reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
+    results = []
+    with closing(writer):
         for route, body, rows in cases:
-            began = time.perf_counter()
-            await server.send(route, body, writer)
-            (length,) = re.findall(rb"content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))
+            data, began = json.dumps(body), time.perf_counter()
+            writer.write(
+                f"POST {route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n{data}".encode()
+            )
+            (length,) = re.findall(rb"(?s)HTTP/1.1 200 .*content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))
             reply = await reader.readexactly(int(length))
             results.append((time.perf_counter() - began, json.loads(reply) == {"results": rows}))
-        writer.close()
-
-    reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
-    if beside_long:
-        await server.send("/sample", LONG, writer)
-    long_reply = asyncio.create_task(reader.read(1))
-    await asyncio.gather(*(client() for _ in range(clients)))
-    assert not (beside_long and long_reply.done()), "the long request ended before the short ones"
-    writer.close()
     return results
+
+
+async def load(server: Server, cases: Iterator[Case], clients: int, beside_long: bool) -> list[tuple[float, bool]]:
+    long = asyncio.create_task(client(server, cycle([LONG] if beside_long else [])))
+    results = await asyncio.gather(*(client(server, cases) for _ in range(clients)))
+    long.cancel()
+    return list(chain.from_iterable(results))
 
 
 def row(
