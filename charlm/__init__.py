@@ -11,21 +11,33 @@ from charlm.version import __version__ as __version__
 
 # Each module is imported on first use, because every command would pay for an import here.
 _NAMES = {
+    "jobs.auditing": ("Audited", "audit"),
     "jobs.classifying": ("classify",),
     "jobs.comparing": ("Compared", "compare"),
     "jobs.exporting": ("export",),
     "jobs.filtering": ("filter",),
     "jobs.formats": ("format_scores",),
     "jobs.gradient_flow": ("Gradient", "gradients"),
+    "jobs.outliers": ("Outlier", "outliers"),
     "jobs.reranking": ("Choice", "Reranked", "rerank"),
     "kinds": ("load",),
     "kinds.classifier.model": ("Classifier",),
     "kinds.inspection": ("Inspection",),
     "kinds.language.incremental": ("TextState",),
     "kinds.language.model": ("LanguageModel",),
-    "kinds.language.results": ("Perplexity", "Prediction", "Sample", "Score", "Step"),
+    "kinds.language.results": (
+        "Completed",
+        "Completion",
+        "Corrected",
+        "Edit",
+        "Perplexity",
+        "Prediction",
+        "Sample",
+        "Score",
+        "Step",
+    ),
     "kinds.supervised.labelling": ("Classified",),
-    "kinds.supervised.model": ("Confusion", "Evaluation", "LabelFigures"),
+    "kinds.supervised.model": ("Confusion", "Evaluation", "LabelFigures", "Threshold"),
     "kinds.tagger.model": ("Span", "Tagged", "Tagger"),
     "kinds.train": ("Interrupted", "train"),
     "kinds.translator.model": ("Hypothesis", "Translation", "Translator"),
@@ -34,6 +46,8 @@ _NAMES = {
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
 
 if TYPE_CHECKING:
+    from charlm.jobs.auditing import Audited as Audited
+    from charlm.jobs.auditing import audit as audit
     from charlm.jobs.classifying import classify as classify
     from charlm.jobs.comparing import Compared as Compared
     from charlm.jobs.comparing import compare as compare
@@ -42,6 +56,8 @@ if TYPE_CHECKING:
     from charlm.jobs.formats import format_scores as format_scores
     from charlm.jobs.gradient_flow import Gradient as Gradient
     from charlm.jobs.gradient_flow import gradients as gradients
+    from charlm.jobs.outliers import Outlier as Outlier
+    from charlm.jobs.outliers import outliers as outliers
     from charlm.jobs.reranking import Choice as Choice
     from charlm.jobs.reranking import Reranked as Reranked
     from charlm.jobs.reranking import rerank as rerank
@@ -50,6 +66,10 @@ if TYPE_CHECKING:
     from charlm.kinds.inspection import Inspection as Inspection
     from charlm.kinds.language.incremental import TextState as TextState
     from charlm.kinds.language.model import LanguageModel as LanguageModel
+    from charlm.kinds.language.results import Completed as Completed
+    from charlm.kinds.language.results import Completion as Completion
+    from charlm.kinds.language.results import Corrected as Corrected
+    from charlm.kinds.language.results import Edit as Edit
     from charlm.kinds.language.results import Perplexity as Perplexity
     from charlm.kinds.language.results import Prediction as Prediction
     from charlm.kinds.language.results import Sample as Sample
@@ -59,6 +79,7 @@ if TYPE_CHECKING:
     from charlm.kinds.supervised.model import Confusion as Confusion
     from charlm.kinds.supervised.model import Evaluation as Evaluation
     from charlm.kinds.supervised.model import LabelFigures as LabelFigures
+    from charlm.kinds.supervised.model import Threshold as Threshold
     from charlm.kinds.tagger.model import Span as Span
     from charlm.kinds.tagger.model import Tagged as Tagged
     from charlm.kinds.tagger.model import Tagger as Tagger

@@ -13,10 +13,34 @@ class ThreadKeywords(TypedDict, total=False):
     """CPU threads. Default: the cores available, up to 8. Range: at least 1 and at most 1,024."""
 
 
-class ClassifyKeywords(ThreadKeywords, total=False):
-    min_prob: float | None
-    """Give no label whose probability is below this. Default: 0, or 0.5 for a multi-label model. Range: at least 0 and
-    at most 1."""
+class HyperparametersKeywords(TypedDict, total=False):
+    cell: str | None
+    """The recurrent cell. One of: gru, lstm, rnn, gru-original, gru-simple, lstm-peephole."""
+    layers: int | None
+    """Recurrent layers. Range: at least 1 and at most 16."""
+    hidden: int | None
+    """Hidden units in each layer. Range: at least 1 and at most 8,192."""
+    embedding: int | None
+    """The size of a token's embedding. Range: at least 1 and at most 8,192."""
+    ngrams: bool | None
+    """Use the cache: counts of what followed each n-gram earlier in the same input. Default: yes, unless the corpus is
+    tiny."""
+    recall: bool | None
+    """Use the n-gram index: counts of what followed each n-gram in the training corpus, kept in the corpus file.
+    Default: yes, unless the corpus is tiny, or `ngrams=False` or `fingerprints=False` is given."""
+    batch_size: int | None
+    """Sequences in a batch, summed over all processes. Range: at least 1 and at most 65,536."""
+    bptt: int | None
+    """How many tokens gradients flow back through (truncated backpropagation through time). Range: at least 1 and at
+    most 65,536."""
+    lr: float | None
+    """The peak learning rate. Range: above 0."""
+    dropout: float | None
+    """The dropout rate on each layer's inputs and outputs. Range: at least 0 and below 1."""
+    weight_decay: float | None
+    """AdamW's weight decay. Range: at least 0."""
+    clip: float | None
+    """The largest gradient norm; 0 for no clipping. Range: at least 0."""
 
 
 class ReadingKeywords(TypedDict, total=False):
@@ -53,6 +77,95 @@ class CorpusKeywords(ReadingKeywords, total=False):
     """Delete every match of this pattern, from the corpus and from all text that the model scores."""
     weight_column: str | int | None
     """The field that says how many times each record counts."""
+
+
+class TaggedReadingKeywords(ReadingKeywords, total=False):
+    tag_names: str | PathLike[str] | None
+    """The names of a tagger's integer tags, one on each line, from 0."""
+
+
+class SourceReadingKeywords(ReadingKeywords, total=False):
+    feature_column: str | int | None
+    """For a translator: a field with more source symbols, such as N;DAT;SG."""
+
+
+class PairReadingKeywords(SourceReadingKeywords, total=False):
+    target_column: str | int | None
+    """For a translator: the field that holds the target. `column` holds the source."""
+    target_file: str | PathLike[str] | None
+    """For a translator: the targets, line by line beside the sources."""
+
+
+class LabelledReadingKeywords(ReadingKeywords, total=False):
+    label_column: str | int | None
+    """The field that holds each text's label, or each token's tag."""
+    label_by_file: bool
+    """The label is the file's stem or, in a folder of folders, the subfolder's name."""
+    label_separator: str | None
+    """For a classifier: a cell holds any number of labels, with this between them."""
+
+
+class DataReadingKeywords(TaggedReadingKeywords, PairReadingKeywords, LabelledReadingKeywords, total=False):
+    pass
+
+
+class BudgetKeywords(TypedDict, total=False):
+    time: str | float | None
+    """The time limit for the whole command: 90s, 5m, 2h. Default: 280s. Range: above 0."""
+    epochs: int | None
+    """Train for this many passes over the corpus, in place of `time`. Range: at least 1."""
+    steps: int | None
+    """Train for this many optimizer steps, in place of `time`. Range: at least 0."""
+
+
+class TrainKeywords(
+    ThreadKeywords, HyperparametersKeywords, CorpusKeywords, DataReadingKeywords, BudgetKeywords, total=False
+):
+    bidirectional: bool | None
+    """Read the input in both directions, as a BiLSTM does. Default: yes, for every kind but a language model."""
+    balance: bool
+    """Make a classifier weigh its labels equally, however many texts each has."""
+    attention: bool | None
+    """Give a translator's decoder attention over its source. Default: yes."""
+    output: str | PathLike[str] | None
+    """The model file. The command's default is checkpoints/<corpus>.safetensors."""
+    overwrite: bool
+    """Replace the output if it exists."""
+    seed: int | None
+    """The random seed. Default: drawn and recorded. Range: at least 0 and at most 18,446,744,073,709,551,615."""
+    device: str | None
+    """Where to train. Default: cuda if there is a GPU. One of: cpu, cuda."""
+    fingerprints: bool
+    """Store hashes of the training sequences, so that sampling with `novel` can avoid them. Default: True."""
+    with_corpus: bool
+    """Write one file that holds the corpus too. Anyone who has it can read the text."""
+    checkpoint_every: str | float
+    """Time between checkpoints, which go to <output>.resume. Range: above 0. Default: '60s'."""
+    drop_labels: bool
+    """With `init`: give up the model's labels that the corpus lacks."""
+    resume: bool
+    """Continue an interrupted run from its checkpoint."""
+    base: str
+    """The pretrained model to start from. auto takes one where it helps. One of: auto, none, english, korean. Default:
+    'auto'."""
+    init: str | PathLike[str] | None
+    """Fine-tune this model. Its file is left unchanged."""
+
+
+class AuditKeywords(TrainKeywords, total=False):
+    task: str | None
+    """The kind of model: language-model (the default), classifier, tagger or translator."""
+    folds: int
+    """The parts for cross-validation. A classifier is trained without each. Range: at least 2 and at most 100. Default:
+    5."""
+    k: int | None
+    """List only this many rows. Default: all, or 20 on a terminal. Range: at least 1."""
+
+
+class ClassifyKeywords(ThreadKeywords, total=False):
+    min_prob: float | None
+    """Give no label whose probability is below this. Default: 0, or 0.5 for a multi-label model. Range: at least 0 and
+    at most 1."""
 
 
 class CompareKeywords(ThreadKeywords, CorpusKeywords, total=False):
@@ -127,36 +240,6 @@ class CorrectKeywords(ThreadKeywords, total=False):
     """Condition a labelled model on this label. Default: the likeliest for each line."""
 
 
-class TaggedReadingKeywords(ReadingKeywords, total=False):
-    tag_names: str | PathLike[str] | None
-    """The names of a tagger's integer tags, one on each line, from 0."""
-
-
-class SourceReadingKeywords(ReadingKeywords, total=False):
-    feature_column: str | int | None
-    """For a translator: a field with more source symbols, such as N;DAT;SG."""
-
-
-class PairReadingKeywords(SourceReadingKeywords, total=False):
-    target_column: str | int | None
-    """For a translator: the field that holds the target. `column` holds the source."""
-    target_file: str | PathLike[str] | None
-    """For a translator: the targets, line by line beside the sources."""
-
-
-class LabelledReadingKeywords(ReadingKeywords, total=False):
-    label_column: str | int | None
-    """The field that holds each text's label, or each token's tag."""
-    label_by_file: bool
-    """The label is the file's stem or, in a folder of folders, the subfolder's name."""
-    label_separator: str | None
-    """For a classifier: a cell holds any number of labels, with this between them."""
-
-
-class DataReadingKeywords(TaggedReadingKeywords, PairReadingKeywords, LabelledReadingKeywords, total=False):
-    pass
-
-
 class EvaluateKeywords(ThreadKeywords, DataReadingKeywords, total=False):
     unit: str | None
     """For labelled text: what one example is. Default: as in training. One of: line, paragraph."""
@@ -212,6 +295,18 @@ class GradientKeywords(ThreadKeywords, ReadingKeywords, total=False):
 
 class NextKeywords(LabelKeywords, total=False):
     pass
+
+
+class OutlierKeywords(ThreadKeywords, ReadingKeywords, total=False):
+    k: int | None
+    """List this many of the oddest lines, the worst first. Range: at least 1."""
+    rate: float | None
+    """List each line whose p-value is at most this, as it comes. Default: 0.001. Range: above 0 and at most 1."""
+    drop: bool
+    """Give all the other lines instead, in their order."""
+    unit: str | None
+    """Judge each line, or each block between empty lines. Default: line, unless the model joins wrapped lines. One of:
+    line, paragraph."""
 
 
 class PerplexityKeywords(LabelKeywords, ReadingKeywords, total=False):
@@ -291,79 +386,6 @@ class TagKeywords(ThreadKeywords, total=False):
     unit: str
     """Tag each line, or each block between empty lines, which may hold many sentences. One of: line, paragraph.
     Default: 'line'."""
-
-
-class HyperparametersKeywords(TypedDict, total=False):
-    cell: str | None
-    """The recurrent cell. One of: gru, lstm, rnn, gru-original, gru-simple, lstm-peephole."""
-    layers: int | None
-    """Recurrent layers. Range: at least 1 and at most 16."""
-    hidden: int | None
-    """Hidden units in each layer. Range: at least 1 and at most 8,192."""
-    embedding: int | None
-    """The size of a token's embedding. Range: at least 1 and at most 8,192."""
-    ngrams: bool | None
-    """Use the cache: counts of what followed each n-gram earlier in the same input. Default: yes, unless the corpus is
-    tiny."""
-    recall: bool | None
-    """Use the n-gram index: counts of what followed each n-gram in the training corpus, kept in the corpus file.
-    Default: yes, unless the corpus is tiny, or `ngrams=False` or `fingerprints=False` is given."""
-    batch_size: int | None
-    """Sequences in a batch, summed over all processes. Range: at least 1 and at most 65,536."""
-    bptt: int | None
-    """How many tokens gradients flow back through (truncated backpropagation through time). Range: at least 1 and at
-    most 65,536."""
-    lr: float | None
-    """The peak learning rate. Range: above 0."""
-    dropout: float | None
-    """The dropout rate on each layer's inputs and outputs. Range: at least 0 and below 1."""
-    weight_decay: float | None
-    """AdamW's weight decay. Range: at least 0."""
-    clip: float | None
-    """The largest gradient norm; 0 for no clipping. Range: at least 0."""
-
-
-class BudgetKeywords(TypedDict, total=False):
-    time: str | float | None
-    """The time limit for the whole command: 90s, 5m, 2h. Default: 280s. Range: above 0."""
-    epochs: int | None
-    """Train for this many passes over the corpus, in place of `time`. Range: at least 1."""
-    steps: int | None
-    """Train for this many optimizer steps, in place of `time`. Range: at least 0."""
-
-
-class TrainKeywords(
-    ThreadKeywords, HyperparametersKeywords, CorpusKeywords, DataReadingKeywords, BudgetKeywords, total=False
-):
-    bidirectional: bool | None
-    """Read the input in both directions, as a BiLSTM does. Default: yes, for every kind but a language model."""
-    balance: bool
-    """Make a classifier weigh its labels equally, however many texts each has."""
-    attention: bool | None
-    """Give a translator's decoder attention over its source. Default: yes."""
-    output: str | PathLike[str] | None
-    """The model file. The command's default is checkpoints/<corpus>.safetensors."""
-    overwrite: bool
-    """Replace the output if it exists."""
-    seed: int | None
-    """The random seed. Default: drawn and recorded. Range: at least 0 and at most 18,446,744,073,709,551,615."""
-    device: str | None
-    """Where to train. Default: cuda if there is a GPU. One of: cpu, cuda."""
-    fingerprints: bool
-    """Store hashes of the training sequences, so that sampling with `novel` can avoid them. Default: True."""
-    with_corpus: bool
-    """Write one file that holds the corpus too. Anyone who has it can read the text."""
-    checkpoint_every: str | float
-    """Time between checkpoints, which go to <output>.resume. Range: above 0. Default: '60s'."""
-    drop_labels: bool
-    """With `init`: give up the model's labels that the corpus lacks."""
-    resume: bool
-    """Continue an interrupted run from its checkpoint."""
-    base: str
-    """The pretrained model to start from. auto takes one where it helps. One of: auto, none, english, korean. Default:
-    'auto'."""
-    init: str | PathLike[str] | None
-    """Fine-tune this model. Its file is left unchanged."""
 
 
 class TranslateKeywords(ThreadKeywords, total=False):

@@ -29,8 +29,8 @@ KINDS = {
     "tagger": ("tagger", charlm.Tagger),
     "translator": ("translator", charlm.Translator),
 }
-METHODS = "score perplexity sample next start advance finish classify tag translate evaluate inspect info save"
-FUNCTIONS = "train load classify compare export filter format_scores gradients rerank"
+METHODS = "score perplexity sample next complete correct start advance finish classify tag translate evaluate inspect info save"
+FUNCTIONS = "train load audit classify compare export filter format_scores gradients outliers rerank"
 CALLS = [getattr(charlm, name) for name in FUNCTIONS.split()]
 CALLS += dict.fromkeys(
     getattr(kind, name) for _, kind in KINDS.values() for name in METHODS.split() if hasattr(kind, name)
