@@ -1,10 +1,12 @@
 """Finding the lines that are least like a model's corpus, each with a p-value and its oddest part."""
 
 import heapq
+import json
 import math
 import os
 import pickle
 import re
+import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -32,6 +34,14 @@ if TYPE_CHECKING:
 
 _DEFAULT_RATE = 0.001
 _REST_OF_WORD = re.compile(r"[^\W\u2e80-\u9fff]{0,30}")  # Chinese and Japanese have no spaces to stop at
+# How a file may hold a clean text: as it is, decomposed, in a CSV cell, or in a JSON string.
+_SPELLINGS: tuple[Callable[[str], str], ...] = (
+    str,
+    lambda text: unicodedata.normalize("NFD", text),
+    lambda text: text.replace('"', '""'),
+    lambda text: json.dumps(text)[1:-1],
+    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -273,8 +283,9 @@ def _unstripped(seen: str, text: str, pattern: str, start: int, end: int) -> tup
 
 def _aligned(copy: str, source: str, start: int, end: int) -> tuple[int, int]:
     """Where `copy[start:end]` lies in `source`, which may have more text, other spacing or another normal form."""
-    if (offset := source.find(copy)) >= 0:
-        return offset + start, offset + end
+    for written in _SPELLINGS:
+        if (offset := source.find(written(copy))) >= 0:
+            return offset + len(written(copy[:start])), offset + len(written(copy[:end]))
     blocks = Indel.opcodes(copy, source).as_matching_blocks()
     first = max((each.b + min(start - each.a, each.size) for each in blocks if each.a <= start), default=0)
     last = min(each.b + max(end - each.a, 0) for each in blocks if each.a + each.size >= end)

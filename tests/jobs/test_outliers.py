@@ -134,6 +134,11 @@ def test_tables_keep_their_header_and_folders_name_the_file(cli, model):
     assert kept == f"id,message\n1,{log(1, 2)[0]}\n3,{log(1, 3)[0]}\n"
 
 
+def test_the_part_of_a_json_record_takes_in_its_escapes(model):
+    Path("log.jsonl").write_text(json.dumps({"at": "café", "text": "03-09 café 12 took 100 ms to 닫기"}))
+    assert marked(next(outliers(model, "log.jsonl", column="text"))) == r"\ub2eb\uae30"
+
+
 def test_a_terminal_highlights_the_part_and_obeys_nothing(cli, model, monkeypatch):
     monkeypatch.setattr(console, "on_terminal", lambda: True)
     monkeypatch.setenv("FORCE_COLOR", "1")

@@ -23,13 +23,14 @@ _WINDOW = 64  # characters, a power of two. Over a longer run, a new topic would
 _MARGIN = 0.3  # nats for each character, above the usual rate
 _COMMON_SHARE, _MOST_RARITY, _RARITY_WEIGHT = math.exp(-2), 2.0, 3.0  # of symbols
 _ENTROPY_WEIGHT = 0.7
+_UNSURE = 1.0  # nats of entropy
 _PEAK_SHARE = 0.1  # of the worst character's excess, which the others must average to be marked with it
 _PROSE_MEDIAN = 0.2  # nats. In a log most characters are certain, so the median surprisal is far lower
 _BIN_LINES, _LENGTH_POWER = 50, 0.15  # past the longest bin, a statistic grows with this power of the length
 _CENTRE, _LEAST_SPREAD = 0.4, 0.5  # a quantile, and nats
 _LEAST_SLOPE = 2.0  # of the highest credible score, against -log p
-_TAIL_LINES, _TAIL_SHAPE, _LEAST_TAIL = 8, 0.25, 0.1
-_TRUSTED_LINES = 100  # this many held-out lines count as much as the corpus's own
+_TAIL_LINES, _TAIL_SHAPE, _LEAST_TAIL = 8, 0.25, 0.3
+_USUAL_STRETCH, _TRUSTED_LINES = 1.3, 100  # in prose. This many held-out lines count as much as that prior
 
 # For a log, and for prose. A log's lengths tell its templates apart. Prose has more junk, which must not set the scale.
 _LENGTH_BINS, _UPPER_QUANTILE, _JUNK_SHARE = (16, 4), (0.95, 0.75), (0.005, 0.1)
@@ -48,11 +49,13 @@ class Surprisals(NamedTuple):
     def lengths(self) -> Ids:
         return np.diff(self.ends, prepend=0)
 
-    def rate(self, chosen: Flags) -> float:
-        """Nats for each character of some lines, without the worst tenth of them."""
-        totals, lengths = np.add.reduceat(self.surprisal, self.ends - self.lengths)[chosen], self.lengths[chosen]
-        usual = totals / lengths <= np.quantile(totals / lengths, 0.9)
-        return max(float(totals[usual].sum() / lengths[usual].sum()), 1e-6)
+    def rates(self, chosen: Flags) -> Doubles:
+        """For some lines, less their worst tenth: surprisal over length, and over entropy where the model is unsure."""
+        rates = np.add.reduceat(self.surprisal, self.ends - self.lengths) / self.lengths
+        usual = (chosen & (rates <= np.quantile(rates[chosen], 0.9))).repeat(self.lengths)
+        unsure = usual & (self.entropy > _UNSURE)
+        relative = (1 + self.surprisal[unsure].sum()) / (1 + self.entropy[unsure].sum())
+        return np.array([self.surprisal[usual].mean() + 1e-6, relative])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,15 +82,17 @@ class Calibration:
     @classmethod
     def fit(cls, lines: Surprisals, is_held_out: Flags, inflation: float = 1.0) -> Self:
         """Held-out lines are too few to show a tail. So lines of the corpus give its shape, and they give its level."""
-        lines, held = lines._replace(is_learnt=lines.is_learnt | ~is_held_out), int(is_held_out.sum())
-        rate, lengths = lines.rate(~is_held_out), lines.lengths
-        inflation = max(1.0, lines.rate(is_held_out) / rate if held else inflation)
+        lines, lengths = lines._replace(is_learnt=lines.is_learnt | ~is_held_out), lines.lengths
+        prose, own = min(1.0, float(np.median(lines.surprisal)) / _PROSE_MEDIAN), lines.rates(~is_held_out)
+        if is_held_out.any():
+            # In a log, the rate per character would tell only which templates were held out.
+            inflation = float(lines.rates(is_held_out) / own @ [prose, 1 - prose])
         counts = Counter(each for line in lines.text.split("\n") for each in set(line) if _is_symbol(each))
         least = max(2, len(lengths) * _COMMON_SHARE / math.exp(_MOST_RARITY))
         fitted = cls(
-            inflation=inflation,
-            rate=rate * inflation,
-            prose=min(1.0, float(np.median(lines.surprisal)) / _PROSE_MEDIAN),
+            inflation=max(1.0, inflation),
+            rate=max(1.0, inflation) * float(own[0]),
+            prose=prose,
             symbols={symbol: count / len(lengths) for symbol, count in sorted(counts.items()) if count > least},
         )
         sums = np.maximum.reduceat(_best_sums(fitted._excess(lines), lines), lines.ends - lengths, axis=1)
@@ -107,10 +112,12 @@ class Calibration:
         junk = float(np.interp(self.prose, (0, 1), _JUNK_SHARE))
         edge, below = np.quantile(scores, [1 - junk, 1 - math.e * junk])
         ranked = np.minimum(ranked, edge + max(_LEAST_SLOPE, edge - below) * np.log(np.maximum(1, junk / shares)))
-        if len(held_out):
-            # A network learns the rare parts of its corpus by heart, so new lines have a longer tail.
+        # A network learns the rare parts of its corpus by heart, so new lines have a longer tail.
+        stretch, trust = _USUAL_STRETCH**self.prose, len(held_out) / (len(held_out) + _TRUSTED_LINES)
+        if trust:
             new, usual = (1 + np.quantile(each, (0.8, 0.85, 0.9, 0.95)).clip(0).sum() for each in (held_out, scores))
-            ranked *= np.clip(new / usual, 1, 2) ** (len(held_out) / (len(held_out) + _TRUSTED_LINES))
+            stretch += trust * (np.clip(new / usual, 1, 2) - stretch)
+        ranked *= stretch
         counts = len(scores) >> np.arange((len(scores) // _TAIL_LINES).bit_length())
         tail = (1 - _TAIL_SHAPE) * float(ranked[: counts[-1] - 1].mean() - ranked[counts[-1] - 1])
         return replace(self, quantiles=ranked[counts - 1].tolist(), tail=max(tail, _LEAST_TAIL))
