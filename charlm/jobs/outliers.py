@@ -134,7 +134,7 @@ class OutlierFinder:
 
     def find(self, source: PathLike | Iterable[str]) -> Iterator[list[Finding]]:
         """Batches of the odd lines or, with `drop`, of the others."""
-        batches, k = map(self._judged, filter(None, self._units(source))), self._options.k
+        batches, k = map(self._judged, self._units(source)), self._options.k
         if k is None:
             yield from self._sifted(batches, lambda each: each.outlier.p <= (self._options.rate or _DEFAULT_RATE))
         elif self._options.drop:
@@ -168,8 +168,8 @@ class OutlierFinder:
             self.unit = "record"
             for records in files.read_records(file, reading, self._options.unit or corpus.unit):
                 self.header = check_header(self.header, records.header, file)
-                pairs = zip(records.texts, records.rows, strict=True)
-                yield [_Unit(row.line, text, row.original, name) for text, row in pairs]
+                rows = zip(records.texts, records.rows, strict=True)
+                yield [_Unit(row.line, text, row.original, name) for text, row in rows]
 
     def _judged(self, units: Sequence[_Unit]) -> list[Finding]:
         runtime, strip = self._model.runtime, self._model.stored.corpus.strip
@@ -188,9 +188,8 @@ class OutlierFinder:
                 score, p, _, (start, end) = own[place]
                 p = -math.expm1(len(own) * math.log1p(-p)) if p < 1 else p  # that any of so many lines is as odd
                 seen, before = "\n".join(each.seen for each in own), sum(len(each.seen) + 1 for each in own[:place])
-                start, end = _aligned(
-                    unit.text, text, *_unstripped(seen, unit.text, strip, before + start, before + end)
-                )
+                start, end = _unstripped(seen, unit.text, strip, before + start, before + end)
+                start, end = _aligned(unit.text, text, start, end)
             self.read += 1
             outlier = Outlier(unit.line, text, start, end, float(f"{p:.3g}"), unit.file)
             findings.append(Finding(outlier, unit.written, (p, -score, self.read)))

@@ -76,7 +76,7 @@ class Calibration:
         tables = np.array([self.lengths, *self.centres, *self.spreads], float)
         positive = [self.inflation, self.rate, self.tail, *self.symbols.values(), *tables[[0, 3, 4]].ravel()]
         is_sound = tables.shape == (5, len(self.lengths)) and tables.size and np.diff(self.quantiles).ndim == 1
-        if not (is_sound and self.quantiles and 0 <= self.prose <= 1 and all(0 < each < 1e12 for each in positive)):
+        if not (is_sound and self.quantiles and 0 <= self.prose <= 1 and all(0 < each < 1e30 for each in positive)):
             raise ValueError("the calibration is invalid")
 
     @classmethod

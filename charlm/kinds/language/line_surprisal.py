@@ -49,12 +49,12 @@ def measure(runtime: Runtime, encoded: Encoded, threads: int, labels: Ids | None
 
     # A token may be only part of a character, so its figures are shared among its bytes first.
     surfaces = [surface or b"\n" for surface in tokenizer.surfaces(encoded)]
-    data, widths = b"".join(surfaces), np.fromiter(map(len, surfaces), np.int64)
+    widths = np.fromiter(map(len, surfaces), np.int64)
+    data = b"".join(surfaces).decode(errors="surrogateescape").encode(errors="replace")  # a sample may cut a character
     firsts = np.flatnonzero(np.frombuffer(data, np.uint8) & 0xC0 != 0x80)
     log_probs, entropy = np.add.reduceat((figures / widths[:, None]).repeat(widths, axis=0), firsts).T
-    return Surprisals(
-        data.decode(), firsts.searchsorted(widths.cumsum()[ends - 1]), -log_probs, entropy, hidden[:, 1] > 0
-    )
+    line_ends = firsts.searchsorted(widths.cumsum()[ends - 1])
+    return Surprisals(data.decode(), line_ends, (-log_probs).clip(0), entropy, hidden[:, 1] > 0)
 
 
 def calibrate(runtime: Runtime, lines: Sequence[Line], threads: int) -> Calibration | None:
@@ -71,11 +71,10 @@ def calibration_of(runtime: Runtime, threads: int) -> Calibration:
     stored, labels = runtime.stored, len(runtime.stored.labels) or 1
     if calibration := stored.calibrations.get(stored.mode):
         return calibration
-    text, budget = (
-        stored.tensors.get("counted_text", np.empty(0, np.int32)),
-        most_tokens(stored.architecture.parameters),
-    )
-    lines = [ids for _, ids in drawn_lines(text, stored.tokenizer, budget / labels)]
+    text = stored.tensors.get("counted_text", np.empty(0, np.int32))
+    lines = [
+        ids for _, ids in drawn_lines(text, stored.tokenizer, most_tokens(stored.architecture.parameters) / labels)
+    ]
     valid = stored.training.get("valid")
     # The index does not keep the spelling of unknown words.
     if _are_enough(lines, bool(valid)) and UNK not in (ids := np.concatenate(lines)):
