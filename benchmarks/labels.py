@@ -154,14 +154,12 @@ def main() -> None:
     epoch, budget = given.stock_epoch, ["Set", "Stock epochs", "Seconds"]
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model.safetensors")
-        print_table(
-            [*budget, "Accuracy", "SVM", "Its seconds", "ECE", "Kept with a typo", "Texts/s", "MiB in use", "File, MB"],
-            (
-                classifier_row(case, given.data / case.corpus, model, epoch)
-                for case in CASES
-                if case.corpus in given.only
-            ),
-        )
+        if cases := [case for case in CASES if case.corpus in given.only]:
+            costs = ["Texts/s", "MiB in use", "File, MB"]
+            print_table(
+                [*budget, "Accuracy", "SVM", "Its seconds", "ECE", "Kept with a typo", *costs],
+                (classifier_row(case, given.data / case.corpus, model, epoch) for case in cases),
+            )
         if "requests" in given.only:
             print_table(["requests", "Seconds", "Micro F1", "Macro F1", "ECE"], requests_rows(given.data / "requests"))
         if "audit" in given.only:

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -20,6 +20,7 @@ from charlm.text.files import PathLike, Reading
 from charlm.text.tables import Row, csv_rows
 
 Pair: TypeAlias = tuple[str, str]
+_Entry: TypeAlias = tuple[str, str, float | None]  # a pair, and any probability that its lexicon gives it
 
 _QUOTED = re.compile('"((?:[^"]|"")*)"')
 _NUMBER = re.compile(r"-?[\d.]+(e-?\d+)?")
@@ -89,39 +90,47 @@ def read_lexicon(path: PathLike, reading: PairReading, has_features: bool) -> di
     }
 
 
-def _entries(file: PathLike, reading: PairReading, has_features: bool) -> Iterator[list[tuple[str, str, float | None]]]:
+def _entries(file: PathLike, reading: PairReading, has_features: bool) -> Iterator[list[_Entry]]:
     """The first lines show the layout, unless `reading` names it."""
     if reading.column is None and reading.target_file is None:
-        batches = _numbered_lines(file, reading)
+        batches, name = _numbered_lines(file, reading), files.name_of(file)
         first = next(batches, [])
-        sample = [line.text for line in first if not _COMMENT.match(line.text) and line.text[:3] != "```"] or [""]
-        is_spaced = all(map(_SPACED_WEIGHT.fullmatch, sample))
-        weighted = _SPACED_WEIGHT if is_spaced and not any(map(_TABBED_WEIGHT.fullmatch, sample)) else _TABBED_WEIGHT
-        has_tabs = 2 * sum("\t" in line for line in sample) >= len(sample)
-        wide = [line for line in sample if len(_fields(line)) > 2 and not weighted.fullmatch(line)]
-        keys = re.findall(r'"([^"]*)"\s*:', "".join(sample)) if re.match(r'\[?\s*(\{"|\{?$)', sample[0]) else []
-        if 2 * len(wide) > len(sample):
-            columns = _likely_columns(wide[-1])
-        elif keys:
-            columns = list(dict.fromkeys(keys))
-        elif first and not has_tabs and plain_suffix(files.name_of(file)) == ".csv":
-            columns = [str(number) for number in range(1, max(2, len(next(csv_rows(sample, ",")))) + 1)]
-        else:
-            bare = [weighted.sub(r"\1\t\3", line) for line in sample]
-            parser = _LineParser(not has_tabs or _is_lexicon(bare), has_tabs)
-
-            def entry(line: _Line) -> tuple[str, str, float | None] | None:
-                match = weighted.fullmatch(line.text)
-                pair = parser.pair(_Line(line.line, f"{match[1]}\t{match[3]}") if match else line)
-                return pair and (*pair, min(float(match[2]), 1) if match else None)
-
-            return parsed(chain([first], batches), entry, file, reading)
+        sample = [line.text for line in first if not _COMMENT.match(line.text) and line.text[:3] != "```"]
+        if (columns := _table_columns(sample, name)) is None:
+            return parsed(chain([first], batches), _entry_parser(sample), file, reading)
         if len(columns) != 2 + has_features or not files.can_reread(file):
-            raise CharlmError(
-                f"{files.name_of(file)} is a table. Name its columns with --lexicon-columns SOURCE,TARGET."
-            )
+            raise CharlmError(f"{name} is a table. Name its columns with --lexicon-columns SOURCE,TARGET.")
         reading = with_columns(reading, columns)
     return ([(*pair, None) for pair in batch] for batch in read_pairs([file], reading))
+
+
+def _table_columns(lines: Sequence[str], name: str) -> list[str] | None:
+    """The columns that could hold a lexicon's pairs, or None if each line is an entry."""
+    if lines and re.match(r'\[?\s*(\{"|\{?$)', lines[0]):
+        return list(dict.fromkeys(re.findall(r'"([^"]*)"\s*:', "".join(lines))))
+    wide = [line for line in lines if len(_fields(line)) > 2 and not _TABBED_WEIGHT.fullmatch(line)]
+    if 2 * len(wide) > len(lines):
+        likely, texts = _likely_columns(wide[-1]), sum(not _NUMBER.fullmatch(each) for each in _fields(wide[-1]))
+        return likely if texts <= len(likely) else []
+    head = r"[^\t]*" if plain_suffix(name) == ".csv" else r'("[^\t]*"|\S+)'
+    cut = [line for line in lines if re.fullmatch(rf"{head}[,;|][^\t]*", line)]
+    if 2 * len(cut) > len(lines):
+        return [str(place + 1) for place in range(max(len(next(csv_rows(cut, each))) for each in ",;|"))]
+    return None
+
+
+def _entry_parser(sample: Sequence[str]) -> Callable[[_Line], _Entry | None]:
+    is_spaced = all(map(_SPACED_WEIGHT.fullmatch, sample)) and not any(map(_TABBED_WEIGHT.fullmatch, sample))
+    weighted = _SPACED_WEIGHT if is_spaced else _TABBED_WEIGHT
+    has_tabs = 2 * sum("\t" in line for line in sample) >= len(sample)
+    parser = _LineParser(not has_tabs or _is_lexicon([weighted.sub(r"\1\t\3", line) for line in sample]), has_tabs)
+
+    def entry(line: _Line) -> _Entry | None:
+        match = weighted.fullmatch(line.text)
+        pair = parser.pair(_Line(line.line, f"{match[1]}\t{match[3]}") if match else line)
+        return (*pair, min(float(match[2]), 1) if match else None) if pair else None
+
+    return entry
 
 
 def with_columns(reading: PairReading, columns: Sequence[str]) -> PairReading:

@@ -82,7 +82,8 @@ def lexicon_in(name, saved):
         ("a.dict", ";;; words\nthe  DH AH\nthe(2)  DH IY # stressed\na  AH\n"),
         ("a.csv", 'word,phones\nthe,DH AH\nthe,"DH IY"\na,AH\n'),
         ("a.jsonl", '{"w": "the", "p": "DH AH"}\n{"p": "DH IY", "w": "the"}\n{"w": "a", "p": "AH"}\n'),
-        ("credits.txt", "the\tDH AH\tCC BY\nthe\tDH IY\tCC BY\na\tAH\tCC BY\n"),
+        ("ids.txt", "7\tthe\tDH AH\n8\tthe\tDH IY\n9\ta\tAH\n"),
+        ("a.txt", "the;DH AH\nthe;DH IY\na;AH\n"),
     ],
 )
 def test_a_lexicons_targets_share_equally(name, saved):
@@ -99,3 +100,9 @@ def test_a_lexicons_targets_share_equally(name, saved):
 )
 def test_a_lexicons_own_probabilities_rank_its_targets(saved):
     assert lexicon_in("a.txt", saved) == [("the", "DH AH", 1), ("the", "DH IY", 0.25), ("a", "AH", 0.5)]
+
+
+@pytest.mark.parametrize("saved", ["the\tdet\tDH AH\n", "the;det;DH AH\n", '{"a": "the", "b": "det", "c": "DH AH"}'])
+def test_a_lexicons_columns_are_not_guessed(saved):
+    with pytest.raises(CharlmError, match="--lexicon-columns"):
+        lexicon_in("a.txt", saved)

@@ -26,7 +26,7 @@ from charlm.training.task import PriorModel, Sources
 _RUN_CHARACTERS = 2**18
 _CACHED_CHARACTERS = 2**22  # features take about 40 bytes for each character
 _SAMPLED_CHARACTERS = 2**24  # enough to find and weigh as many features as a file has room for
-_ADDED_COUNT = 0.3
+_ADDED_COUNT = 0.3  # smooths naive Bayes's counts
 
 
 class FeatureCounts(NamedTuple):
@@ -81,11 +81,8 @@ class TrainingTexts:
 
     def feature_counts(self, answers: "Answers", shape: tuple[int, ...]) -> FeatureCounts:
         """Of texts from all over the corpus. `shape` is that of the linear model."""
-        by_label, overall, sample = (
-            np.zeros(shape, np.float32),
-            np.zeros(shape[0], np.float32),
-            even_sample(self._texts),
-        )
+        by_label, overall = np.zeros(shape, np.float32), np.zeros(shape[0], np.float32)
+        sample = even_sample(self._texts)
         for run in map(np.array, in_runs(sample, _RUN_CHARACTERS, lambda place: len(self._texts[place]))):
             bags, own = self._whole(run).by_text, answers.of(run)
             sizes = bags.sizes[own.owners()]

@@ -127,9 +127,8 @@ class Translator(SupervisedModel[StoredTranslator]):
         """
         settings = TranslateOptions.from_keywords(options)
         texts = [clean(text)] if isinstance(text, str) else clean_all(text)
-        results = [
-            result for run in self.translated(texts, settings, self.lexicon_of(settings, Reading())) for result in run
-        ]
+        runs = self.translated(texts, settings, self.lexicon_of(settings, Reading()))
+        results = [result for run in runs for result in run]
         return results[0] if isinstance(text, str) else results
 
     def lexicon_of(self, options: TranslateOptions, reading: Reading) -> Lexicon:
