@@ -12,7 +12,7 @@ from charlm.layers.ops import sum_bags
 from charlm.text.features import ABSENT, Keys, code_points, word_forms, word_keys
 
 _COUNTED_KEYS = 2**22
-_WORD_KEYS = 19
+_WORD_KEYS = 25
 
 
 def hashed_words(words: Sequence[str]) -> Keys:

@@ -7,7 +7,7 @@ layers/csrc/keys.h computes the same keys, for speed and for exports.
 
 import unicodedata
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -65,8 +65,8 @@ def character_keys(texts: Sequence[str], order: int = 4) -> Keys:
     return np.stack(columns, axis=1)
 
 
-def word_keys(words: Sequence[str], inner: int = 0) -> Keys:
-    """For each word: its lower case, itself, its shape, its affixes, and the first `inner` trigrams inside it.
+def word_keys(words: Sequence[str]) -> Keys:
+    """For each word: its lower case, itself, its shape, its affixes, and the letters and bigrams just before its end.
 
     A word with Hangul or accents also has the affixes of its decomposed form, which can cut through a syllable.
     """
@@ -76,7 +76,10 @@ def word_keys(words: Sequence[str], inner: int = 0) -> Keys:
     differs = decomposed.lengths != lower.lengths
     for keys in decomposed.affixes(_DECOMPOSED_PREFIXES, _DECOMPOSED_SUFFIXES):
         columns.append(joined(_CHARACTER, np.where(differs, keys, ABSENT)))
-    columns += [lower.part(start, start + 3, _INNER) for start in range(1, inner + 1)]
+    # A suffix can hide what stands before it, as a Korean particle hides the last syllable of a stem.
+    for size, back in product((1, 2), (1, 2, 3)):
+        start = lower.lengths - back - size
+        columns.append(np.where(start > 0, lower.part(start, start + size, _INNER), ABSENT))
     return np.stack(columns, axis=1)
 
 

@@ -26,9 +26,10 @@ def test_word_keys_stand_for_the_parts_of_a_word():
         yield from (("lower", lower), ("written", word)) if word else (None, None)
         yield from (("prefix", lower[:size]) if size <= len(word) else None for size in range(1, 5))
         yield from (("suffix", lower[-size:]) if size <= len(word) else None for size in range(1, 6))
-        yield from (("inner", lower[start : start + 3]) if start + 3 <= len(word) else None for start in (1, 2))
+        for size in (1, 2):
+            yield from (("inner", lower[:-back][-size:]) if back + size < len(word) else None for back in (1, 2, 3))
 
-    keys = word_keys(WORDS, inner=2)[:, [0, 1, *range(3, 12), -2, -1]]
+    keys = word_keys(WORDS)[:, [0, 1, *range(3, 12), *range(-6, 0)]]
     assert_one_to_one(keys.ravel(), [part for word in WORDS for part in stored(word)])
 
 
@@ -62,7 +63,9 @@ def test_shapes():
 
 
 def test_keys_never_change():
-    assert np.bitwise_xor.reduce(word_keys(["Teddy", "갔다", "é-9"], inner=2), axis=None) == 0xC942A29A44E91014
+    keys = word_keys(["Teddy", "갔다", "é-9"])
+    assert np.bitwise_xor.reduce(keys[:, :19], axis=None) == 0x5C55005FB374B23D
+    assert np.bitwise_xor.reduce(keys[:, 19:], axis=None) == 0x16B60BAFA7B86BEA
     assert np.bitwise_xor.reduce(character_keys(["Teddy", "갔다"]), axis=None) == 0xFA06AFA18E81A2F0
 
 

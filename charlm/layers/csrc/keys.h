@@ -13,9 +13,9 @@ typedef struct {
 } Word;
 
 enum { EDGE = 0x110000, FIRST_SYLLABLE = 0xAC00, SYLLABLES = 11172, FINALS = 28 };
-enum { FORMS = 4, WORD_KEYS = 19, PAIR_KEYS = 3 };
+enum { FORMS = 4, WORD_KEYS = 25, PAIR_KEYS = 3 };
 /* Equal letters in two roles are two features. The first three are also the order of a word's first keys. */
-enum { AS_LOWER = 1, AS_WRITTEN, AS_SHAPE, AS_PREFIX, AS_SUFFIX, AS_CHARACTER = 7, AS_OPEN_SYLLABLE = 9 };
+enum { AS_LOWER = 1, AS_WRITTEN, AS_SHAPE, AS_PREFIX, AS_SUFFIX, AS_INNER, AS_CHARACTER, AS_OPEN_SYLLABLE = 9 };
 static const Key KEY_BASE = 0x9E3779B97F4A7C15u;
 
 /* The last step of SplitMix64. */
@@ -49,6 +49,9 @@ static inline void hash_word(const Word forms[FORMS], Key keys[WORD_KEYS]) {
     Key role = decomposed.length == lower.length ? 0 : AS_CHARACTER;
     for (int size = 2; size <= 5; size += 3) *keys++ = joined(role, prefix_key(decomposed, size));
     for (int size = 1; size <= 6; size += size < 4 ? 1 : 2) *keys++ = joined(role, suffix_key(decomposed, size));
+    for (int size = 1; size <= 2; size++)
+        for (Size end = lower.length - 1; end >= lower.length - 3; end--)
+            *keys++ = end > size ? part_key(AS_INNER, lower, end - size, end) : 0;
 }
 
 /* Each word of a sentence has WORD_KEYS keys from `hash_word`, and gets PAIR_KEYS more after them. */

@@ -7,7 +7,7 @@ import { checked, cleanPrompt, codesOf, flag, lengthOf, normalized, oneOf } from
 
 const { states: STATES, scheme, joint, suffixed, bare, outside } = MODEL.tagset;
 const { WINDOW, MARGIN } = MODEL.tagging;
-const KEYS = 22; // WORD_KEYS + PAIR_KEYS in keys.h
+const KEYS = 28; // WORD_KEYS + PAIR_KEYS in keys.h
 const TAG_OPTIONS = { pretokenized: flag(), unit: oneOf("line", ["line", "paragraph"], '"line" or "paragraph"') };
 const [placesOf, sumVectors] = [placesAmong("feature_keys"), bagsOf("features")];
 const [encode, output] = [makeEncoder(), linear("output.weight", "output.bias")];
