@@ -25,9 +25,9 @@ LONGEST_SPAN = 24
 _CACHED_SPANS = 2**14
 
 # Prices, in nats
-_TYPO = 6.5
-_SPACE_TYPO = 2.0  # added where the typo is a missing or an extra space
-_IN_NAME, _IN_FIRST_WORD = 5.0, 0.5  # added in a word with a capital, which may be a name that the model has not seen
+_TYPO = 7.3
+_SPACE_TYPO = 3.5  # added where the typo is a missing or an extra space
+_IN_NAME, _IN_FIRST_WORD = 6.0, 1.5  # added in a word with a capital, which may be a name that the model has not seen
 _RESTORING = 6.0  # a space, a capital or an accent, in a line that has others. In a line with none it is free.
 _SPARSE_SPACE = 1.0  # in a line that lacks many of its spaces
 _LOWERING, _LOWERING_IN_TITLE = 13.0, 3.0  # a capital is seldom typed by mistake, unless every word has one
@@ -72,7 +72,7 @@ class LinePrices:
     """What each kind of change costs at each place in one line."""
 
     def __init__(self, line: str, fix: Sequence[str], letters: set[str], is_sparse: bool) -> None:
-        """`letters` are the keys that the model knows. A line `is_sparse` if many of its spaces may be missing."""
+        """`letters` are those of a `Channel`. A line `is_sparse` if many of its spaces may be missing."""
         self._fixes_spaces, typo = "spaces" in fix, _TYPO if "spelling" in fix else FORBIDDEN
         is_shouted, restored_space = line == line.upper(), _SPARSE_SPACE * (" " in line) if is_sparse else _RESTORING
         self._usual = Changes(
@@ -87,7 +87,7 @@ class LinePrices:
         )
         self._surcharges, self._is_literal = [0.0] * (len(line) + 1), [False] * (len(line) + 1)
         for word in _WORD.finditer(line):
-            if not letters.issuperset(fold(re.sub("['’]", "", word[0]))):
+            if not letters.issuperset(keystrokes(re.sub("['’]", "", word[0].lower()))):
                 self._surcharges[word.start() : word.end()] = [FORBIDDEN] * len(word[0])
             elif word[0] != word[0].lower() and not is_shouted:
                 surcharge = _IN_FIRST_WORD if _SENTENCE_START.match(line, word.start()) else _IN_NAME
@@ -116,8 +116,9 @@ class Channel:
         for text in self._tokens:
             for key in _deletions(fold(text).replace(" ", "")) if len(text) <= LONGEST_SPAN else ():
                 self._near[key].append(text)
-        self.letters = {key for key in fold("".join(tokenizer.alphabet)) if is_letter(key)}
-        self._script_sizes = Counter(map(_script, self.letters))
+        # In lower case, and as jamo: a typo often makes a syllable that the model has never seen.
+        self.letters = set(filter(is_letter, keystrokes("".join(tokenizer.alphabet).lower())))
+        self._script_sizes = Counter(map(_script, set(fold("".join(self.letters)))))
         self.longest_span = LONGEST_SPAN if tokenizer.implies_spaces else min(LONGEST_SPAN, max(map(len, texts)) + 1)
         self._unpriced = lru_cache(_CACHED_SPANS)(self._find)
         self.candidates = lru_cache(_CACHED_SPANS)(self._priced)

@@ -13,6 +13,7 @@ from operator import attrgetter
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
+import regex
 from rapidfuzz.distance import Levenshtein
 
 from charlm import limits
@@ -36,14 +37,16 @@ class _Beam(NamedTuple):
     insertion_margin: float  # less, for one that has put a token in has yet to pay for the typed one
 
 
-_WIDE, _NARROW, _OF_WORDS = _Beam(20, 14.0, 12.0), _Beam(4, 9.0, 6.0), _Beam(8, 12.0, 12.0)
+_WIDEST, _WIDE, _NARROW = _Beam(60, 18.0, 16.0), _Beam(20, 14.0, 12.0), _Beam(4, 9.0, 6.0)
+_OF_WORDS = _Beam(8, 12.0, 12.0)
 _WIDE_SHARE, _FEWEST_WIDE = 0.2, 10  # of the places in a line
-_BEHIND, _AHEAD = 1, 4  # the characters whose surprisal points to a typo at a place
+_BEHIND, _AHEAD = 1, 5  # the characters whose surprisal points to a typo at a place
 _RECOMBINED = 10  # of the hypotheses that end in the same so many characters, only the best goes on
 _MOST_SURPRISAL = 8.0  # above the log of the vocabulary's size: a rare letter is no proof of a typo
 _UNIMPLIED_SPACE = 50.0  # a word model's last resort, for text that its tokens cannot write
 _SPARSE_SHARE = 0.25  # the missing spaces of a sparse line, over those that it has
 _LINES_AT_ONCE = 64
+_SMALL_WORD = regex.compile(r"(?<![\w'’])\p{Ll}{1,20}(?![\w'’])")
 _TWO_WORDS = re.compile(r"\s*\S*\s*\S*\s?")  # no token stands for more
 
 
@@ -149,14 +152,13 @@ class Corrector:
     def _edit(self, source: str, places: list[int], edits: list[Edit], options: CorrectOptions) -> _Steps[None]:
         """Search one line, and add its edits, of one character each, to `edits`."""
         runtime, label, line = self._runtime, options.label, "".join(source[place] for place in places)
-        if self._tokenizer.pretokenized:
-            line = re.sub(r"\s", " ", line)
+        line = re.sub(r"\s", lambda space: space[0] if space[0] in self._tokenizer.alphabet else " ", line)
         if label is None and runtime.stored.labels:
             label = list(runtime.stored.labels)[label_log_probs(runtime, [line], 1).argmax()]
         beams = self._beams(line, start := runtime.start(label).before)
         for is_sparse in True, False:
             prices = LinePrices(line, options.fix, self.channel.letters, is_sparse)
-            changes = yield from _Search(self, line, beams, prices).run(start)
+            changes = yield from _Search(self, line, beams, prices, "spelling" in options.fix).run(start)
             # A line that turns out to lack few spaces was typed with care, so each of those needs better evidence.
             added = sum(change.text.count(" ") > line.count(" ", change.start, change.end) for change in changes)
             if "spaces" not in options.fix or not 0 <= added - 1 < _SPARSE_SHARE * line.count(" "):
@@ -172,23 +174,28 @@ class Corrector:
                 edits.append(Edit(place, place + (kind != "insert"), "" if kind == "delete" else text[text_offset]))
 
     def _beams(self, line: str, start: NetworkState) -> list[_Beam]:
-        """The beam at each place: wide where the line is most surprising, since a typo is likely to be there."""
+        """The beam at each place: wide where the line is most surprising, and widest in a word that the corpus lacks."""
         if not self._tokenizer.by_character:
             return [_OF_WORDS] * (len(line) + 1)
         log_probs, _ = carried_log_probs(self._runtime.network, self._tokenizer.encode([line]).ids, start, 1)
         log_probs[-1] = max(log_probs[-1, 0], log_probs.mean())  # a line may be a fragment
         sums = np.convolve(log_probs[:, 0], np.ones(_BEHIND + _AHEAD))[_AHEAD - 1 :][: len(line) + 1]
         wide = set(sums.argsort()[: max(_FEWEST_WIDE, round(_WIDE_SHARE * len(line)))].tolist())
-        return [_WIDE if place in wide else _NARROW for place in range(len(line) + 1)]
+        beams = [_WIDE if place in wide else _NARROW for place in range(len(line) + 1)]
+        for word in _SMALL_WORD.finditer(line):
+            if self.lexicon and not self.lexicon.count(word[0]):
+                beams[word.start() : word.end() + 3] = [_WIDEST] * len(word[0]) + [_WIDE] * 3
+        return beams[: len(line) + 1]
 
 
 class _Search:
     """Stack decoding of one line."""
 
-    def __init__(self, corrector: Corrector, line: str, beams: list[_Beam], prices: LinePrices) -> None:
+    def __init__(self, corrector: Corrector, line: str, beams: list[_Beam], prices: LinePrices, respells: bool) -> None:
         self._line, self._beams, self._prices = line, beams, prices
         self._channel, self._lexicon, self._endings = corrector.channel, corrector.lexicon, corrector.endings
-        self._tokenizer = corrector.channel.tokenizer
+        # Where letters cannot change, a full penalty would only cut rare words into common ones.
+        self._tokenizer, self._penalty_share = corrector.channel.tokenizer, 1.0 if respells else 0.5
         self._stacks: dict[int, list[_Hypothesis]] = defaultdict(list)
         self._best = [-math.inf] * (len(line) + 2)  # the best score at each place, and last that of a finished text
         self._winner: _Change | None = None
@@ -258,7 +265,7 @@ class _Search:
 
     def _penalty(self, hypothesis: _Hypothesis, place: int) -> float:
         typed = self._line[max(0, place - LONGEST_SPAN) : place + 1]
-        return self._lexicon.penalty(hypothesis.tail, typed) if self._lexicon else 0.0
+        return self._penalty_share * self._lexicon.penalty(hypothesis.tail, typed) if self._lexicon else 0.0
 
 
 def _pruned(stack: list[_Hypothesis], width: int, margin: float, best_ahead: float) -> list[_Hypothesis]:

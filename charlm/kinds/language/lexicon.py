@@ -48,12 +48,12 @@ class Lexicon(SuffixArray):
         """In nats, for the word that `text` ends in, if it is rare or new. It doubles for one that was not `typed`."""
         if not (word := LAST_WORD.match(text)[0].rstrip("'’")):
             return 0.0
-        # The first letter's case does not make another word. A name or a number, as typed, may well be new.
+        # The first letter's case does not make another word. A typed name, number or elision may well be new.
         small = word.lower() if word.isupper() else word[0].lower() + word[1:]
-        if word in typed and ((word != small and small.islower()) or any(map(str.isdigit, word))):
+        if word in typed and ((word != small and small.islower()) or re.search(r"[\d'’]", word)):
             return 0.0
         times = 1 if word in typed or small in typed.lower() else 2
-        return times * self.weight / (1 + (self.count(small) or self.count(word)))
+        return times * self.weight / (1 + 2 * (self.count(small) or self.count(word)))
 
     def _count(self, word: str) -> int:
         """How often a word stands between two spaces, up to `_MOST_COUNTED`."""

@@ -113,7 +113,7 @@ def test_spelling_does_no_worse_than_the_best_single_typo(monkeypatch):
         ("spelling", "Her mothr walked to the café in London.", SENTENCE),
         ("spelling", "Her mother wlaked to the café in London.", SENTENCE),
         ("spelling", "Her mother walkedd to thc café in London.", SENTENCE),
-        ("spelling", "Her mo ther walked to the cafe in London.", SENTENCE),
+        ("spelling", "Her mother walked to the ca fe in London.", SENTENCE),
         ("spelling", "her mothr walked to the café in london.", SENTENCE.lower()),
         ("spelling", "HER MOTHR WALKED TO THE CAFÉ IN LONDON.", SENTENCE.upper()),
         ("spelling", "선생님은 학고에 갔습니다.", "선생님은 학교에 갔습니다."),
@@ -142,7 +142,7 @@ def test_right_text_is_left_alone_and_no_result_depends_on_its_neighbours(tokeni
 
 
 @pytest.mark.parametrize("tokenizer", TOKENIZERS)
-@pytest.mark.parametrize("kept", ["3.14", "1 000", "東京", "🙂", "Ωμέγα", "http://a.b/teh", "teh@gardn.org"])
+@pytest.mark.parametrize("kept", ["3.14", "1 000", "東京", "🙂", "Ωμέγα", "gardeñ", "http://a.b/teh", "teh@gardn.org"])
 def test_numbers_addresses_and_unknown_characters_are_kept(tokenizer, kept):
     text = corrected(model_of(tokenizer), f"Her mothr walked to {kept} in London.", "spelling,spaces,case,accents")
     assert text.startswith("Her mother walked")
@@ -158,7 +158,7 @@ def test_a_typo_in_a_name_needs_more_evidence():
 
 @pytest.mark.parametrize("options", [{}, {"pretokenized": True}])
 def test_lines_and_unusual_whitespace_stay_as_they_are(options):
-    source = "  Her   mothr walked\tto the café\n\nThe doctr dreamed"
+    source = "  Her   mothr\xa0walked\tto the café\n\nThe doctr dreamed"
     assert corrected(model_of("word", **options), source) == source.replace("thr", "ther").replace("ctr", "ctor")
 
 
