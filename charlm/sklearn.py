@@ -58,7 +58,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             classes, flags["label_separator"] = np.arange(marks.shape[1]), JOINT
             labels = [list(compress(classes.tolist(), row)) for row in marks]
         else:
-            classes, labels = np.unique(y := column_or_1d(y, warn=True)), y.tolist()
+            column = column_or_1d(y, warn=True)
+            classes, labels = np.unique(column), column.tolist()
         model, _ = train_model(Sources.of((), _texts_of(X), labels=labels), TrainOptions(**flags))
         self.model_ = cast(Classifier, model)
         self._labels = LabelSpellings(self.model_.labels).of([as_label(each, "A class") for each in classes.tolist()])

@@ -63,7 +63,8 @@ def classify_command(
                 console.write_json(with_records((result.as_json() for result in results), own))
             elif options.format:
                 added = (_cells(result, joint, options.min_prob or 0) for result in results)
-                console.write(table.text(own.rows or [result.text for result in results], added))
+                texts = [result.text for result in results]
+                console.write(table.text(own.rows or texts, added))
             elif console.on_terminal():
                 _show(results, model.labels)
             else:

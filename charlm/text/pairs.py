@@ -28,7 +28,7 @@ _FEATURES = re.compile(r"[A-Z][\w.=]*([;|][^\s;|]+)+")  # as UniMorph and CoNLL-
 # A headword, the number of its variant, Kaldi's probabilities, the phones, and a comment.
 _ENTRY = re.compile(r"(\S+?)(?:\(\d+\))?\s+(?:\d\.\d+ +)*([^\t]+?)(?: +#.*)?")
 # An entry with its probability: between tabs and before any of MFA's for silences, or between spaces as in Kaldi.
-_PROBABILITY = r"(1|[01]?\.\d+(?:e-\d+)?|\de-\d+)"
+_PROBABILITY = r"(1|[01]?\.\d+|\d(?:\.\d+)?[eE][-+]?\d+)"
 _TABBED_WEIGHT = re.compile(rf"([^\t]+)\t{_PROBABILITY}(?:\t[\d.]+)*\t([^\t]+)")
 _SPACED_WEIGHT = re.compile(rf"(\S+)\s+{_PROBABILITY}(?: +\d\.\d+)*\s+([^\t]+)")
 _COMMENT = re.compile(r";;;|#+(\s|$)")

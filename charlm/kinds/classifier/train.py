@@ -119,11 +119,11 @@ class ClassifierTask(SupervisedTask):
         return f"{super().summary(stored)} There is no macro F1, because no held-out text is labelled {quoted(labels)}."
 
     def _unmeasured_labels(self) -> list[str]:
-        return list(compress(self.initial.labels, ~self._held_out.any(axis=0)))
+        return list(compress(self.initial.labels, self._held_out.sum(axis=0) == 0))
 
     def _calibrated(self, stored: StoredClassifier) -> tuple[StoredClassifier, float | None]:
         """On the held-out texts, without those of --valid whose one label the model does not know."""
-        counted = self._held_out.any(axis=1) | stored.multi_label
+        counted = (self._held_out.sum(axis=1) > 0) | stored.multi_label
         if not (texts := [text for text, _ in compress(self.examples.valid, counted)]):
             return stored, None
         scores = Classifier(stored).both_scores(texts, self.threads)

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from charlm.arrays import Flags
 from charlm.errors import OptionError
 from charlm.kinds.supervised.label_figures import LabelTally, threshold_of
-from charlm.kinds.supervised.label_figures import evaluation_of as evaluation_of
 from charlm.kinds.supervised.model import EvaluateOptions, Evaluation, EvaluationMixin, Example, in_runs, is_unknown
 from charlm.options import ThreadOptions, option, takes
 from charlm.text.cleaning import clean, clean_all

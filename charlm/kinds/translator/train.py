@@ -12,7 +12,7 @@ from charlm.kinds.supervised.planner import SupervisedPlan
 from charlm.kinds.supervised.train import SupervisedTask, shortened, weighted
 from charlm.kinds.translator.config import StoredTranslator
 from charlm.kinds.translator.dataset import TranslatorDataset
-from charlm.kinds.translator.model import Translator, answers_by_source
+from charlm.kinds.translator.model import TranslateOptions, Translator, answers_by_source
 from charlm.kinds.translator.planner import initialize
 from charlm.kinds.translator.torch_network import TrainableTranslator
 from charlm.text.tokenizers import EOS, UNK
@@ -80,9 +80,9 @@ class TranslatorTask(SupervisedTask):
     def evaluation(self, stored: StoredTranslator) -> Evaluation:
         return self._errors(stored)
 
-    def _errors(self, stored: StoredTranslator, **options: int) -> Evaluation:
+    def _errors(self, stored: StoredTranslator, beam: int = TranslateOptions.beam) -> Evaluation:
         model = Translator(stored)
-        outputs = [result.text or "" for result in model.translate(list(self._valid), threads=self.threads, **options)]
+        outputs = [result.text or "" for result in model.translate(list(self._valid), threads=self.threads, beam=beam)]
         return model.errors(outputs, self._valid.values())
 
     def describe_kind(self) -> dict[str, str]:

@@ -126,3 +126,10 @@ def test_balance_gives_the_probabilities_of_equally_common_labels():
     for balance, expected in ((False, 0.5 / (0.5 + 1.9)), (True, 0.5 / 0.6)):
         model = charlm.train(texts=texts, labels=labels, balance=balance, steps=120, **TINY)
         assert np.mean([result.probs["rare"] for result in model.classify(new)]) == pytest.approx(expected, abs=0.1)
+
+
+def test_labels_may_share_the_linear_models_columns(monkeypatch):
+    monkeypatch.setattr("charlm.kinds.classifier.config._MOST_COLUMNS", 3)
+    model = charlm.train(**weather(600, 0), steps=120, lr=0.02, **TINY)
+    assert len(model.stored.tensors["linear_bias"]) == 3
+    assert [each.labels for each in model.classify(["frost bcdj kkbb", "sun bcdj kkbb"])] == [["cold"], ["hot"]]
