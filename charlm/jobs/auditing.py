@@ -87,7 +87,7 @@ def audit(
     `corpus`, `texts` and `labels` are as for `train`. `time` is shared among the folds.
 
     Example:
-        charlm.audit("corpora/messages.csv", column="text", label_column="topic", k=10)
+        charlm.audit(texts=["good film", "good book", "bad film", "bad book"], labels=[1, 1, 0, 0], folds=2, epochs=5)
     """
     return cross_validate(Sources.of(corpus, texts, labels=labels), AuditOptions.from_keywords(options))[0]
 

@@ -43,7 +43,8 @@ class LabelTally:
         for outcomes, least in zip(self._outcomes, self._thresholds, strict=True):
             given = offered & (probs >= least)
             is_covered, is_chosen = given.any(axis=1), least == self._least
-            may_abstain = self._min_prob is not None or not is_chosen
+            # Giving no label predicts an unseen one, but only under a threshold, and where a text has just one.
+            may_abstain = (self._min_prob is not None or not is_chosen) and not self._multi_label
             is_right = (given == marks).all(axis=1) & (~has_unseen | (~is_covered & may_abstain))
             outcomes += [each.sum() for each in (is_covered, is_right, given, given & marks)]
             if is_chosen:
