@@ -20,6 +20,7 @@ import numpy as np
 
 import charlm
 from benchmarks.harness import parser_for, print_table, stock_epoch, train_for
+from charlm.kinds import of_kind
 from charlm.text.files import Reading, files_in
 from charlm.text.formats import read_sequences
 
@@ -89,7 +90,7 @@ def symspell(lines: Sequence[str]) -> Callable[[str], str]:
     """Replaces each word that the corpus lacks by the most frequent one that is one edit away."""
     from symspellpy import SymSpell, Verbosity
 
-    speller, counts = SymSpell(max_dictionary_edit_distance=1), Counter()
+    speller, counts = SymSpell(max_dictionary_edit_distance=1), Counter[str]()
     for line in lines:
         counts.update(WORD.findall(line.lower()))
     for word, count in counts.items():
@@ -98,7 +99,7 @@ def symspell(lines: Sequence[str]) -> Callable[[str], str]:
     def respelt(word: re.Match[str]) -> str:
         if word[0].lower() in counts or not (found := speller.lookup(word[0].lower(), Verbosity.TOP)):
             return word[0]
-        return found[0].term.capitalize() if word[0][0].isupper() else found[0].term
+        return str.capitalize(found[0].term) if word[0][0].isupper() else str(found[0].term)
 
     return lambda text: WORD.sub(respelt, text)
 
@@ -182,7 +183,7 @@ def main() -> None:
             if not (path := (given.models or Path(scratch)) / f"{name}.safetensors").exists():
                 files = sorted(given.data.glob(train))
                 train_for(epochs * stock_epoch(given.stock_epoch), path, *files, "--base", base)
-            model, test_lines = charlm.load(path), lines_of(given.data, test)
+            model, test_lines = of_kind(charlm.load(path), charlm.LanguageModel, path), lines_of(given.data, test)
             if name == "novels":
                 train_lines = lines_of(given.data, train)
                 completion(model, train_lines, test_lines, 4 * given.count)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 import regex
-from rapidfuzz.distance import OSA, Levenshtein
+from rapidfuzz.distance import OSA, Hamming, Levenshtein
 
 from charlm.arrays import Doubles, Ids
 from charlm.kinds.language.completion import keystrokes
@@ -164,10 +164,7 @@ class Channel:
         if typed == meant:
             return Changes()
         keys, meant_keys = fold(typed), fold(meant)
-        edits = [
-            ("" if kind == "insert" else keys[place], "" if kind == "delete" else meant_keys[meant_place])
-            for kind, place, meant_place in Levenshtein.editops(keys, meant_keys).as_list()
-        ]
+        edits = [(old, new) for _, old, new in differences(keys, meant_keys)]
         added, dropped, nats = edits.count(("", " ")), edits.count((" ", "")), 0.0
         if len(edits) == 2 and OSA.distance(keys, meant_keys) == 1:  # two keys were swapped
             added, dropped, typos = 0, 0, 1
@@ -194,6 +191,14 @@ def fold(text: str) -> str:
     """The keys that type a text, without Shift and accents."""
     plain = _ACCENT.sub("", unicodedata.normalize("NFD", keystrokes(text.lower())))
     return plain.translate(_STROKED)
+
+
+def differences(typed: str, meant: str) -> Iterator[tuple[int, str, str]]:
+    """The fewest edits of one character: the place in `typed`, what is taken out there, and what is put in."""
+    is_swap = len(typed) == len(meant) and OSA.distance(typed, meant) == 1  # shown as two letters replaced
+    for edit in (Hamming if is_swap else Levenshtein).editops(typed, meant):
+        old = "" if edit.tag == "insert" else typed[edit.src_pos]
+        yield edit.src_pos, old, "" if edit.tag == "delete" else meant[edit.dest_pos]
 
 
 def is_letter(character: str) -> bool:

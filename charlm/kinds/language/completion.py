@@ -23,7 +23,7 @@ _MOST_TOKENS = {"word": 100, "end": 1000}
 _APOSTROPHES = ("'", "’")
 # Each matches a completion, and then what may follow without ending it: "don'" can still become "don't".
 _PATTERNS = {"word": regex.compile(r"(\w+(?:['’]\w+)*|)((?<=\w)['’])?"), "end": regex.compile(r"([^\n]*)")}
-LAST_WORD = regex.compile(r"(?r)(?:\w+(?:['’]\w+)*['’]?)?")  # matched backwards from the end
+_LAST_WORD = regex.compile(r"(?r)\w+(?:['’]\w+)*['’]?")  # matched backwards from the end
 WORD_BOUNDARY = regex.compile(r"[^\w'’]")
 
 _INITIALS = "ㄱㄲㄴㄷㄸㄹㅁㅂㅃㅅㅆㅇㅈㅉㅊㅋㅌㅍㅎ"
@@ -42,6 +42,11 @@ def keystrokes(text: str) -> str:
         return _INITIALS[initial] + _VOWELS[vowel] + _FINALS[final]
 
     return _SYLLABLE.sub(jamo, text)
+
+
+def last_word(text: str) -> str:
+    """The word, or the start of one, that a text ends in."""
+    return match[0] if (match := _LAST_WORD.match(text)) else ""
 
 
 class _Branch(NamedTuple):
@@ -73,7 +78,7 @@ class Completer:
             stem, last = text, ""
         prompt, to = Prompt(self._runtime, stem), options.to
         line = prompt.text.rpartition("\n")[2]
-        typed = line if to == "end" else LAST_WORD.match(line)[0]
+        typed = line if to == "end" else last_word(line)
         lead = " " if line[-1:].strip() and not typed else ""  # a space may come between punctuation and a word
         width, found = max(_NARROWEST_BEAM, _BEAM_PER_COMPLETION * options.k), defaultdict[str, float](float)
 
@@ -86,6 +91,7 @@ class Completer:
             beam, completions = [], []
             for branch in branches:
                 match = _PATTERNS[to].match(written := branch.text.removeprefix(lead))
+                assert match  # both patterns match the empty text
                 if match.end() < len(written):
                     credit(match[1], np.exp(branch.position.log_prob))
                 else:
@@ -159,7 +165,9 @@ class Completer:
 def _largest(values: Doubles, count: int, floor: float) -> list[int]:
     """The indexes of the `count` largest values above `floor`, in no order."""
     above = np.flatnonzero(values > floor)
-    return (above[np.argpartition(-values[above], count)[:count]] if len(above) > count else above).tolist()
+    if len(above) > count:
+        above = above[np.argpartition(-values[above], count)[:count]]
+    return list(map(int, above))
 
 
 def _agree(one: str, other: str) -> bool:

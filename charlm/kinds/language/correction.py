@@ -19,7 +19,7 @@ from rapidfuzz.distance import Levenshtein
 from charlm import limits
 from charlm.arrays import Doubles
 from charlm.errors import CharlmError, OptionError
-from charlm.kinds.language.channel import LONGEST_SPAN, Channel, LinePrices, has_accent, is_letter
+from charlm.kinds.language.channel import LONGEST_SPAN, Channel, LinePrices, differences, has_accent, is_letter
 from charlm.kinds.language.completion import WORD_BOUNDARY, Completer
 from charlm.kinds.language.lexicon import lexicon_of
 from charlm.kinds.language.likelihood import carried_log_probs, predict_after
@@ -168,13 +168,13 @@ class Corrector:
             typed, text = line[change.start : change.end], change.text
             if "case" not in options.fix:
                 text = _cased_like(typed, text.upper() if is_upper else text)
-            for kind, offset, text_offset in Levenshtein.editops(typed, text).as_list():
+            for offset, old, new in differences(typed, text):
                 at = change.start + offset
                 place = places[at] if at < len(places) else places[-1] + 1
-                edits.append(Edit(place, place + (kind != "insert"), "" if kind == "delete" else text[text_offset]))
+                edits.append(Edit(place, place + len(old), new))
 
     def _beams(self, line: str, start: NetworkState) -> list[_Beam]:
-        """The beam at each place: wide where the line is most surprising, and widest in a word that the corpus lacks."""
+        """Each place's beam: wide where the line is most surprising, and widest in a word that the corpus lacks."""
         if not self._tokenizer.by_character:
             return [_OF_WORDS] * (len(line) + 1)
         log_probs, _ = carried_log_probs(self._runtime.network, self._tokenizer.encode([line]).ids, start, 1)
@@ -283,7 +283,7 @@ def _pruned(stack: list[_Hypothesis], width: int, margin: float, best_ahead: flo
 def _corrected(source: str, steps: list[Edit]) -> Corrected:
     """Apply edits of one character, and merge those that touch."""
     edits: list[Edit] = []
-    text, done = [], 0
+    text, done = list[str](), 0
     for step in sorted(steps, key=attrgetter("start")):
         text += source[done : step.start], step.text
         if edits and done == step.start:

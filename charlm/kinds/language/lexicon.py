@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from charlm.kinds.language.completion import LAST_WORD
+from charlm.kinds.language.completion import last_word
 from charlm.kinds.language.copying import SuffixArray
 from charlm.kinds.language.runtime import Runtime
 from charlm.layers.index import Index
@@ -46,7 +46,7 @@ class Lexicon(SuffixArray):
 
     def penalty(self, text: str, typed: str) -> float:
         """In nats, for the word that `text` ends in, if it is rare or new. It doubles for one that was not `typed`."""
-        if not (word := LAST_WORD.match(text)[0].rstrip("'’")):
+        if not (word := last_word(text).rstrip("'’")):
             return 0.0
         # The first letter's case does not make another word. A typed name, number or elision may well be new.
         small = word.lower() if word.isupper() else word[0].lower() + word[1:]
