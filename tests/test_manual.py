@@ -14,6 +14,7 @@ ROOT = CORPORA.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 SMALL = ["--steps=100", "--hidden=32", "--threads=1"]
 BUDGETS = {"train": SMALL, "compare": ["--steps=5", "--params=2000", "--threads=1"]}
+BUDGETS["audit"] = ["--steps=20", "--hidden=8", "--threads=1"]
 # Even tiny models print what these pages show. On the others, only the number of lines is compared.
 EXACT = {"filtering.md", "reranking.md", "export.md", "inspect.md", "long-runs.md"}
 
