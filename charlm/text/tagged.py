@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain, groupby, islice, zip_longest
+from itertools import accumulate, chain, groupby, islice
 from typing import Any, NamedTuple, TypeAlias
 
 from charlm.errors import CharlmError
@@ -15,6 +15,7 @@ from charlm.options import option
 from charlm.text import conll, json_fields, progress
 from charlm.text.cleaning import clean, normalize
 from charlm.text.conll import Advise, Block, Contraction, Line
+from charlm.text.examples import paired
 from charlm.text.files import PathLike, Reading, name_of, read_lines, read_raw_lines
 from charlm.text.records import FENCE, LineBuffer, Row, listed, missing
 from charlm.text.spans import (
@@ -97,10 +98,8 @@ def paired_with_tags(
     names = _tag_names(reading)
 
     def placed() -> Iterator[_Placed]:
-        for number, pair in enumerate(zip_longest(texts, tags), 1):
-            where = f"Sentence {number}"
-            if any(items is None for items in pair):
-                raise CharlmError(f"{where} lacks its tokens or its tags. Give one list of tags for each of texts.")
+        for index, *pair in paired(texts, tags, "tags", cleaned=False):
+            where = f"Sentence {index + 1}"
             tokens, answers = (items.split() if isinstance(items, str) else items for items in pair)
             if not isinstance(tokens, Iterable) or not isinstance(answers, Iterable):
                 raise CharlmError(f"{where}: give its tokens and its tags as lists of strings.")

@@ -238,6 +238,8 @@ def test_skip_bad_drops_the_whole_sentence():
 
 def test_lists_from_python():
     assert list(paired_with_tags(["a b", ("c",)], [["X", "Y"], "Z"])) == [(["a", "b"], ["X", "Y"]), (["c"], ["Z"])]
-    for texts, tags in [(["a"], []), (["a b"], ["X"]), ([["a"]], [[1]]), ([3], ["X"])]:
+    for texts, tags in [(["a"], [None]), (["a b"], ["X"]), ([["a"]], [[1]]), ([3], ["X"])]:
         with pytest.raises(CharlmError, match="Sentence 1"):
             list(paired_with_tags(texts, tags))
+    with pytest.raises(CharlmError, match="tags ends first"):
+        list(paired_with_tags(["a"], []))

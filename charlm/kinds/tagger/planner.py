@@ -31,6 +31,7 @@ _FEWEST_EPOCHS = 10
 _FEATURE_COST = 1000  # of one column of a token's features, in weights
 _DROPOUT, _MOST_DROPOUT = 0.075, 0.35  # for each doubling of the epochs
 _RECASED = {"lowercased": 0.1, "uppercased": 0.03}  # shares of the sentences, so that names are found in any case
+_HIDING_COUNT = 4  # training hides a feature half of the time if the corpus has it this often, and a rarer one more
 
 
 def _vocabulary(
@@ -102,7 +103,12 @@ def initialize(
     weights["features"][0] = 0
     return plan, StoredTagger(
         tensors=weights | {"feature_keys": keys},
-        training={"least_examples": LEAST_EXAMPLES if is_private else 1, **_RECASED},
+        training={
+            "least_examples": LEAST_EXAMPLES if is_private else 1,
+            "word_features": dataset.features.of_words.shape[1],
+            "hiding_count": _HIDING_COUNT,
+            **_RECASED,
+        },
         architecture=architecture,
         corpus=dataset.facts,
         tagset=tagset,

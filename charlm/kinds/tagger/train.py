@@ -48,22 +48,24 @@ class TaggerTask(SupervisedTask):
         ranks: Ranks,
         threads: int,
     ) -> None:
-        of_words, self._words, _, lengths = examples.features
+        _, self._words, _, lengths = examples.features
         super().__init__(examples, plan, stored, cursor, ranks, threads, lengths)
         self.network, self._tagset = TrainableTagger(stored, plan.lr), stored.tagset
         self.blind_loss = math.log(len(stored.tagset.states) + 1)
         index, sentences = FeatureIndex(stored.tensors["feature_keys"]), [tokens for tokens, _ in examples.train]
         # The first axis is the letter case: lower, upper, and as written.
         cases = [features_of(sentences, str.lower), features_of(sentences, str.upper), examples.features]
-        self._word_ids = np.stack([index.ids(case.of_words) for case in cases])
+        # A resumed run keeps the settings of the release that began it.
+        columns, hiding_count = stored.training.get("word_features", 19), stored.training.get("hiding_count", 1)
+        self._word_ids = np.stack([index.ids(case.of_words[:, :columns]) for case in cases])
         self._token_ids = np.stack([index.ids(case.of_tokens) for case in cases])
         self._case_limits = np.cumsum([stored.training.get(share, 0) for share in ("lowercased", "uppercased")])
         self._starts, self._mean_length = lengths.cumsum() - lengths, lengths.mean()
         self._answers = stored.tagset.ids(tags for _, tags in examples.train)
         rows = len(stored.tensors["features"])
-        counts = np.bincount(self._word_ids[-1].ravel(), np.bincount(self._words).repeat(of_words.shape[1]), rows)
+        counts = np.bincount(self._word_ids[-1].ravel(), np.bincount(self._words).repeat(columns), rows)
         counts += np.bincount(self._token_ids[-1].ravel(), minlength=rows)
-        self._chance_unseen = (1 / (1 + counts)).astype(np.float32)
+        self._chance_unseen = (hiding_count / (hiding_count + counts)).astype(np.float32)
         self._chance_unseen[0] = 1
 
     def batch_loss(self, places: Ids, progress: float) -> Tensor:
