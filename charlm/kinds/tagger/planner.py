@@ -31,7 +31,9 @@ _FEWEST_EPOCHS = 10
 _FEATURE_COST = 1000  # of one column of a token's features, in weights
 _DROPOUT, _MOST_DROPOUT = 0.075, 0.35  # for each doubling of the epochs
 _RECASED = {"lowercased": 0.1, "uppercased": 0.03}  # shares of the sentences, so that names are found in any case
-_HIDING_COUNT = 4  # training hides a feature half of the time if the corpus has it this often, and a rarer one more
+# Training hides a feature half of the time if the corpus has it `hiding_count` times, and a rarer one more often.
+# In a small corpus every feature is rare, so the count grows with the tokens.
+_MOST_HIDING_COUNT, _TOKENS_PER_HIDING_COUNT = 4, 12_000
 
 
 def _vocabulary(
@@ -106,7 +108,7 @@ def initialize(
         training={
             "least_examples": LEAST_EXAMPLES if is_private else 1,
             "word_features": dataset.features.of_words.shape[1],
-            "hiding_count": _HIDING_COUNT,
+            "hiding_count": min(_MOST_HIDING_COUNT, 1 + tokens // _TOKENS_PER_HIDING_COUNT),
             **_RECASED,
         },
         architecture=architecture,
