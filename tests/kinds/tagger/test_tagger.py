@@ -223,7 +223,7 @@ def write_offsets(file, marked):
 def test_offsets_are_learnt_so_that_raw_text_gives_them_back(form):
     marked = [form.format(who, town) for who in ("Ada", "Omar", "민수") for town in ("Oslo", "Saint-Lô", "서울")]
     write_offsets("spans.jsonl", marked)
-    model = charlm.train("spans.jsonl", task="tagger", seed=1, threads=1, **TINY | {"steps": 100})
+    model = charlm.train("spans.jsonl", task="tagger", seed=1, threads=1, **TINY | {"steps": 200})
     text = marked[1].replace("[", "").replace("]", "")
     assert [span.text for span in model.tag(text).spans] == ["Saint-Lô"]
     assert model.evaluate("spans.jsonl").f1 == 100
