@@ -55,11 +55,13 @@ def assert_same(found, expected, where=None):
         assert found == (pytest.approx(expected, abs=1e-3) if isinstance(expected, float) else expected), where
 
 
+def camel_cased(settings):
+    return [{re.sub("_(.)", lambda at: at[1].upper(), key): own[key] for key in own} for own in settings]
+
+
 def assert_calls_match(model, method, texts, *settings):
     """Each of `settings`, given as Python's keywords, gives the same JSON in both runtimes."""
-    camel = [{re.sub("_(.)", lambda at: at[1].upper(), key): own[key] for key in own} for own in settings]
-    found = in_node(
-        model, f"all.map((options) => texts.map((text) => {method}(text, options)))", texts=texts, all=camel
-    )
+    expression = f"all.map((options) => texts.map((text) => {method}(text, options)))"
+    found = in_node(model, expression, texts=texts, all=camel_cased(settings))
     for results, options in zip(found, settings, strict=True):
         assert_same(results, [getattr(model, method)(text, **options).as_json() for text in texts])

@@ -9,7 +9,8 @@ import typer
 from charlm.cli import console
 from charlm.cli.flags import ModelPath, with_flags
 from charlm.cli.inputs import find_model
-from charlm.errors import CharlmError, require
+from charlm.errors import require
+from charlm.jobs.exporting import knows_by_heart, shared_part
 from charlm.kinds import AnyModel, load
 from charlm.options import Options, option
 
@@ -59,16 +60,12 @@ def serve_command(
 
 
 def _as_served(model: AnyModel, with_corpus: bool) -> AnyModel:
-    stored = model.stored
-    if with_corpus and stored.lacks_corpus:
-        raise CharlmError("This model's corpus file is missing. Put it beside the model, or leave out --with-corpus.")
-    if not stored.holds_text:
-        return model
-    # With no path, /info says "embedded".
-    stored = replace(stored, corpus_file=None) if with_corpus else stored.shareable()
-    console.note(
-        "The corpus is in use, so samples can quote it. Serve only clients who may read it."
-        if with_corpus
-        else "The model runs without its corpus. --with-corpus predicts better, but reveals the corpus."
-    )
-    return type(model)(stored)  # type: ignore[arg-type]
+    stored = shared_part(model.stored, with_corpus)
+    if stored.holds_text:
+        console.note("The corpus is in use, so samples can quote it. Serve only clients who may read it.")
+    elif knows_by_heart(stored):
+        console.note("With no text held out, this model learnt its corpus by heart. Serve only those who may read it.")
+    elif model.stored.holds_text:
+        console.note("The model runs without its corpus. --with-corpus predicts better, but reveals the corpus.")
+    # Without its corpus file's path, so that /info shows none.
+    return type(model)(replace(stored, corpus_file=None))  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack
-from dataclasses import fields
+from dataclasses import fields, replace
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -20,10 +20,12 @@ from serving import Client, served
 
 import charlm
 from charlm import CharlmError, limits
+from charlm.cli.server import workers as workers_module
 from charlm.cli.server.app import Server
 from charlm.cli.server.listener import Listener
 from charlm.cli.server.routes import ROUTES, Call
-from charlm.options import flag_of, value_type
+from charlm.options import flag_of
+from charlm.text.files import Reading
 
 FORMATS = Path(__file__).parent.parent / "formats"
 TEXTS = ["anna saw the hen today", "", "a cat 가 "]
@@ -117,6 +119,15 @@ def test_a_list_of_texts_gives_each_its_samples_and_next_tokens(server):
         assert server().rows(route, text=["anna", "the "], label=None, **keywords) == apart
 
 
+def test_a_blocklist_is_a_list_of_texts_even_if_they_are_names_of_files(server):
+    Path("anna").write_text("hen\n")
+    keywords = {"n": 5, "seed": 1, "exclude": ["anna"], "unlike": ["anna"], "distance": 3}
+    texts = [row["text"] for row in server().rows("/sample", **keywords)]
+    assert texts == [each.text for each in charlm.load(path_of("char")).sample(**keywords)]
+    assert "hen" in str(texts)
+    assert "anna" not in str(texts)
+
+
 def test_the_command_serves_the_model_alone(command, cli):
     keywords = {"n": 20, "seed": 3, "temperature": 0.8, "prompt": "anna"}
     done, (rows, info) = command(lambda at: (at.rows("/sample", **keywords), at.get("/info")), "-m", path_of("char"))
@@ -137,6 +148,12 @@ def test_no_reply_points_out_the_corpus_or_a_path_even_with_the_corpus(command, 
     assert rows == [row | {"novel": None, "longest_copy": None} for row in own]
     assert info["corpus_file"] == "embedded"
     assert not [text for text in (str(FORMATS), "anna saw") if text in json.dumps(info) + page]
+
+
+def test_the_command_warns_of_a_model_that_learnt_its_corpus_by_heart(command):
+    stored = charlm.load(path_of("char")).stored
+    charlm.LanguageModel(replace(stored, training={"valid": None})).save("tiny.safetensors")
+    assert "by heart" in command(lambda _: None, "-m", "tiny.safetensors")[0].stderr
 
 
 def test_the_command_refuses_what_it_cannot_serve(cli, monkeypatch):
@@ -167,15 +184,14 @@ def test_a_wrong_route_names_the_right_ones(server):
 
 
 @pytest.mark.parametrize("name", ROUTES)
-def test_only_plain_options_are_listed_and_all_others_are_refused(name):
+def test_a_route_takes_every_option_that_is_not_about_files_or_threads(name):
     page = (FORMATS.parent.parent / "docs" / "serve.md").read_text("utf-8")
-    declared = {each.name: each for each in fields(ROUTES[name].options)}
     assert ", ".join(f"`{keyword}`" for keyword in ROUTES[name].keywords) + " |" in page
-    for keyword in ROUTES[name].keywords:
-        assert keyword != "threads"
-        assert value_type(declared[keyword]) in (bool, int, float, str, tuple)
-        assert declared[keyword].metadata["spec"].metavar not in ("FILE", "FOLDER", "MODEL")
-    for keyword in declared.keys() - set(ROUTES[name].keywords):
+    declared = {each.name for each in fields(ROUTES[name].options)}
+    withheld = {"threads", "prompt_file", *(each.name for each in fields(Reading))}
+    withheld |= {keyword for keyword in declared if keyword.startswith("lexicon")}
+    assert set(ROUTES[name].keywords) == declared - withheld
+    for keyword in withheld:
         with pytest.raises(CharlmError, match=f"does not take '{keyword}'"):
             Call(None, name, {"text": "a", keyword: "own.txt"}, 1)
 
@@ -197,7 +213,9 @@ def test_only_plain_options_are_listed_and_all_others_are_refused(name):
         ("/sample", {"top_k": "5"}, "`top_k` takes"),
         ("/sample", {"n": -1}, "`n` must be"),
         ("/sample", {"text": "a", "prompt": "b"}, "only one"),
-        ("/sample", {"exclude": "own.txt"}, "does not take 'exclude'"),
+        ("/sample", {"exclude": "own.txt"}, "cannot name a file"),
+        ("/v1/completions", {"unlike": "own.txt"}, "cannot name a file"),
+        ("/sample", {"unlike": [1]}, "list of strings"),
         ("/v1/completions", {"prompt_file": "own.txt"}, "does not take 'prompt_file'"),
         ("/sample", {"regex": "("}, "`regex` is not a valid pattern"),
         ("/sample", {"regex": "a" * (limits.SERVED_PATTERN + 1)}, "limit"),
@@ -255,24 +273,38 @@ def test_on_a_network_any_address_names_the_server_but_not_any_name():
             listener.check({"host": "other.test"})
 
 
-@pytest.mark.parametrize(("route", "more"), [("/sample", {}), ("/v1/completions", {"stream": True, "novel": True})])
-def test_short_requests_pass_a_long_one_which_ends_with_its_client(server, monkeypatch, route, more):
+@pytest.mark.parametrize(
+    ("route", "more"), [("/sample", {"length": 90_000}), ("/v1/completions", {"stream": True, "n": 100})]
+)
+def test_short_requests_pass_long_ones_which_end_with_their_clients(monkeypatch, route, more):
     def endless(*_):
         while True:
-            yield from ()
+            yield from flag_of("a")[:0]  # work can be stopped only in charlm's own code
 
-    client, expected = server(), server().rows("/score", text=TEXTS)
     monkeypatch.setattr("charlm.kinds.language.sampling.Sampler.samples", endless)
-    wait_until(lambda: not workers())
-    with client.connect() as connection:
-        connection.request("POST", route, json.dumps(more))
-        wait_until(workers)
-        assert client.rows("/score", text=TEXTS) == expected
-        assert workers()
-    wait_until(lambda: not workers())
-    monkeypatch.setattr(limits, "SERVED_SECONDS", 0)
-    assert "seconds" in client.refusal(route, more)
-    assert not workers()
+    monkeypatch.setattr(workers_module, "_THREADS", {"short": 1, "long": 1})
+    with served(charlm.load(path_of("char"))) as client:
+        expected = client.rows("/score", text="anna")
+        wait_until(lambda: not workers())
+        with client.connect() as running, client.connect() as waiting:
+            for connection in (running, waiting):
+                connection.request("POST", route, json.dumps(more))
+            wait_until(workers)
+            assert client.rows("/score", text="anna") == expected
+            assert workers()
+        monkeypatch.setattr(limits, "SERVED_SECONDS", 0)
+        assert "seconds" in client.refusal(route, more)
+        wait_until(lambda: not workers())
+
+
+def test_work_is_not_stopped_inside_a_library():
+    """A stop inside `threading` or `subprocess` could strand a lock or a child process."""
+    release, released = threading.Event(), []
+    (thread := threading.Thread(target=lambda: released.append(release.wait()))).start()
+    workers_module._interrupt(thread)
+    release.set()
+    thread.join()
+    assert released == [True]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")

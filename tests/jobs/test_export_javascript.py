@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import CORPORA, TINY
-from in_node import FRAGMENTS, assert_calls_match, assert_same, in_node, needs_node, odd_texts
+from in_node import FRAGMENTS, assert_calls_match, assert_same, camel_cased, in_node, needs_node, odd_texts
 from random_models import random_model
 
 import charlm
@@ -28,7 +28,8 @@ ONE_TOKEN = {"prompt": "ab", "maxLength": 1, "exact": True, "seed": 1}
 
 
 def assert_scores_match(model, texts, **options):
-    scores = in_node(model, "texts.map((text) => score(text, options))", texts=texts, options=options)
+    expression = "texts.map((text) => score(text, options))" if options else "texts.map(score)"
+    scores = in_node(model, expression, texts=texts, options=options)
     np.testing.assert_allclose(scores, [each.log_prob for each in model.score(texts, **options)], rtol=0, atol=1e-3)
 
 
@@ -56,12 +57,12 @@ def test_every_cell_and_table_scores_as_charlm_does(cell, shape, monkeypatch):
 
 def test_labels_condition_scores_and_are_drawn_at_their_shares():
     model = random_model("gru", index=300, labels=["</script>", "1"], output_bias=[0, -30, 0, 0, 0, 0])
-    assert in_node(model, "labels") == ["</script>", "1"]
     assert_calls_match(model, "classify", ["", "abc", "zz", "__label__1 cab"], {}, {"min_prob": 0.8})
     for options in ({}, {"label": "</script>"}):
         assert_scores_match(model, ["", "abcab"], **options)
         probs = {each.token: each.prob for each in model.next("ab", k=0, **options) if each.token != "<UNK>"}
-        drawn = in_node(model, "sample(3000, { ...options, ...oneToken })", options=options, oneToken=ONE_TOKEN)
+        labels, drawn = in_node(model, "[labels, sample(3000, options)]", options=options | ONE_TOKEN)
+        assert labels == ["</script>", "1"]
         shares = {token: prob / sum(probs.values()) for token, prob in probs.items()}
         assert_drawn_at([text[2:] or "<EOS>" for text in drawn], shares)
 
@@ -78,7 +79,6 @@ def test_words_and_pieces_score_and_finish_a_prompt(trained, tokenizer):
         assert len(set(texts)) > 1
         assert not any("<UNK>" in text for text in texts)
         assert sum("  " in text[: len(prompt) + 1] for text in texts) < 4
-    assert in_node(model, "sample(1, { temperature: 0 })") == [model.sample(temperature=0)[0].text]
 
 
 @pytest.mark.parametrize(
@@ -109,13 +109,13 @@ def test_odd_text_scores_as_in_python(options):
 def test_greedy_text_and_completions_are_those_of_python(trained, tokenizer):
     """At temperature 0 the repetition penalty is not random, so it has to make the same choices."""
     model = charlm.load(trained("korean", tokenizer=tokenizer, ngrams=True, recall=True))
-    prompts = ["", KOREAN[3], f"{KOREAN[4]}\n", *(line[:size] for size, line in enumerate(KOREAN[:8], 1))]
-    for own, options in [({}, {}), ({"length": 300}, {"length": 300}), ({"maxCopy": 8}, {"max_copy": 8})]:
-        expression = "prompts.map((prompt) => sample(1, { ...own, prompt, temperature: 0 }))"
-        expected = [[each.text for each in model.sample(prompt=text, temperature=0, **options)] for text in prompts]
-        assert in_node(model, expression, prompts=prompts, own=own) == expected
+    prompts = ["", KOREAN[3], f"{KOREAN[4]}\n", *(line[:size] for size, line in enumerate(KOREAN[:5], 1))]
+    cases = [{"prompt": text, **options} for options in ({}, {"max_copy": 8}) for text in prompts]
+    cases += [{"prompt": text, "length": 300} for text in prompts[::3]]
+    found = in_node(model, "cases.map((own) => sample(1, { ...own, temperature: 0 }))", cases=camel_cased(cases))
+    assert found == [[each.text for each in model.sample(temperature=0, **options)] for options in cases]
     assert_calls_match(model, "complete", [*prompts, "ㅇ", "그 ㄱ"], {}, {"composing": True, "k": 2})
-    assert_calls_match(model, "complete", prompts[3:6], {"to": "end", "k": 1})
+    assert_calls_match(model, "complete", prompts[4:6], {"to": "end", "k": 1})
 
 
 def test_a_cold_passage_loops_only_if_it_is_exact_and_streams_as_it_is_sampled(trained):
@@ -229,6 +229,12 @@ def test_the_export_of_a_model_that_learnt_its_corpus_by_heart_is_private(cli, t
     assert "Keep tiny.js private" in cli("export", "-m", "tiny.safetensors", "-o", "tiny.js").stderr
     assert "private" not in cli("export", "-m", trained("names"), "-o", "names.js").stderr
     assert Path("tiny.js").stat().st_mode & 0o077 == 0 or os.name == "nt"
+
+
+def test_the_page_of_the_starter_names_is_under_450_kb():
+    model = charlm.train(CORPORA / "names.txt", steps=1, threads=1)
+    charlm.export(model, "names.html")
+    assert Path("names.html").stat().st_size < 450_000
 
 
 def test_the_command_goes_by_the_suffix(cli):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from conftest import CORPORA
-from in_node import FRAGMENTS, assert_calls_match, in_node, needs_node, odd_texts
+from in_node import FRAGMENTS, assert_calls_match, needs_node, odd_texts
 
 import charlm
 from charlm.kinds.classifier.config import tensor_shapes
@@ -81,7 +81,8 @@ def test_a_tagger_cuts_and_tags_odd_text_as_in_python(encoder, tagger):
     keys = shared_keys([tokens for text in CORPUS if (tokens := pretokenizer.tokenize(text)[0])], looks_ahead=True)
     shapes = tagger_config.weight_shapes(shape, len(keys), len(tagset.states))
     model = rebuilt(model, shapes, {"feature_keys": keys}, architecture=shape, tagset=tagset, pretokenizer=pretokenizer)
-    assert_calls_match(model, "tag", [*TEXTS, "Yes go. " * 600], {}, {"pretokenized": True}, {"unit": "paragraph"})
+    long = ["Yes go. " * 600] if tagger in (TAGGERS[0], TAGGERS[-1]) else []  # several windows, with spans and without
+    assert_calls_match(model, "tag", [*TEXTS, *long], {}, {"pretokenized": True}, {"unit": "paragraph"})
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,6 @@ def test_a_translator_gives_the_outputs_of_python(encoder, source_kind, target_k
     model = rebuilt(model, shapes, ending, architecture=shape, source=source, target=target, attention=attention)
     texts = [text + (features and "\tN;new") for text in ["YES", *TEXTS[2:30]] if not features or text.strip()]
     assert_calls_match(model, "translate", ["", *texts], {}, {"n": 5, "beam": 2, "max_length": 3})
-    assert "😀" in in_node(model, "unknown('go 😀')") or source.tokenizer.has_bytes
 
 
 @pytest.mark.parametrize(("kind", "call"), [("classifier", "classify"), ("tagger", "tag"), ("translator", "translate")])
@@ -113,5 +113,5 @@ def test_a_trained_file_of_format_2_exports_with_its_own_types_and_refuses_onnx(
     path = FORMATS / "2" / f"{kind}.safetensors"
     assert_calls_match(charlm.load(path), call, (FORMATS / "2" / "corpus.txt").read_text("utf-8").split("\n")[:20], {})
     declared = [line for line in (tmp_path / "model.d.mts").read_text().split("\n") if "declare function" in line]
-    assert sorted(line.split()[3].partition("(")[0] for line in declared) == [call, "unknown"]
+    assert [line.split()[3].partition("(")[0] for line in declared] == [call]
     assert ".js or .html" in cli("export", "-m", path, "-o", "model.onnx", status=1).stderr

@@ -55,6 +55,7 @@ def test_inspect_ranks_the_surprises_and_the_keyboard_reaches_each_token(cli, ta
     shades = tab.each("#surprise .token", OPACITY)
     most = float(tab.each("#surprise .legend span")[-1].split()[0])
     np.testing.assert_allclose(shades, np.sqrt(inspection.surprise / most), atol=0.01)
+    assert f"{text[:worst][-10:]}{text[worst:][:11]}".replace(" ", "") == tab.text("#surprise bdi").replace(" ", "")
     tab.press("TAB", "ENTER")
     assert tab.each("#surprise .token", "each === document.activeElement").index(True) == worst
 
@@ -114,13 +115,17 @@ def test_inspect_keeps_the_attention_headings_in_view(tab):
     assert heading == pytest.approx(box, abs=2)
 
 
-@pytest.fixture(params=["exported", "served"])
+@pytest.fixture
 def open_app(request, tab):
-    """`open_app(model)` opens its page, on each backend in turn, and waits for the first result."""
+    """`open_app(model)` opens its page, and waits for the first result.
+
+    The views do not depend on the backend, so by default each browser takes one backend.
+    """
+    backend = getattr(request, "param", "exported" if tab.driver.name == "firefox" else "served")
     with ExitStack() as servers:
 
         def open_page(model):
-            if request.param == "served":
+            if backend == "served":
                 tab.open(servers.enter_context(served(model)).url + "/")
             else:
                 charlm.export(model, "&amp;app.html")
@@ -191,6 +196,7 @@ def test_a_prompt_is_read_in_the_models_case_and_completed(tab, open_app, list_m
     assert tab.each("#text", "each.value") == ["maria"]
 
 
+@pytest.mark.parametrize("open_app", ["exported", "served"], indirect=True)
 def test_a_passage_streams_stops_and_continues(tab, open_app, trained):
     model = charlm.load(trained("korean", carry=True))
     open_app(model)

@@ -93,11 +93,11 @@ class Server(uvicorn.Server):
         body = _parsed(await _body_of(request))
         if route in ROUTES:
             call = Call(self._model, route, body, self._threads)
-            return await self._workers.run(request, lambda: _json_reply(call.reply()), call.is_constrained)
+            return await self._workers.run(request, lambda: _json_reply(call.reply()), call.queue)
         completion = completions.Completion(cast(LanguageModel, self._model), self._name, body, self._threads)
         if not completion.options.stream:
-            return await self._workers.run(request, lambda: _json_reply(completion.reply()), completion.is_constrained)
-        events = self._pulled(request, completion.events(), completion.is_constrained)
+            return await self._workers.run(request, lambda: _json_reply(completion.reply()), completion.queue)
+        events = self._pulled(request, completion.events(), completion.queue)
         # Until the first events are there, a refusal can still have its status.
         return StreamingResponse(
             _stream(await anext(events), events, route),
@@ -105,11 +105,10 @@ class Server(uvicorn.Server):
             headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"},
         )
 
-    async def _pulled(self, request: Request, events: Iterator[str], is_constrained: bool) -> AsyncIterator[str]:
+    async def _pulled(self, request: Request, events: Iterator[str], queue: str) -> AsyncIterator[str]:
         """Events are made only as they are sent, so a client that stops reading holds no thread and little memory."""
-        while (some := await self._workers.run(request, partial(next, events, None), is_constrained)) is not None:
+        while (some := await self._workers.run(request, partial(next, events, None), queue)) is not None:
             yield some
-            await self._workers.check(request)
 
 
 async def _stream(first: str, rest: AsyncIterator[str], route: str) -> AsyncIterator[str]:

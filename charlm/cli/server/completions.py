@@ -15,7 +15,7 @@ import numpy as np
 
 from charlm import limits
 from charlm.cli.console import escaped_json, json_text
-from charlm.cli.server.routes import ROUTES, Json, check_reply, refuse_unlisted, samplers, texts_in
+from charlm.cli.server.routes import ROUTES, Json, check_reply, queue_for, refuse_unlisted, samplers, texts_in
 from charlm.errors import OptionError
 from charlm.jobs.formats import byte_offsets, token_ends
 from charlm.kinds.language.model import LanguageModel
@@ -75,7 +75,7 @@ class Completion:
         self._model, self._sampling = model, replace(sampling, threads=threads)
         if own.max_tokens is not None:
             self._sampling = replace(self._sampling, max_length=self._room(own.max_tokens, sampling.n))
-        self.is_constrained = sampling.steered
+        self.queue = queue_for(self._prompts, self._sampling)
         self._head: Json = {"id": f"cmpl-{secrets.token_hex(12)}", "object": "text_completion"}
         self._head |= {"created": int(time.time()), "model": name}
         self._prompt_tokens = self._completion_tokens = 0
@@ -83,7 +83,7 @@ class Completion:
     def _room(self, max_tokens: int, count: int) -> int:
         """Characters enough for `max_tokens` tokens, within the limits."""
         tokenizer, prompts = self._model.stored.tokenizer, self._prompts
-        widest = 1 if tokenizer.by_character else 1 + max(map(len, tokenizer.pieces))
+        widest = 1 if tokenizer.by_character else 1 + max(map(len, tokenizer.pieces))  # with an implied space
         allowed = (limits.SERVED_REPLY // max(count * self._weight, 1) - sum(map(len, prompts))) // max(len(prompts), 1)
         return max(1, min(max_tokens * widest, allowed, self._sampling.max_length or limits.SERVED_CHARACTERS))
 
@@ -100,7 +100,8 @@ class Completion:
         """Server-sent events, one for each token, in runs."""
         for index, tokens, finish in self._parts():
             choices = [self._choice(index, [token], None) for token in tokens]
-            choices += [self._choice(index, [], finish)] if finish else []
+            if finish:
+                choices.append(self._choice(index, [], finish))
             yield "".join([event(self._head | {"choices": [choice]}) for choice in choices])
         if self._streams_usage:
             yield event(self._head | {"choices": [], "usage": self._usage()})
@@ -128,7 +129,7 @@ class Completion:
     def _choice(self, index: int, tokens: Sequence[_Token], finish: str | None) -> Json:
         logprobs = None
         if self.options.logprobs is not None:
-            keys = ("tokens", "text_offset", "token_logprobs", "top_logprobs")
+            keys = ("tokens", "text_offset", "token_logprobs", "top_logprobs")  # for the fields of `_Token`
             logprobs = {key: [token[place] for token in tokens] for place, key in enumerate(keys)}
         text = "".join([token.text for token in tokens])
         return {"index": index, "text": text, "logprobs": logprobs, "finish_reason": finish}

@@ -19,14 +19,14 @@ from charlm.kinds.translator.model import TranslateOptions
 from charlm.options import Options
 
 Json: TypeAlias = dict[str, Any]
+_SHORT_TEXTS, _SHORT_CHARACTERS = 50, 5000  # a request that reads or writes more waits in the queue of long ones
 
 
 @dataclass(frozen=True)
 class Route:
     """A route has the name of the model's method. `most` holds the server's own limits on numbers.
 
-    A request may set only the listed keywords. So an option that is added later stays out until it is listed here,
-    which one that names a file or sets threads must never be.
+    A request may set only the listed keywords, so that a new option cannot let it name a file by oversight.
     """
 
     options: type[Options]
@@ -36,6 +36,10 @@ class Route:
     def checked(self, keywords: Json) -> Any:
         """The options that the keywords give."""
         refuse_unlisted(keywords, self.keywords)
+        for name in keywords.keys() & {"exclude", "unlike"}:
+            if not isinstance(keywords[name], list):  # the method would open a string as a path
+                raise OptionError(f"Give `{name}` as a list of strings. A request cannot name a file.")
+            texts_in(keywords[name], name)
         options = self.options.from_keywords(keywords)
         for name, most in self.most.items():
             if keywords.get(name, 0) > most:
@@ -51,7 +55,7 @@ ROUTES = {
         (
             *("prompt", "n", "temperature", "top_k", "top_p", "seed", "label", "exact", "novel", "allow_unk"),
             *("max_length", "min_length", "length", "continuous", "suffix", "contains", "regex", "no_repeat"),
-            "max_copy",
+            *("max_copy", "exclude", "unlike", "distance"),
         ),
         {"n": limits.SERVED_SAMPLES} | dict.fromkeys(("max_length", "min_length", "length"), limits.SERVED_CHARACTERS),
     ),
@@ -67,7 +71,7 @@ ROUTES = {
 
 def routes_of(model: Any) -> list[str]:
     names = [name for name in ROUTES if hasattr(model, name) and (name != "classify" or model.labels)]
-    return names + ["v1/completions"] * ("sample" in names)
+    return [*names, "v1/completions"] if "sample" in names else names
 
 
 def listed_routes(model: AnyModel) -> str:
@@ -84,21 +88,14 @@ class Call:
         text = body.pop("text", body.get("prompt", "") if name in ("sample", "next") else None)
         self._options = ROUTES[name].checked(body)
         self._texts, self._keywords = texts_in(text, "text", body.get("context", "")), body | {"threads": threads}
-        self.is_constrained = name == "sample" and self._options.steered
+        self.queue = queue_for(self._texts, self._options, len(body.get("context", "")))
         if name == "sample":
             check_reply(self._texts, self._options.n or 1, self._options.max_length or self._options.length or 0)
-        if len(self._texts) * self._probabilities() > limits.SERVED_PROBABILITIES:
-            raise OptionError(
-                f"The reply would be over the limit of {limits.SERVED_PROBABILITIES:,} probabilities. "
-                f"Send fewer texts{', or lower `k`' * (name == 'next')}."
-            )
-
-    def _probabilities(self) -> int:
-        """For each text, where the model's size sets the number."""
-        if self._name == "next":
-            vocabulary: int = self._model.stored.tokenizer.size
-            return min(self._options.k or vocabulary, vocabulary)
-        return len(self._model.labels) if self._name == "classify" else 0
+        elif name == "next":
+            vocabulary = model.stored.tokenizer.size
+            _check_probabilities(len(self._texts) * min(self._options.k or vocabulary, vocabulary), " or lower `k`")
+        elif name == "classify":
+            _check_probabilities(len(self._texts) * len(model.labels))
 
     def reply(self) -> Json:
         return {"results": list(self._rows())}
@@ -106,7 +103,10 @@ class Call:
     def _rows(self) -> Iterator[Json]:
         method = getattr(self._model, self._name)
         if self._name == "sample":
-            yield from self._samples()
+            for sampler in samplers(self._model, SampleOptions.from_keywords(self._keywords), self._texts):
+                for sample in (each for batch in sampler.samples() if isinstance(batch, list) for each in batch):
+                    # `novel` and `longest_copy` would point out the corpus's own text. `replace` drops the latter.
+                    yield replace(sample, novel=self._options.novel or None).as_json()
         elif self._name == "next":
             for text in self._texts:
                 source = {"text": text} if self._is_list else {}
@@ -114,12 +114,20 @@ class Call:
         else:
             yield from (result.as_json() for result in method(self._texts, **self._keywords))
 
-    def _samples(self) -> Iterator[Json]:
-        options = SampleOptions.from_keywords(self._keywords)
-        for sampler in samplers(self._model, options, self._texts):
-            for sample in (each for batch in sampler.samples() if isinstance(batch, list) for each in batch):
-                # `novel` and `longest_copy` point out the corpus's own text. A copy of a sample has no `longest_copy`.
-                yield replace(sample, novel=options.novel or None).as_json()
+
+def queue_for(texts: Sequence[str], options: Options, more_characters: int = 0) -> str:
+    count, characters = len(texts), sum(map(len, texts)) + more_characters
+    if isinstance(options, SampleOptions):
+        if options.steered:
+            return "constrained"
+        count *= options.n or 1
+        characters += count * (options.length or options.max_length or 0)
+    return "long" if count > _SHORT_TEXTS or characters > _SHORT_CHARACTERS else "short"
+
+
+def _check_probabilities(count: int, other_fix: str = "") -> None:
+    if count > (most := limits.SERVED_PROBABILITIES):
+        raise OptionError(f"The reply would be over the limit of {most:,} probabilities. Send fewer texts{other_fix}.")
 
 
 def samplers(

@@ -2,8 +2,10 @@
 
 import asyncio
 import ctypes
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -15,8 +17,8 @@ from starlette.requests import ClientDisconnect, Request
 from charlm import limits
 from charlm.errors import CharlmError
 
-_AT_ONCE = 64
-_CONSTRAINED_AT_ONCE = 2  # compiling a pattern can take a gigabyte
+# Each queue has its own threads, so that long requests cannot hold up short ones. Compiling a pattern can take 1 GiB.
+_THREADS = {"short": 64, "long": 8, "constrained": 2}
 _POLL_SECONDS = 0.05
 _Result = TypeVar("_Result")
 
@@ -24,34 +26,38 @@ _Result = TypeVar("_Result")
 class Workers:
     def __init__(self, is_closing: Callable[[], bool]) -> None:
         self._is_closing = is_closing
-        self._slots = {False: asyncio.Semaphore(_AT_ONCE), True: asyncio.Semaphore(_CONSTRAINED_AT_ONCE)}
+        self._slots = {queue: asyncio.Semaphore(count) for queue, count in _THREADS.items()}
 
-    async def run(self, request: Request, work: Callable[[], _Result], is_constrained: bool) -> _Result:
+    async def run(self, request: Request, work: Callable[[], _Result], queue: str) -> _Result:
         """The result of `work`, unless the client leaves, the time runs out or the server stops."""
-        async with self._slots[is_constrained]:
-            future = Future[_Result]()
-            future.set_running_or_notify_cancel()  # so that cancelling `result` does not mark it as done
-            thread = threading.Thread(target=_fulfil, args=(future, work), name="charlm request", daemon=True)
-            result, deadline = asyncio.wrap_future(future), time.monotonic() + limits.SERVED_SECONDS
-            thread.start()
-            try:
-                while not (await asyncio.wait([result], timeout=_POLL_SECONDS))[0]:
-                    await self.check(request)
-                    if time.monotonic() > deadline:
-                        raise CharlmError(
-                            f"The work took over the limit of {limits.SERVED_SECONDS} seconds. Ask for less."
-                        )
-                return result.result()
-            finally:
-                result.cancel()
-                # The interruption is lost if it lands in a finalizer, so it is repeated.
-                while not future.done() and thread.is_alive():
-                    _interrupt(thread)
-                    if self._is_closing():
-                        break
-                    await asyncio.sleep(_POLL_SECONDS)
+        future = Future[_Result]()
+        thread = threading.Thread(target=_fulfil, args=(future, work), name="charlm request", daemon=True)
 
-    async def check(self, request: Request) -> None:
+        def end() -> None:
+            if thread.is_alive() and not future.done():
+                _interrupt(thread)
+                asyncio.get_running_loop().call_later(_POLL_SECONDS, end)
+            else:
+                self._slots[queue].release()
+
+        await self._slots[queue].acquire()
+        future.set_running_or_notify_cancel()  # so that cancelling `result` does not mark it as done
+        result, deadline = asyncio.wrap_future(future), time.monotonic() + limits.SERVED_SECONDS
+        try:
+            await self._check(request)
+            thread.start()
+            await asyncio.wait([result], timeout=_POLL_SECONDS)
+            while not result.done():
+                await self._check(request)
+                if time.monotonic() > deadline:
+                    raise CharlmError(f"The work took over the limit of {limits.SERVED_SECONDS} seconds. Ask for less.")
+                await asyncio.wait([result], timeout=_POLL_SECONDS)
+            return result.result()
+        finally:
+            result.cancel()
+            end()
+
+    async def _check(self, request: Request) -> None:
         """Raise if the request's work should end."""
         if await request.is_disconnected():
             raise ClientDisconnect
@@ -68,9 +74,12 @@ def _fulfil(future: Future[_Result], work: Callable[[], _Result]) -> None:
 
 
 def _interrupt(thread: threading.Thread) -> None:
-    """Raise SystemExit in the thread, as Ctrl-C raises KeyboardInterrupt in the main one.
+    """Raise SystemExit in the thread, as Ctrl-C raises KeyboardInterrupt in the main one, if it is in charlm's code.
 
-    A model never changes, so work can be dropped at any point, and no loop has to check a flag. A thread serves only
-    one request, so a late interruption cannot hit another.
+    That code fills its caches in single assignments, so it can stop anywhere. A library or an import that stopped
+    midway could strand a lock, a child process or half a module.
     """
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))
+    if frame := sys._current_frames().get(thread.ident or 0):
+        packages = [each.f_globals.get("__name__", "").partition(".")[0] for each, _ in traceback.walk_stack(frame)]
+        if packages[0] == "charlm" and "importlib" not in packages:
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))

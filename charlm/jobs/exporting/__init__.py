@@ -42,12 +42,8 @@ def export(model: ModelLike, output: PathLike, **options: Unpack["ExportKeywords
         charlm.export(model, "names.js")
     """
     settings, path = ExportOptions.from_keywords(options), Path(as_path(output))
-    stored = (model if isinstance(model, BaseModel) else load(model)).stored
+    stored = shared_part((model if isinstance(model, BaseModel) else load(model)).stored, settings.with_corpus)
     suffix, types = path.suffix.lower(), types_path(path)
-    if not settings.with_corpus:
-        stored = stored.shareable()
-    elif stored.lacks_corpus:
-        raise CharlmError("This model's corpus file is missing. Put it beside the model, or leave out --with-corpus.")
     for each in filter(None, (path, types)):
         check_output(each, settings.overwrite, model=Path(model) if is_path(model) else None)
     if types:
@@ -61,7 +57,7 @@ def export(model: ModelLike, output: PathLike, **options: Unpack["ExportKeywords
         from charlm.jobs.exporting.onnx_graph import onnx_file
 
         data = onnx_file(stored)
-    if is_memorised := _knows_by_heart(stored) and not settings.with_corpus:
+    if is_memorised := knows_by_heart(stored) and not settings.with_corpus:
         warnings.warn(
             f"Keep {path} private: with no text held out, a model learns its corpus by heart, and can recite it. "
             "For one to share, train on more text.",
@@ -72,7 +68,14 @@ def export(model: ModelLike, output: PathLike, **options: Unpack["ExportKeywords
         container.write_bytes(types, javascript.types(stored).encode())
 
 
-def _knows_by_heart(stored: StoredModel) -> bool:
+def shared_part(stored: StoredModel, with_corpus: bool) -> StoredModel:
+    """What an export holds, and what a server uses."""
+    if with_corpus and stored.lacks_corpus:
+        raise CharlmError("This model's corpus file is missing. Put it beside the model, or leave out --with-corpus.")
+    return stored if with_corpus else stored.shareable()
+
+
+def knows_by_heart(stored: StoredModel) -> bool:
     return isinstance(stored, StoredLanguageModel) and not stored.training.get("valid", True)
 
 

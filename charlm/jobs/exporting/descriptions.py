@@ -50,17 +50,14 @@ def constants(*modules: ModuleType) -> dict[str, Any]:
 
 
 def _language_info(stored: StoredLanguageModel) -> dict[str, Any]:
-    shape, corpus = stored.architecture, stored.corpus
+    corpus = stored.corpus
     return {
-        "parameters": shape.parameters,
         "labels": list(stored.labels),
         "unit": corpus.unit,
         "isList": repetition.is_list(corpus),
         "tokenizer": stored.tokenizer.kind,
         "maxLength": sampling.usual_max_length(corpus),
         "canBeNovel": stored.fingerprints is not None,
-        "hasCorpus": stored.holds_text,
-        "hasIndex": bool(shape.counted_tokens),
     }
 
 
@@ -71,6 +68,8 @@ def _language(stored: StoredLanguageModel) -> dict[str, Any]:
     sequences = np.array(list(stored.labels.values()), np.float64)
     return {
         "labelLogShares": np.log(sequences / sequences.sum()).tolist(),
+        "hasCorpus": stored.holds_text,
+        "hasIndex": bool(shape.counted_tokens),
         "carry": corpus.carry,
         "unwrap": corpus.unwrap,
         "dehyphenate": corpus.unwrap and bool(corpus.layout),
@@ -104,7 +103,7 @@ def _input_offset(stored: StoredLanguageModel) -> list[float] | None:
 
 
 def _classifier_info(stored: StoredClassifier) -> dict[str, Any]:
-    return {"parameters": stored.parameters, "labels": list(stored.labels), "multiLabel": stored.multi_label}
+    return {"labels": list(stored.labels), "multiLabel": stored.multi_label}
 
 
 def _classifier(stored: StoredClassifier) -> dict[str, Any]:
@@ -112,7 +111,7 @@ def _classifier(stored: StoredClassifier) -> dict[str, Any]:
 
 
 def _tagger_info(stored: StoredTagger) -> dict[str, Any]:
-    return {"parameters": stored.parameters, "labels": stored.tagset.labels, "hasSpans": bool(stored.tagset.scheme)}
+    return {"labels": stored.tagset.labels, "hasSpans": bool(stored.tagset.scheme)}
 
 
 def _tagger(stored: StoredTagger) -> dict[str, Any]:
@@ -128,7 +127,7 @@ def _tagger(stored: StoredTagger) -> dict[str, Any]:
 
 
 def _translator_info(stored: StoredTranslator) -> dict[str, Any]:
-    return {"parameters": stored.parameters, "labels": [], "features": list(stored.source.features)}
+    return {"labels": [], "features": list(stored.source.features)}
 
 
 def _translator(stored: StoredTranslator) -> dict[str, Any]:
@@ -179,7 +178,7 @@ KINDS = {
             "completion": ("complete",),
         },
     ),
-    "classifier": Kind(_classifier_info, _classifier, {"classifier": ("classify", "unknown")}),
-    "tagger": Kind(_tagger_info, _tagger, {"tagger": ("tag", "unknown")}),
-    "translator": Kind(_translator_info, _translator, {"translator": ("translate", "unknown")}),
+    "classifier": Kind(_classifier_info, _classifier, {"classifier": ("classify",)}),
+    "tagger": Kind(_tagger_info, _tagger, {"tagger": ("tag",)}),
+    "translator": Kind(_translator_info, _translator, {"translator": ("translate",)}),
 }

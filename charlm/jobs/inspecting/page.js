@@ -27,9 +27,9 @@ function ranking(title, text, scores, shades, figure) {
   const ranked = [...scores.keys()].filter((index) => scores[index] > 0).sort((a, b) => scores[b] - scores[a]);
   const [reach, gap] = hasWords ? [2, " "] : [10, ""];
   const items = ranked.slice(0, RANKED_TOKENS).map((index) => {
-    const context = (start, end) => tokens.slice(Math.max(0, start), end).map(shown).join(gap);
+    const [before, after] = [tokens.slice(0, index).slice(-reach), tokens.slice(index + 1).slice(0, reach)];
     const token = element("mark", { style: `background: ${colour(shades[index])}` }, named(tokens[index]));
-    const quote = element("bdi", {}, context(index - reach, index), gap, token, gap, context(index + 1, index + reach));
+    const quote = element("bdi", {}, before.map(shown).join(gap), gap, token, gap, after.map(shown).join(gap));
     const item = button(element("b", {}, figure(index)), () => text.querySelectorAll(".token")[index].focus());
     item.append(" ", quote);
     return element("li", {}, item);
@@ -61,24 +61,14 @@ function drawWeights() {
   const text = heatText("Weight of each word", shades, (index) => [`${named(tokens[index])}: ${figure(index)}`]);
   const sides = [["For ", label], rival === null ? ["Against ", label] : ["For ", rival]];
   const [pro, contra] = sides.map(([side, name]) => [side, isolated(name)]);
-  const rankings = element(
-    "div",
-    { className: "rankings" },
-    ranking(pro, text, weights, shades, figure),
-    ranking(
-      contra,
-      text,
-      weights.map((weight) => -weight),
-      shades,
-      figure,
-    ),
-  );
+  const negated = weights.map((weight) => -weight);
+  const lists = [ranking(pro, text, weights, shades, figure), ranking(contra, text, negated, shades, figure)];
   const against = rival === null ? [] : [" against ", isolated(rival), ", the likeliest other label"];
   byId("contest").append("What each word adds to the log odds of ", isolated(label), ...against, ".");
   const [right, left] = sides.map((words) => words.join(""));
   const scale = legend(-1, `${signed(-most, 2)}\n${left}`, "0", `${signed(most, 2)}\n${right}`);
   reveal("decision", ...labelBars(DATA.probs, [label]));
-  reveal("weights", scale, text, rankings);
+  reveal("weights", scale, text, element("div", { className: "rankings" }, ...lists));
 }
 
 function drawTags() {

@@ -3,7 +3,7 @@
 import { bagsOf, call, core, linear, makeEncoder, placesAmong, range, rowsOf, shapeOf, tensor } from "./core.js";
 import { classifierOf } from "./labelling.js";
 import { MODEL, labels } from "./model.js";
-import { clean, codesOf, folded, isBlank, patternOf } from "./text.js";
+import { codesOf, folded, patternOf } from "./text.js";
 
 const { span, ngrams, jamo, one_bag: oneBag } = MODEL.features;
 const [COLUMNS, WORDS] = [ngrams + jamo + 2, patternOf(MODEL.words)];
@@ -23,11 +23,9 @@ function featuresOf(words) {
 
 /** The network's scores come from the peak of each unit. */
 function recurrentScores({ features, sizes }) {
-  const vectors = sumVectors(
-    features.map((feature) => vectorRows[feature] ?? -1),
-    sizes.map((size) => size * COLUMNS),
-  );
-  const outputs = rowsOf(encode(vectors), shapeOf("output_weight")[1]);
+  const rows = features.map((feature) => vectorRows[feature] ?? -1);
+  const counts = sizes.map((size) => size * COLUMNS);
+  const outputs = rowsOf(encode(sumVectors(rows, counts)), shapeOf("output_weight")[1]);
   return output(outputs.reduce((peaks, row) => peaks.map((peak, unit) => Math.max(peak, row[unit]))));
 }
 
@@ -35,11 +33,8 @@ function recurrentScores({ features, sizes }) {
 function linearScores(windows) {
   const bag = [...new Set(windows.flatMap(({ features }) => Array.from(features)))].filter((feature) => feature >= 0);
   const norm = Math.sqrt(bag.reduce((sum, feature) => sum + scales[feature] ** 2, 1e-6));
-  const sums = sumWeights(
-    bag,
-    [bag.length],
-    Float32Array.from(bag, (feature) => scales[feature] / norm),
-  );
+  const weights = Float32Array.from(bag, (feature) => scales[feature] / norm);
+  const sums = sumWeights(bag, [bag.length], weights);
   return labels.map((_, label) => sums[label % sums.length] + linearBias[label % sums.length]);
 }
 
@@ -53,10 +48,8 @@ function labelScores(text) {
     const each = windows.map(scoresOf);
     return labels.map((_, label) => each.reduce((sum, scores, at) => sum + windows[at].share * scores[label], 0));
   };
-  const [network, bags] = [
-    meanOf(recurrentScores),
-    oneBag ? linearScores(windows) : meanOf((window) => linearScores([window])),
-  ];
+  const network = meanOf(recurrentScores);
+  const bags = oneBag ? linearScores(windows) : meanOf((window) => linearScores([window]));
   return labels.map((_, label) => mix[0] * network[label] + mix[1] * bags[label]);
 }
 
@@ -67,4 +60,3 @@ function isKnown(character) {
 }
 
 export const classify = classifierOf(labelScores, isKnown);
-export const unknown = (text) => [...new Set(clean(text))].filter((each) => !isBlank(each) && !isKnown(each));

@@ -40,11 +40,8 @@ const agree = (one, other) => one.startsWith(other) || other.startsWith(one);
 /** A branch has its `text` from the start of the word or line, and its `position` given what was typed. */
 function extended({ text, position, afterWord }, id) {
   const isWord = tokenizer.words[id];
-  return {
-    text: text + (isWord && afterWord ? " " : "") + proposals[id],
-    position: position.after(id),
-    afterWord: isWord,
-  };
+  const space = isWord && afterWord ? " " : "";
+  return { text: text + space + proposals[id], position: position.after(id), afterWord: isWord };
 }
 
 /** The shortest extensions of a branch whose keystrokes begin with `keys`. */
@@ -56,12 +53,8 @@ function typing(branch, keys) {
 
 /** The likeliest ways to finish the prompt's last token, given that a half-typed syllable's `keys` follow. */
 function firstBranches(prompt, typed, keys, label, width) {
-  const likeliest = (all) =>
-    indexesOfLargest(
-      all.map(({ position }) => position.logProb),
-      width,
-      -Infinity,
-    ).map((at) => all[at]);
+  const logProbsOf = (all) => all.map(({ position }) => position.logProb);
+  const likeliest = (all) => indexesOfLargest(logProbsOf(all), width, -Infinity).map((at) => all[at]);
   const isInUnknownWord = ({ position }) =>
     position.token === UNK && tokenizer.impliesSpaces && /[\p{L}\p{N}]$/u.test(typed);
   const healings = keys
@@ -72,13 +65,14 @@ function firstBranches(prompt, typed, keys, label, width) {
     .map((each) => ({ ...each, text: typed + each.text }));
   if (!keys) return healed;
   const branches = healed.flatMap((branch) => typing(branch, keystrokes(typed) + keys));
-  const total = logSumExp(branches.map(({ position }) => position.logProb));
+  const total = logSumExp(logProbsOf(branches));
   return likeliest(branches.map((branch) => ({ ...branch, position: branch.position.shifted(-total) })));
 }
 
 export function complete(text = "", options) {
   const { k, to, label, composing } = checked(options, COMPLETE_OPTIONS);
-  const last = (text = cleanPrompt(text)).slice(-1);
+  text = cleanPrompt(text);
+  const last = text.slice(-1);
   const keys = INITIALS.includes(last) || (composing && last.match(SYLLABLE)) ? keystrokes(last) : "";
   const prompt = new Prompt(keys ? text.slice(0, -1) : text);
   const line = prompt.text.split("\n").at(-1);
@@ -92,10 +86,8 @@ export function complete(text = "", options) {
   const endings = idsWhere((piece, id) => id === EOS || BOUNDARIES[to].test(piece));
   const endingsAfterWord =
     to === "word" ? [...new Set([...endings, ...idsWhere((_, id) => tokenizer.words[id])])] : endings;
-  const [apostrophes, unproposed] = [
-    idsWhere((piece) => to === "word" && /^['’]/.test(piece)),
-    idsWhere((piece) => !piece),
-  ];
+  const apostrophes = idsWhere((piece) => to === "word" && /^['’]/.test(piece));
+  const unproposed = idsWhere((piece) => !piece);
 
   let branches = firstBranches(prompt, typed, keys, label, width);
   for (let step = 0; step < MOST_TOKENS[to] && branches.length; step++) {

@@ -101,7 +101,10 @@ export function indexesOfLargest(values, count, floor) {
   const best = (indexes) => indexes.sort((one, other) => values[other] - values[one]).slice(0, count);
   let indexes = [];
   for (let index = 0; index < values.length; index++) {
-    if (values[index] > floor && indexes.push(index) === 2 * count) floor = values[(indexes = best(indexes)).at(-1)];
+    if (values[index] > floor) indexes.push(index);
+    if (indexes.length < 2 * count) continue;
+    indexes = best(indexes);
+    floor = values[indexes.at(-1)];
   }
   return best(indexes);
 }

@@ -5,11 +5,8 @@ import { MODEL, labels } from "./model.js";
 import { checked, clean, isUnknown, trimmed } from "./text.js";
 
 const FASTTEXT_LABEL = /(?:^|[,;|]|(?<=[\s,;|]))"?__label__[^\s,;|"]*"?[,;|]?\s*/g;
-const MIN_PROB = [
-  MODEL.info.multiLabel ? 0.5 : 0,
-  (value) => typeof value === "number" && 0 <= value && value <= 1,
-  "from 0 to 1",
-];
+const isProbability = (value) => typeof value === "number" && 0 <= value && value <= 1;
+const MIN_PROB = [MODEL.info.multiLabel ? 0.5 : 0, isProbability, "from 0 to 1"];
 
 /** A text without fastText's labels, which would give its answer away. */
 function withoutLabels(text) {
@@ -22,7 +19,8 @@ function withoutLabels(text) {
 /** `scoresOf` gives a clean text's log probabilities plus any constant, or for a multi-label model its log odds. */
 export const classifierOf = (scoresOf, isKnown) => (text, options) => {
   const { minProb } = checked(options, { minProb: MIN_PROB });
-  const scores = Array.from(scoresOf((text = withoutLabels(clean(text)))));
+  text = withoutLabels(clean(text));
+  const scores = Array.from(scoresOf(text));
   const total = logSumExp(scores);
   const probs = scores.map((score) => Math.exp(score - (MODEL.info.multiLabel ? logSumExp([0, score]) : total)));
   const ranked = isUnknown(text, isKnown) ? [] : indexesOfLargest(probs, Infinity, -1);

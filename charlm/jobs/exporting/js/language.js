@@ -9,11 +9,7 @@ import { EOS, UNK, makeTokenizer } from "./tokenizers.js";
 
 export const tokenizer = makeTokenizer(MODEL.tokenizer);
 export const Ids = { 1: Uint8Array, 2: Uint16Array, 4: Uint32Array }[MODEL.idBytes];
-export const LABEL_OPTION = oneOf(
-  null,
-  labels,
-  labels.length ? "one of `labels`" : "left out, for this model has no labels",
-);
+export const LABEL_OPTION = oneOf(null, labels, labels.length ? "one of `labels`" : "left out: this model has none");
 
 const layers = range(MODEL.layers).map((index) => recurrent(`layers.${index}.`, !index && MODEL.inputOffset));
 let embedding = tensor("embedding");
@@ -26,24 +22,12 @@ const head = MODEL.tensors.output_weight
   : [linear("projection_weight", "projection_bias", true), linear("embedding", "output_bias")];
 const chain = Uint32Array.from([...layers, ...head], ({ address }) => address);
 const keptTensor = (name) => kept(tensor(name));
-core.set_network(
-  kept(chain),
-  layers.length,
-  chain.length,
-  kept(embedding),
-  keptTensor("label_vectors"),
-  MODEL.idBytes,
-  MODEL.sure,
-);
+const labelVectors = keptTensor("label_vectors");
+core.set_network(kept(chain), layers.length, chain.length, kept(embedding), labelVectors, MODEL.idBytes, MODEL.sure);
 if (MODEL.counts && !MODEL.inputOffset) {
   const [mixer, gains] = [linear("count_weight"), linear("gain_weight", "gain_bias", true)];
-  core.set_counts(
-    mixer.address,
-    gains.address,
-    keptTensor("counted_text"),
-    keptTensor("counted_order"),
-    ...MODEL.counts,
-  );
+  const [text, order] = ["counted_text", "counted_order"].map(keptTensor);
+  core.set_counts(mixer.address, gains.address, text, order, ...MODEL.counts);
 }
 if (MODEL.oldTables) {
   const [ngrams, recall] = MODEL.oldTables.orders.map((orders) => [kept(Int32Array.from(orders)), orders.length]);
@@ -79,11 +63,8 @@ export class Position {
   }
 
   after(token) {
-    return new Position(
-      this.states,
-      token,
-      this.logWeights.map((weight, row) => weight + this.states[row].logProbs[token]),
-    );
+    const logWeights = this.logWeights.map((weight, row) => weight + this.states[row].logProbs[token]);
+    return new Position(this.states, token, logWeights);
   }
 
   read(tokens) {
@@ -91,11 +72,8 @@ export class Position {
   }
 
   shifted(nats) {
-    return new Position(
-      this.before,
-      this.token,
-      this.logWeights.map((weight) => weight + nats),
-    );
+    const logWeights = this.logWeights.map((weight) => weight + nats);
+    return new Position(this.before, this.token, logWeights);
   }
 
   /** The probability of the text and then each token, over that of `given`. */
@@ -134,8 +112,12 @@ function labelLogProbs(text, label = null) {
   );
 }
 
-export const score = (text, options) =>
-  logSumExp(labelLogProbs(clean(text), checked(options, { label: LABEL_OPTION }).label));
+export function score(text, options, mapped) {
+  // `texts.map(score)` passes an index and the array, which are no options.
+  const { label } = checked(mapped ? {} : options, { label: LABEL_OPTION });
+  return logSumExp(labelLogProbs(clean(text), label));
+}
+
 export const classify = classifierOf(labelLogProbs, (character) => tokenizer.alphabet.has(character));
 
 export function next(text = "", options) {

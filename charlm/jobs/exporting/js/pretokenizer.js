@@ -8,13 +8,10 @@ import { SPACE, lengthOf, normalized, patternOf, trimmed, trimmedEnd } from "./t
 const CUTS = MODEL.pretokenizer;
 const { LONGEST_KEPT, LONGEST_ENDING } = MODEL.tagging;
 const [ATOM, SENTENCE_END] = [patternOf(MODEL.atom), patternOf(MODEL.sentenceEnd)];
-const [keptTokens, clitics] = [
-  new Set(CUTS.kept),
-  new Set(CUTS.kept.filter((token) => /^\p{L}?'\p{L}{1,3}$/u.test(token))),
-];
-const [contractions, endings] = [CUTS.contractions, CUTS.endings].map(
-  (rows) => new Map(rows.map(([key, ...words]) => [key, words])),
-);
+const keptTokens = new Set(CUTS.kept);
+const clitics = new Set(CUTS.kept.filter((token) => /^\p{L}?'\p{L}{1,3}$/u.test(token)));
+const contractions = new Map(CUTS.contractions.map(([token, ...words]) => [token, words]));
+const endings = new Map(CUTS.endings.map(([ending, ...words]) => [ending, words]));
 
 const lowered = (token) => token.toLowerCase().replaceAll("’", "'");
 
@@ -65,10 +62,8 @@ function expanded(token) {
   }
   if (!words) return [token];
   if (words.join("") === lower.join("") && lower.length === characters.length) {
-    return partsOf(
-      token,
-      words.map((word) => characters.splice(0, lengthOf(word)).join("")),
-    );
+    const asWritten = words.map((word) => characters.splice(0, lengthOf(word)).join(""));
+    return partsOf(token, asWritten);
   }
   const isUpper = (text) => /\p{Uppercase}/u.test(text) && !/[\p{Lowercase}\p{Lt}]/u.test(text);
   if (isUpper(token.text) && characters.length > 1) words = words.map((word) => word.toUpperCase());

@@ -15,7 +15,7 @@ let corpusText;
 
 /** Whether the index has all of a text. A line break at either end may be half of a paragraph break. */
 export function corpusHolds(text) {
-  if (!MODEL.info.hasIndex) return false;
+  if (!MODEL.hasIndex) return false;
   corpusText ??= spelledCorpus();
   return corpusText.includes(SEPARATOR === "\n" ? text : text.replace(/^\n+|\n+$/g, "") || text);
 }
@@ -45,7 +45,7 @@ function matchLength(before, piece, text, free) {
 
 /** How many characters at the end of `ids` are in the corpus. */
 function copiedLength(ids) {
-  const count = MODEL.info.hasCorpus ? call(core.match_length, Ids.from(ids), ids.length) : 0;
+  const count = MODEL.hasCorpus ? call(core.match_length, Ids.from(ids), ids.length) : 0;
   if (tokenizer.byCharacter || !count) return count;
   return ids.slice(-count).reduce((sum, id) => sum + lengthOf(pieces[id]) + tokenizer.words[id], 0);
 }
@@ -73,9 +73,8 @@ export function leastKept(logits, count, share, temperature) {
 /** The penalty for one request, or null where tokens are drawn as the model predicts them. */
 export function penaltyFor({ temperature, exact, maxCopy, length }, prompt) {
   const isCold = temperature < 1 && !exact;
-  return (isCold || maxCopy) && (length || !MODEL.info.isList)
-    ? new Penalty(temperature, maxCopy, prompt, isCold)
-    : null;
+  const isNeeded = (isCold || maxCopy) && (length || !MODEL.info.isList);
+  return isNeeded ? new Penalty(temperature, maxCopy, prompt, isCold) : null;
 }
 
 class Penalty {

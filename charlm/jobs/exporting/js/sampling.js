@@ -1,6 +1,6 @@
 // `stream` and `sample`, as in kinds/language/sampling.py and rejection.py.
 
-import { call, core, largest, logSumExp, tensor } from "./core.js";
+import { call, core, largest, logSumExp, range, tensor } from "./core.js";
 import { LABEL_OPTION, Prompt, advance, tokenizer } from "./language.js";
 import { MODEL, labels } from "./model.js";
 import { SEPARATOR, sequencesOf } from "./preprocessing.js";
@@ -47,7 +47,7 @@ export function stream(n, options) {
   if (settings.length > settings.maxLength) throw new RangeError("length is over maxLength. Change one.");
   if (settings.novel && !fingerprints)
     throw new RangeError("novel needs fingerprints, and this model was trained with --no-fingerprints.");
-  if (settings.maxCopy && !MODEL.info.hasIndex)
+  if (settings.maxCopy && !MODEL.hasIndex)
     throw new RangeError("maxCopy needs the n-gram index. Export the model with --with-corpus.");
   return samples(settings, new Prompt(settings.prompt));
 }
@@ -58,9 +58,7 @@ function* samples(settings, prompt) {
   if (rules.excludes(prompt.text)) return;
   const sampler = new Sampler(settings, prompt);
   // Rejection cannot work on text that is long or always the same. There a token that breaks a rule is refused.
-  let isMasked = length
-    ? rules.restricts || novel
-    : (maxCopy && !MODEL.info.isList) || (rules.restricts && !temperature);
+  let isMasked = (length && novel) || (maxCopy && !MODEL.info.isList) || (rules.restricts && (length || !temperature));
   let [written, fruitlessDraws, fruitlessCharacters, deadEnds] = [0, 0, 0, 0];
   while (written < settings.n) {
     const draft = yield* sampler.one(isMasked && rules.mask(), novel || rules.restricts);
@@ -189,8 +187,9 @@ class RejectionRules {
   }
 
   excludes(text) {
-    const hasPhraseAt = (start) => this.lengths.some((length) => this.excluded.has(text.slice(start, start + length)));
-    return this.excluded.size > 0 && (text = folded(text)).split("").some((_, start) => hasPhraseAt(start));
+    const plain = this.excluded.size ? folded(text) : "";
+    const hasPhraseAt = (start) => this.lengths.some((length) => this.excluded.has(plain.slice(start, start + length)));
+    return range(plain.length).some(hasPhraseAt);
   }
 
   /** Whether `added` may follow a text that is allowed itself. */
@@ -215,7 +214,9 @@ class RejectionRules {
     const text = this.prompt.open + added;
     const sequence = tokenizer.canonical(clean(text));
     const isCopy = (this.settings.length ? sequencesOf(text) : [text]).some((each) => this.isCopy(each));
-    return Boolean(sequence) && !isCopy && !this.given.has(sequence) && Boolean(this.given.add(sequence));
+    if (!sequence || isCopy || this.given.has(sequence)) return false;
+    this.given.add(sequence);
+    return true;
   }
 
   /** Follows one sample. Each of its functions takes a step, and says yes, only if the step breaks no rule. */

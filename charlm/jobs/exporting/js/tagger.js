@@ -26,17 +26,8 @@ function scoresOf(words) {
   const [forms, keys] = [words.flatMap((word) => formsOf(normalized(word))), new BigUint64Array(words.length * KEYS)];
   call(core.hash_sentence, codesOf(forms.join("")), Int32Array.from(forms, lengthOf), words.length, keys);
   const rows = placesOf(keys).map((place) => (place < 0 ? -1 : place + 1));
-  return rowsOf(
-    output(
-      encode(
-        sumVectors(
-          rows,
-          words.map(() => KEYS),
-        ),
-      ),
-    ),
-    STATES.length,
-  );
+  const vectors = sumVectors(rows, Array(words.length).fill(KEYS));
+  return rowsOf(output(encode(vectors)), STATES.length);
 }
 
 /** ["B", "PER"] for B-PER or PER_B. Any tag that is no part of a span counts as outside. */
@@ -68,17 +59,15 @@ function pathTotals(scores, needs, leaves, combine) {
 function decodeWindow(words) {
   const scores = scoresOf(words);
   const [best, path] = [pathTotals(scores, NEEDS, LEAVES, Math.max), []];
-  for (let at = words.length - 1, open = 0; at >= 0; open = NEEDS[path[at--]]) {
-    path[at] = argmax(
-      STATES.map((_, state) => (LEAVES[state] === open ? best[at][NEEDS[state]] + scores[at][state] : -Infinity)),
-    );
+  for (let at = words.length - 1, open = 0; at >= 0; at--) {
+    const totalOf = (score, state) => (LEAVES[state] === open ? best[at][NEEDS[state]] + score : -Infinity);
+    path[at] = argmax(Array.from(scores[at], totalOf));
+    open = NEEDS[path[at]];
   }
   const decoded = path.map((state) => ({ state: STATES[state], prob: 0 }));
   if (!scheme) return decoded;
-  const [scaled, added] = [
-    scores.map((row) => row.map((score) => score * MODEL.spanScale)),
-    (...two) => logSumExp(two),
-  ];
+  const scaled = scores.map((row) => row.map((score) => score * MODEL.spanScale));
+  const added = (one, other) => logSumExp([one, other]);
   const forward = pathTotals(scaled, NEEDS, LEAVES, added);
   const backward = pathTotals([...scaled].reverse(), LEAVES, NEEDS, added).reverse();
   for (const { first, after } of spansOf(decoded.map(({ state }) => state))) {
@@ -117,11 +106,10 @@ function written(states) {
   const [tags, [opening, middle, closing, only, touching]] = [states.map(() => outside), MODEL.letters];
   spansOf(states).forEach(({ first, after, label }, index, spans) => {
     const touches = touching && spans[index - 1]?.after === first && spans[index - 1].label === label;
-    for (let at = first; at < after; at++) {
-      const letter =
-        at > first ? (at + 1 < after ? middle : closing) : touches ? touching : at + 1 < after ? opening : only;
-      tags[at] = !label || bare.includes(letter) ? letter : suffixed ? label + joint + letter : letter + joint + label;
-    }
+    const letters = after - first > 1 ? [opening, ...Array(after - first - 2).fill(middle), closing] : [only];
+    if (touches) letters[0] = touching;
+    const joined = (letter) => (suffixed ? label + joint + letter : letter + joint + label);
+    letters.forEach((letter, at) => (tags[first + at] = !label || bare.includes(letter) ? letter : joined(letter)));
   });
   return tags;
 }
@@ -142,6 +130,3 @@ export function tag(text, options) {
   });
   return { text, tokens: tokens.map((token) => token.text), tags, spans };
 }
-
-/** Every word has features that a tagger knows. */
-export const unknown = () => [];

@@ -162,13 +162,8 @@ const TOKENIZERS = {
       return backwards.reverse().flat();
     };
     const encodeLine = (line) => chunksOf(line, 2 ** 16).flatMap(encodeChunk);
-    return {
-      encode: (text) =>
-        text
-          .split(/([\n\u2581])/)
-          .flatMap(encodeLine)
-          .map((id) => ({ id })),
-    };
+    const encodeAll = (text) => text.split(/([\n\u2581])/).flatMap(encodeLine);
+    return { encode: (text) => encodeAll(text).map((id) => ({ id })) };
   },
 };
 
@@ -198,16 +193,6 @@ export function makeTokenizer(described) {
   const ordinary = idsOf(texts, 0);
   const label = (id) =>
     id === EOS ? "<EOS>" : texts[id] && ordinary.get(texts[id]) === id ? texts[id] : `<0x${hexOf(id)}>`;
-  return {
-    ...flags,
-    ...coding,
-    alphabet: new Set(alphabet),
-    texts,
-    words,
-    isWord,
-    canonical,
-    decodeNext,
-    decode,
-    label,
-  };
+  const decoding = { decodeNext, decode, label };
+  return { ...flags, ...coding, ...decoding, alphabet: new Set(alphabet), texts, words, isWord, canonical };
 }

@@ -55,21 +55,6 @@ function isWhollyUnknown(source) {
   return isUnknown(text, (character) => sourceTokenizer.alphabet.has(character));
 }
 
-/** The characters, symbols and features that training never met. */
-export function unknown(text) {
-  const source = asSource(clean(text));
-  const features = marks.size ? featuresIn(source.replace(/^[^\t]*/, "")).filter((each) => !marks.has(each)) : [];
-  return [
-    ...new Set([
-      ...sourceTokenizer
-        .encode(asTokenized(source))
-        .map((token) => token.unknown)
-        .filter(Boolean),
-      ...features,
-    ]),
-  ];
-}
-
 function tanh(values) {
   call(core.tanh, values, values.length);
   return values;
@@ -95,13 +80,9 @@ function decoderStep({ ids, states }, memory, length) {
 
 /** The likeliest outputs, the best first. One that goes on past its `room` is given only if it beats all whole ones. */
 function beamSearch(source, room, width, wanted) {
-  const [{ widths }, found, bestFirst] = [MODEL, [], (one, other) => other.score - one.score];
-  const outputs = encode(
-    sourceVectors(
-      source,
-      source.map(() => 1),
-    ),
-  );
+  const { widths } = MODEL;
+  const found = [];
+  const outputs = encode(sourceVectors(source, Array(source.length).fill(1)));
   const forwards = WIDTH / MODEL.directions.length;
   const ends = Float32Array.of(...outputs.subarray(-WIDTH).subarray(0, forwards), ...outputs.subarray(forwards, WIDTH));
   let beam = [{ ids: [], score: 0, left: room, states: rowsOf(tanh(bridge(ends)), decoder[0].stateSize) }];
@@ -126,7 +107,7 @@ function beamSearch(source, room, width, wanted) {
       return { ids: [...ids, id], score: totals[index], left: left - widths[id], states };
     });
     found.push(...stepped.filter(({ score }) => score > (beam[width - 1]?.score ?? -Infinity)));
-    found.sort(bestFirst);
+    found.sort((one, other) => other.score - one.score);
   }
   core.free(memory);
   return found[0]?.score >= cut.score ? found : [cut, ...found];

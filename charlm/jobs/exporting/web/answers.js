@@ -40,13 +40,8 @@ function tagged({ text, tokens, tags, spans }) {
 function translated({ source, text, finish, hyps }) {
   const heading = element("h3", { className: "faint", dir: "auto" }, source);
   if (text === null) return [[heading, remark(NOTHING_KNOWN)], NOTHING_KNOWN];
-  const bar = ({ text, score }, rank) =>
-    probabilityBar(
-      text,
-      Math.exp(score),
-      rank === 0,
-      copyButton(() => text),
-    );
+  const copier = (text) => copyButton(() => text);
+  const bar = ({ text, score }, rank) => probabilityBar(text, Math.exp(score), rank === 0, copier(text));
   const cut = finish === "length" ? [remark("The best output was cut at the length limit.")] : [];
   return [[heading, element("ol", {}, ...hyps.map(bar)), ...cut], text];
 }
@@ -54,13 +49,7 @@ function translated({ source, text, finish, hyps }) {
 const view = {
   classifier: { method: "classify", options: {}, draw: classified, verb: "Classify", asks: "Text" },
   tagger: { method: "tag", options: { unit: "paragraph" }, draw: tagged, verb: "Tag", asks: "Text" },
-  translator: {
-    method: "translate",
-    options: { n: 5 },
-    draw: translated,
-    verb: "Convert",
-    asks: "Texts, one on each line",
-  },
+  translator: { method: "translate", options: { n: 5 }, draw: translated, verb: "Convert", asks: "Texts, one a line" },
 }[info.kind];
 const hasFeatures = Boolean(info.features?.length);
 const hint = hasFeatures

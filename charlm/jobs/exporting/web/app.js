@@ -59,14 +59,11 @@ async function copy(text, source) {
     await navigator.clipboard.writeText(text);
   } catch {
     // A page that is served over plain HTTP has no clipboard API.
-    document.addEventListener(
-      "copy",
-      (event) => {
-        event.clipboardData.setData("text/plain", text);
-        event.preventDefault();
-      },
-      { once: true },
-    );
+    const fill = (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    };
+    document.addEventListener("copy", fill, { once: true });
     if (!document.execCommand("copy")) return say("The browser did not allow copying.");
   }
   say("Copied.");
