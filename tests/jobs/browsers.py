@@ -18,9 +18,14 @@ _CHROMIUM_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
-    "--disable-extensions",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
+    # The rest only save CPU time, which the browser would spend on its own window.
+    "--window-size=400,400",
+    "--disable-extensions",
+    "--disable-smooth-scrolling",
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,PreloadTopChromeWebUI,"
+    "SpareRendererForSitePerProcess",
 ]
 _FIREFOX_PREFERENCES = {
     "network.dns.disabled": True,

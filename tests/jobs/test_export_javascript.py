@@ -232,8 +232,7 @@ def test_the_export_of_a_model_that_learnt_its_corpus_by_heart_is_private(cli, t
 
 
 def test_the_page_of_the_starter_names_is_under_450_kb():
-    model = charlm.train(CORPORA / "names.txt", steps=1, threads=1)
-    charlm.export(model, "names.html")
+    charlm.export(charlm.train(CORPORA / "names.txt", steps=1, threads=1), "names.html")
     assert Path("names.html").stat().st_size < 450_000
 
 

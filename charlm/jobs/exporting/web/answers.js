@@ -49,7 +49,7 @@ function translated({ source, text, finish, hyps }) {
 const view = {
   classifier: { method: "classify", options: {}, draw: classified, verb: "Classify", asks: "Text" },
   tagger: { method: "tag", options: { unit: "paragraph" }, draw: tagged, verb: "Tag", asks: "Text" },
-  translator: { method: "translate", options: { n: 5 }, draw: translated, verb: "Convert", asks: "Texts, one a line" },
+  translator: { method: "translate", options: { n: 5 }, draw: translated, verb: "Convert", asks: "One text per line" },
 }[info.kind];
 const hasFeatures = Boolean(info.features?.length);
 const hint = hasFeatures
