@@ -67,7 +67,7 @@ class TaggerNetwork:
             # The floor allows for mistakes in the answers.
             return float(prior - np.log(np.where(is_right, probs, 1 - probs) + 1e-3).sum())
 
-        return round(min(_TRIED_SCALES.tolist(), key=loss), 3)
+        return round(min(map(float, _TRIED_SCALES), key=loss), 3)
 
     def _best(self, sentences: Sequence[Sequence[str]], threads: int) -> tuple[Floats, Ids, Ids]:
         """The scores, the sentences' lengths, and the likeliest possible states."""
