@@ -23,7 +23,8 @@ import charlm
 from benchmarks.harness import megabytes, parser_for, print_table, seconds_and_mebibytes, stock_epoch, train_for
 from charlm.jobs.auditing import audit
 from charlm.options import flag_of
-from charlm.text.labelled import LabelledReading, labels_in, read_labelled
+from charlm.text.labelled import LabelledReading, read_labelled
+from charlm.text.labels import labels_in
 
 _BINS = 15
 _CHANGED_SHARE = 0.03

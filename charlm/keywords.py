@@ -397,8 +397,6 @@ class TranslateKeywords(ThreadKeywords, total=False):
     max_length: int | None
     """The most characters in an output. Default: in proportion to its source. Range: at least 1 and at most 4,000."""
     lexicon: str | PathLike[str] | None
-    """A dictionary, in any form that train reads. A source in it gets its own targets."""
+    """A dictionary of pairs. A source in it gets its own targets."""
     lexicon_columns: str | int | None
     """The lexicon's columns, if it is a wider table: SOURCE,TARGET or SOURCE,TARGET,FEATURES."""
-    lexicon_targets: str | PathLike[str] | None
-    """The lexicon's targets, line by line beside it."""

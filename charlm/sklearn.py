@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from charlm.errors import CharlmError, require
 from charlm.kinds.classifier.model import Classifier
-from charlm.kinds.supervised.label_figures import threshold_of
+from charlm.kinds.supervised.label_figures import MULTI_LABEL_THRESHOLD
 from charlm.kinds.train import train_model
 from charlm.options import takes
-from charlm.text.labelled import JOINT, LabelSpellings, as_label
+from charlm.text.labels import JOINT, LabelSpellings, as_label
 from charlm.training.options import TrainOptions
 from charlm.training.task import Sources
 
@@ -51,9 +51,12 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Iterable[str], y: ArrayLike) -> Self:
         """`y` has a label for each text or, for multi-label classification, is a matrix of zeros and ones."""
         flags = self.get_params() | {"task": "classifier"}
+        if flags["label_separator"] is not None:
+            raise CharlmError("For several labels, make y a matrix with MultiLabelBinarizer. Drop label_separator.")
         check_classification_targets(y)
         labels: list[Any]
-        if type_of_target(y) == "multilabel-indicator":
+        self._gives_matrix = type_of_target(y) == "multilabel-indicator"
+        if self._gives_matrix:
             marks = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
             classes, flags["label_separator"] = np.arange(marks.shape[1]), JOINT
             labels = [list(compress(classes.tolist(), row)) for row in marks]
@@ -78,8 +81,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Iterable[str]) -> NDArray[Any]:
         """In the form of `y`. Unlike `classify`, it gives even an empty text a class."""
         probs = self.predict_proba(X)
-        if self.model_.multi_label:
-            return (probs >= threshold_of(None, multi_label=True)).astype(int)
+        if self._gives_matrix:
+            return (probs >= MULTI_LABEL_THRESHOLD).astype(int)
         predicted: NDArray[Any] = self.classes_[probs.argmax(axis=1)]
         return predicted
 

@@ -52,5 +52,7 @@ def test_misuse_is_refused():
         TextClassifier().predict(["a"])
     with pytest.raises(ValueError, match="epoch"):
         TextClassifier(epoch=1)
+    with pytest.raises(CharlmError, match="MultiLabelBinarizer"):
+        TextClassifier(label_separator="|").fit(["a", "b"], ["x|y", "x"])
     with pytest.raises(CharlmError, match="no vectorizer"):
         TextClassifier().fit(np.ones((2, 3)), [0, 1])

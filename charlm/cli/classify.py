@@ -14,10 +14,11 @@ from charlm.cli.inputs import Sentences, find_model, load_with_note, one_line, r
 from charlm.errors import OptionError
 from charlm.jobs.classifying import as_labelling
 from charlm.jobs.formats import CsvTable
-from charlm.kinds.supervised.labelling import Classified, ClassifyOptions
+from charlm.kinds.supervised.labelling import ClassificationMixin, Classified, ClassifyOptions
+from charlm.kinds.supervised.model import is_unknown
 from charlm.options import UNITS, option
 from charlm.text.files import Reading
-from charlm.text.labelled import JOINT
+from charlm.text.labels import JOINT
 
 _WIDEST_LABEL = 30
 
@@ -62,21 +63,20 @@ def classify_command(
             if as_json:
                 console.write_json(with_records((result.as_json() for result in results), own))
             elif options.format:
-                added = (_cells(result, joint, options.min_prob or 0) for result in results)
-                texts = [result.text for result in results]
-                console.write(table.text(own.rows or texts, added))
+                added = (_cells(result, joint, model) for result in results)
+                console.write(table.text(own.rows or [result.text for result in results], added))
             elif console.on_terminal():
                 _show(results, model.labels)
             else:
                 console.write("".join(f"{_field(result, joint)}\t{one_line(result.text)}\n" for result in results))
 
 
-def _cells(result: Classified, joint: str, min_prob: float) -> tuple[str, str]:
+def _cells(result: Classified, joint: str, model: ClassificationMixin) -> tuple[str, str]:
     """A text that is only too unsure for a label keeps its probability."""
     if result.labels is not None:
         return joint.join(result.labels), joint.join(f"{result.probs[label]:.6f}" for label in result.labels)
-    prob = max(result.probs.values())
-    return result.label or "", f"{prob:.6f}" if result.label or (result.text and prob < min_prob) else ""
+    is_known = result.label or not is_unknown(result.text, model.known_characters(set(result.text)))
+    return result.label or "", f"{max(result.probs.values()):.6f}" if is_known else ""
 
 
 def _field(result: Classified, joint: str) -> str:

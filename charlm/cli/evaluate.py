@@ -94,7 +94,7 @@ def audit_command(*, paths: Files, options: AuditOptions, as_json: AsJson = Fals
     with display() as report:
         rows, evaluation = cross_validate(Sources(list(paths)), options, report)
     figures = ", ".join(f"{name} {value:.1f}" for name, value in evaluation.figures().items())
-    console.note(f"Cross-validated on {evaluation.examples:,} rows in {options.folds} folds: {figures}.")
+    console.note(f"Cross-validated: {figures}.")
     with_file = len(paths) > 1 or Path(paths[0]).is_dir()
     if as_json:
         console.write_json(row.as_json() for row in rows)

@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import Field, asdict, dataclass, fields, replace
-from itertools import compress
+from itertools import compress, islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, cast
 
 import numpy as np
@@ -23,7 +23,7 @@ from charlm.kinds.supervised.split import folds_of
 from charlm.kinds.train import Paths, train_model
 from charlm.options import flag_of, option, takes
 from charlm.text.features import distinct
-from charlm.text.labelled import JOINT, PYTHON_SOURCE, LabelCounts, LabelSpellings, labels_in
+from charlm.text.labels import JOINT, PYTHON_SOURCE, LabelCounts, LabelSpellings, labels_in
 from charlm.training.events import Event, Note, Report, Stepped, ignore
 from charlm.training.options import KIND_FLAGS, TrainOptions
 from charlm.training.task import Sources
@@ -75,7 +75,7 @@ class _Row(NamedTuple):
     line: int
     text: str
     answer: str
-    is_in_document: bool
+    document: str  # rows of one name share a fold
 
 
 @takes(AuditOptions)
@@ -104,6 +104,7 @@ def cross_validate(
         report(Note(note))
     separator = options.label_separator or (JOINT if counts.first_not_one else None)
     folds = _folds(rows, options.folds)
+    report(Note(f"Training {options.folds} classifiers, each without its own part of the {len(rows):,} rows."))
 
     # A fold may hold the only rows of a label that the model of --init knows.
     training = {each.name: getattr(options, each.name) for each in fields(TrainOptions)}
@@ -118,7 +119,7 @@ def cross_validate(
         model = cast(Classifier, train_model(lists, TrainOptions(**training), _overall(report, fold, options.folds))[0])
         spelt, remaining = LabelSpellings(model.labels).of(labels), iter(held)
         for results in model.classified((row.text for row in held), ClassifyOptions(threads=options.threads)):
-            own = [next(remaining) for _ in results]
+            own = list(islice(remaining, len(results)))
             probs = np.array([[result.probs.get(label, 0.0) for label in spelt] for result in results])
             tally.add([row.answer for row in own], probs, np.array([result.label is not None for result in results]))
             audited += [_judged(*each, labels) for each in zip(own, results, probs.tolist(), strict=True)]
@@ -132,12 +133,11 @@ def _read(sources: Sources, options: AuditOptions, counts: LabelCounts) -> Itera
         counts.add(batch)
         file = None if batch.source == PYTHON_SOURCE else batch.source
         for line, text, answer in zip(batch.lines, batch.texts, batch.labels, strict=True):
-            yield _Row(file, line, text, answer, batch.is_document)
+            yield _Row(file, line, text, answer, f"file {file}" if batch.is_document else f"text {text}")
 
 
 def _folds(rows: list[_Row], count: int) -> Ids:
-    documents = distinct(row.file or "" for row in rows)[1]
-    documents = np.where([row.is_in_document for row in rows], -1 - documents, np.arange(len(rows)))
+    documents = distinct(row.document for row in rows)[1]
     strata = distinct(row.answer for row in rows)[1]
     folds = folds_of(lambda at: ClassifierDataset.group((rows[at].text, None)), strata, documents, count)
     if (found := folds.max() + 1) < count:
@@ -152,7 +152,6 @@ def _folds(rows: list[_Row], count: int) -> Ids:
 
 def _overall(report: Report, fold: int, folds: int) -> Report:
     """Passes on a fold's steps as a part of the whole. Its plan and its notes would be the same each time."""
-
     began = time.monotonic()
 
     def passed_on(event: Event) -> None:

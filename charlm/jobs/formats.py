@@ -1,7 +1,5 @@
 """Scores, labels and pronunciations in the forms that other tools read."""
 
-import csv
-import io
 import json
 import math
 import re
@@ -28,7 +26,8 @@ if TYPE_CHECKING:
 
 _SURPRISAL_HEADER = "sentence_id\ttoken_id\ttoken\tsurprisal"
 _SPACES = re.compile(" +")
-_FORMULA, _PLAIN_NUMBER = re.compile(r" *[-=+@\t\r]"), re.compile(r" *[-+][\d.,]*\d\.?([eE][-+]?\d+)?%? *")
+_FORMULA = re.compile(r" *[-=+@\t\r]")
+_PLAIN_NUMBER = re.compile(r" *[-+][\d.,]*\d\.?([eE][-+]?\d+)?%? *")
 _LEAST_LEXICON_PROB = 0.01  # the Montreal Forced Aligner takes no less, and Kaldi no zero
 _RESERVED_WORDS = ("<s>", "</s>", "<eps>", "#0")  # by Kaldi
 
@@ -94,7 +93,7 @@ class Formatter:
         for text, score in zip(texts, scores, strict=True):
             self._sentences += 1
             for number, (word, bits) in enumerate(self._word_bits(score, None if spaced else text), 1):
-                lines.append(f"{self._sentences}\t{number}\t{_cell(word)}\t{bits:.6f}")
+                lines.append(f"{self._sentences}\t{number}\t{_quoted(word)}\t{bits:.6f}")
         return scores, lines
 
     def _word_bits(self, score: Score, marked: str | None) -> Iterable[tuple[str, float]]:
@@ -118,9 +117,9 @@ def _words_of(text: str) -> str:
     return "\n".join(map(single_spaced, text.split("\n")))
 
 
-def _cell(word: str) -> str:
-    """A bare quote would make R and pandas read on to the next one."""
-    return '"' + word.replace('"', '""') + '"' if '"' in word else word
+def _quoted(cell: str, special: str = "") -> str:
+    """In quotes, if it has one or a `special` character. Python's `csv` leaves a CR bare, which would end the row."""
+    return '"' + cell.replace('"', '""') + '"' if any(each in cell for each in '"' + special) else cell
 
 
 class CsvTable:
@@ -144,9 +143,7 @@ class CsvTable:
                     "Give the first record every field, or use --json."
                 )
             lines.append([*map(record.get, self._columns), *cells])
-        stream = io.StringIO()
-        csv.writer(stream, lineterminator="\n").writerows(map(_inert, line) for line in lines)
-        return stream.getvalue()
+        return "".join(",".join(_quoted(_inert(cell), ",\r\n") for cell in line) + "\n" for line in lines)
 
     def _renamed(self, name: str) -> str:
         if name.casefold() in self._added:
@@ -188,8 +185,10 @@ class LexiconWriter:
         for output, log_prob in outputs:
             if output.strip() and word not in _RESERVED_WORDS:
                 probs.setdefault(" ".join(output.split()), min(max(math.exp(log_prob), _LEAST_LEXICON_PROB), 1))
-        self._left_out += [word] * (not probs)
-        self._joined += [word] * (word != source.strip())
+        if not probs:
+            self._left_out.append(word)
+        elif word != source.strip():
+            self._joined.append(word)
         return "".join(f"{word}\t{prob:.6f}\t{output}\n" for output, prob in probs.items())
 
     def notes(self) -> list[str]:

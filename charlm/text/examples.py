@@ -9,6 +9,7 @@ from charlm.errors import CharlmError
 from charlm.text import files, progress
 from charlm.text.cleaning import check_listed, clean_all
 from charlm.text.files import PathLike, Reading
+from charlm.text.records import refuse_or_skip
 
 _HEADING = re.compile(
     r"(text|sentence|review|message|document|utterance|query|question|tweet|comment|content|phrase|word|lemma|form"
@@ -41,10 +42,7 @@ def parsed(
                 try:
                     examples.append(parse(record))
                 except CharlmError as error:
-                    refusal = CharlmError(f"{name}, line {record.line}: {error}")
-                    if skipped is None:
-                        raise refusal from None
-                    skipped.add(refusal)
+                    refuse_or_skip(f"{name}, line {record.line}: {error}", skipped)
             if found := [example for example in examples if example is not None]:
                 yield found
 

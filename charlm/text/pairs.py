@@ -4,9 +4,10 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple, TypeAlias
 
 from charlm import limits
@@ -17,6 +18,7 @@ from charlm.text.cleaning import clean_all, normalize
 from charlm.text.columns import plain_suffix
 from charlm.text.examples import Header, paired, parsed
 from charlm.text.files import PathLike, Reading
+from charlm.text.records import FENCE
 from charlm.text.tables import Row, csv_rows
 
 Pair: TypeAlias = tuple[str, str]
@@ -28,9 +30,11 @@ _FEATURES = re.compile(r"[A-Z][\w.=]*([;|][^\s;|]+)+")  # as UniMorph and CoNLL-
 # A headword, the number of its variant, Kaldi's probabilities, the phones, and a comment.
 _ENTRY = re.compile(r"(\S+?)(?:\(\d+\))?\s+(?:\d\.\d+ +)*([^\t]+?)(?: +#.*)?")
 # An entry with its probability: between tabs and before any of MFA's for silences, or between spaces as in Kaldi.
-_PROBABILITY = r"(1|[01]?\.\d+|\d(?:\.\d+)?[eE][-+]?\d+)"
-_TABBED_WEIGHT = re.compile(rf"([^\t]+)\t{_PROBABILITY}(?:\t[\d.]+)*\t([^\t]+)")
+_PROBABILITY = r"([01]|[01]?[.,]\d+|\d(?:\.\d+)?[eE][-+]?\d+)"
+_TABBED_WEIGHT = re.compile(rf'([^\t]+)\t"?{_PROBABILITY}"?(?:\t"?[\d.,]+"?)*\t([^\t]+)')
 _SPACED_WEIGHT = re.compile(rf"(\S+)\s+{_PROBABILITY}(?: +\d\.\d+)*\s+([^\t]+)")
+_WEIGHTED_HEADER = re.compile(r'[^\t]+\t"?(prob|probability|weight)"?\t[^\t]+', re.IGNORECASE)
+_LEAST_PROBABILITY = 1e-9  # stands for zero, which has no logarithm
 _COMMENT = re.compile(r";;;|#+(\s|$)")
 _COLUMN_FLAGS = ("--column", "--target-column", "--feature-column")
 _LONGEST_MEAN_PHONE, _MOST_PHONES = 2.6, 300
@@ -76,67 +80,77 @@ def read_pairs(paths: Iterable[PathLike], reading: PairReading) -> Iterator[list
     return chain.from_iterable((_table_rows if is_table else _lines)(file, reading) for file in found)
 
 
-def read_lexicon(path: PathLike, reading: PairReading, has_features: bool) -> dict[str, dict[str, float]]:
+def read_lexicon(
+    path: PathLike, reading: Reading, columns: Sequence[str], has_features: bool
+) -> dict[str, dict[str, float]]:
     """Each source's targets and their log probabilities, the likeliest first. With none given, they share equally."""
+    reading = Reading(encoding=reading.encoding, encoding_errors=reading.encoding_errors, skip_bad=reading.skip_bad)
     entries: dict[str, dict[str, float | None]] = {}
     for file in files.files_in(path):
-        for source, target, prob in chain.from_iterable(_entries(file, reading, has_features)):
+        for source, target, prob in chain.from_iterable(_entries(file, reading, columns, has_features)):
             entries.setdefault(source, {}).setdefault(target, prob)
     if not entries:
         raise CharlmError(f"{files.name_of(path)} is empty, or only whitespace. Give --lexicon a file of pairs.")
-    return {
-        source: dict(sorted(((each, math.log(own[each] or 1 / len(own))) for each in own), key=lambda each: -each[1]))
-        for source, own in entries.items()
-    }
+    return {source: _ranked(targets) for source, targets in entries.items()}
 
 
-def _entries(file: PathLike, reading: PairReading, has_features: bool) -> Iterator[list[_Entry]]:
-    """The first lines show the layout, unless `reading` names it."""
-    if reading.column is None and reading.target_file is None:
+def _ranked(targets: dict[str, float | None]) -> dict[str, float]:
+    log_probs = {target: math.log(prob or 1 / len(targets)) for target, prob in targets.items()}
+    return dict(sorted(log_probs.items(), key=lambda item: -item[1]))
+
+
+def _entries(file: PathLike, reading: Reading, columns: Sequence[str], has_features: bool) -> Iterator[list[_Entry]]:
+    """`columns` are those of the source, the target and any features. Without them, the first lines show the layout."""
+    if not columns:
         batches, name = _numbered_lines(file, reading), files.name_of(file)
         first = next(batches, [])
-        sample = [line.text for line in first if not _COMMENT.match(line.text) and line.text[:3] != "```"]
-        if (columns := _table_columns(sample, name)) is None:
-            return parsed(chain([first], batches), _entry_parser(sample), file, reading)
-        if len(columns) != 2 + has_features or not files.can_reread(file):
+        sample = [line.text for line in first if not (_COMMENT.match(line.text) or FENCE.fullmatch(line.text))]
+        delimiter = _delimiter_of(sample, name)
+        if (likely := _table_columns(sample, delimiter)) is None:
+            return parsed(chain([first], batches), _entry_parser(sample, delimiter), file, reading)
+        if len(columns := likely) != 2 + has_features or not files.can_reread(file):
             raise CharlmError(f"{name} is a table. Name its columns with --lexicon-columns SOURCE,TARGET.")
-        reading = with_columns(reading, columns)
-    return ([(*pair, None) for pair in batch] for batch in read_pairs([file], reading))
+    named = dict(zip(("column", "target_column", "feature_column"), columns, strict=False))
+    return ([(*pair, None) for pair in batch] for batch in _table_rows(file, PairReading(**asdict(reading) | named)))
 
 
-def _table_columns(lines: Sequence[str], name: str) -> list[str] | None:
+def _delimiter_of(lines: Sequence[str], name: str) -> str | None:
+    """That of a CSV, which ends the first cell of most lines. Unless the file's name says so, that cell is one word."""
+    bare = r"[^,;|]*" if plain_suffix(name) == ".csv" else r"[^\s,;|]+"
+    found = [match[1] for line in lines if (match := re.fullmatch(rf'(?:"[^\t]*?"|{bare})([,;|])[^\t]*', line))]
+    return mode(found) if 2 * len(found) > len(lines) else None
+
+
+def _tabbed(line: str, delimiter: str | None) -> str:
+    return "\t".join(next(csv_rows([line], delimiter, skipinitialspace=True))) if delimiter else line
+
+
+def _table_columns(lines: Sequence[str], delimiter: str | None) -> list[str] | None:
     """The columns that could hold a lexicon's pairs, or None if each line is an entry."""
     if lines and re.match(r'\[?\s*(\{"|\{?$)', lines[0]):
         return list(dict.fromkeys(re.findall(r'"([^"]*)"\s*:', "".join(lines))))
-    wide = [line for line in lines if len(_fields(line)) > 2 and not _TABBED_WEIGHT.fullmatch(line)]
-    if 2 * len(wide) > len(lines):
-        likely, texts = _likely_columns(wide[-1]), sum(not _NUMBER.fullmatch(each) for each in _fields(wide[-1]))
-        return likely if texts <= len(likely) else []
-    head = r"[^\t]*" if plain_suffix(name) == ".csv" else r'("[^\t]*"|\S+)'
-    cut = [line for line in lines if re.fullmatch(rf"{head}[,;|][^\t]*", line)]
-    if 2 * len(cut) > len(lines):
-        return [str(place + 1) for place in range(max(len(next(csv_rows(cut, each))) for each in ",;|"))]
-    return None
+    rows = [_tabbed(line, delimiter) for line in lines]
+    wide = [row for row in rows if len(_fields(row)) > 2 and not _TABBED_WEIGHT.fullmatch(row)]
+    if 2 * len(wide) <= len(rows):
+        return None
+    return _likely_columns(wide[-1]) if len(_likely_columns(wide[-1])) == len(_fields(wide[-1])) else []
 
 
-def _entry_parser(sample: Sequence[str]) -> Callable[[_Line], _Entry | None]:
+def _entry_parser(lines: Sequence[str], delimiter: str | None) -> Callable[[_Line], _Entry | None]:
+    sample = [_tabbed(line, delimiter) for line in lines]
     is_spaced = all(map(_SPACED_WEIGHT.fullmatch, sample)) and not any(map(_TABBED_WEIGHT.fullmatch, sample))
     weighted = _SPACED_WEIGHT if is_spaced else _TABBED_WEIGHT
     has_tabs = 2 * sum("\t" in line for line in sample) >= len(sample)
     parser = _LineParser(not has_tabs or _is_lexicon([weighted.sub(r"\1\t\3", line) for line in sample]), has_tabs)
 
     def entry(line: _Line) -> _Entry | None:
-        match = weighted.fullmatch(line.text)
-        pair = parser.pair(_Line(line.line, f"{match[1]}\t{match[3]}") if match else line)
-        return (*pair, min(float(match[2]), 1) if match else None) if pair else None
+        text, prob = _tabbed(line.text, delimiter), None
+        if match := weighted.fullmatch(text):
+            text, prob = f"{match[1]}\t{match[3]}", min(float(match[2].replace(",", ".")), 1) or _LEAST_PROBABILITY
+        pair = None if _WEIGHTED_HEADER.fullmatch(text) else parser.pair(_Line(line.line, text))
+        return (*pair, prob) if pair else None
 
     return entry
-
-
-def with_columns(reading: PairReading, columns: Sequence[str]) -> PairReading:
-    """The columns are those of the source, the target and any features."""
-    source, target, *features = columns
-    return replace(reading, column=source, target_column=target, feature_column=next(iter(features), None))
 
 
 def targets_beside(sources: PathLike, target_file: str) -> str | None:

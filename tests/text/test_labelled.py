@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from charlm.errors import CharlmError, OptionError
-from charlm.text.labelled import JOINT, LabelCounts, LabelledReading, labelled_lists, labels_in, read_labelled
+from charlm.text.labelled import LabelledReading, labelled_lists, read_labelled
+from charlm.text.labels import JOINT, LabelCounts, labels_in
 
 ROWS = [("so good, really", "좋음"), ("fine", "좋음"), ('a "dud"', "bad")]
 COLUMNS = {"column": "text", "label_column": "mood"}

@@ -71,7 +71,7 @@ def test_parallel_files_pair_by_line_and_must_be_equally_long():
 
 def lexicon_in(name, saved):
     Path(name).write_text(saved, "utf-8")
-    lexicon = read_lexicon(name, PairReading(), has_features=False)
+    lexicon = read_lexicon(name, PairReading(), [], has_features=False)
     return [(source, target, round(math.exp(own[target]), 6)) for source, own in lexicon.items() for target in own]
 
 
@@ -82,7 +82,6 @@ def lexicon_in(name, saved):
         ("a.dict", ";;; words\nthe  DH AH\nthe(2)  DH IY # stressed\na  AH\n"),
         ("a.csv", 'word,phones\nthe,DH AH\nthe,"DH IY"\na,AH\n'),
         ("a.jsonl", '{"w": "the", "p": "DH AH"}\n{"p": "DH IY", "w": "the"}\n{"w": "a", "p": "AH"}\n'),
-        ("ids.txt", "7\tthe\tDH AH\n8\tthe\tDH IY\n9\ta\tAH\n"),
         ("a.txt", "the;DH AH\nthe;DH IY\na;AH\n"),
     ],
 )
@@ -96,13 +95,22 @@ def test_a_lexicons_targets_share_equally(name, saved):
         "the\t0.250000\tDH IY\nthe\t1.000000\tDH AH\na\t0.5\tAH\n",
         "the\t0.25\t0.1\t1.2\t0.9\tDH IY\nthe\t1\t0.1\t1.0\t1.0\tDH AH\na\t0.5\tAH\n",
         "the 0.25 DH IY\nthe 1 DH AH\na 5e-1\tAH\n",
+        '"the"\t"0.25"\t"DH IY"\n"the"\t"1"\t"DH AH"\n"a"\t"0.5"\t"AH"\n',
+        'word,prob,phones\nthe,0.25,DH IY\n"the",1,"DH AH"\na, 0.5, AH\n',
+        "the;0,25;DH IY\nthe;1;DH AH\na;0,5;AH\n",
     ],
 )
 def test_a_lexicons_own_probabilities_rank_its_targets(saved):
     assert lexicon_in("a.txt", saved) == [("the", "DH AH", 1), ("the", "DH IY", 0.25), ("a", "AH", 0.5)]
 
 
-@pytest.mark.parametrize("saved", ["the\tdet\tDH AH\n", "the;det;DH AH\n", '{"a": "the", "b": "det", "c": "DH AH"}'])
+def test_a_target_of_probability_zero_comes_last():
+    assert lexicon_in("a.txt", "a\t0.0\tEY\na\t0.1\tAH\n") == [("a", "AH", 0.1), ("a", "EY", 0)]
+
+
+@pytest.mark.parametrize(
+    "saved", ["7\tDH AH\tthe\n", "the\tdet\tDH AH\n", "the;det;DH AH\n", '{"a": "the", "b": "det", "c": "DH AH"}']
+)
 def test_a_lexicons_columns_are_not_guessed(saved):
     with pytest.raises(CharlmError, match="--lexicon-columns"):
         lexicon_in("a.txt", saved)

@@ -12,7 +12,7 @@ from charlm.kinds.supervised.labelling import probabilities
 USUAL_MIX = np.array([0.5, 0.5], np.float32)  # the ensemble's weights: the recurrent network, and the linear model
 
 _SPREAD = 0.3  # the standard deviation of the prior on those weights, which matters when validation data is scarce
-_SHIFT_UNIT = 3  # in log odds: a shift has a wider prior than the weights
+_SHIFT_UNIT = 3  # scales the shifts of the log odds, so that their prior is this much wider than that of the weights
 _BIASES = ("output_bias", "linear_bias")
 _ROUNDS = 20
 _LONGEST_STEP = 0.5
@@ -42,7 +42,8 @@ def calibrated(
     weights = fitted_mix(scores, marks, priors, stored.multi_label)
     tensors = {**stored.tensors, "mix": weights[:2]}
     if stored.multi_label:
-        # The biases take the shifts up, each by as little as it can. Labels that share a column have no bias there.
+        # The shifts are added to the two biases in proportion to their weights, either of which may be near zero.
+        # The linear bias is left out if labels share its columns.
         shares = {name: mix for name, mix in zip(_BIASES, weights, strict=False) if len(tensors[name]) == len(shifts)}
         unit = shifts @ weights[2:] / max(sum(mix**2 for mix in shares.values()), 1e-6)
         tensors |= {name: tensors[name] + mix * unit for name, mix in shares.items()}

@@ -18,7 +18,7 @@ from charlm.kinds.supervised.dataset import Document, SupervisedDataset, runs
 from charlm.kinds.supervised.labelling import labelled_batches
 from charlm.kinds.supervised.model import Example, in_runs
 from charlm.text.features import distinct
-from charlm.text.labelled import JOINT, LabelCounts, LabelSpellings, labels_in
+from charlm.text.labels import JOINT, LabelCounts, LabelSpellings, labels_in
 from charlm.training.events import Note, Report
 from charlm.training.options import TrainOptions
 from charlm.training.task import PriorModel, Sources
@@ -138,11 +138,8 @@ class ClassifierDataset(SupervisedDataset):
     _texts: TrainingTexts | None = None
 
     def __init__(self, examples: list[Example], *others: Any) -> None:
-        answers = Counter(answer for _, answer in examples)
-        self.multi_label = any(len(labels_in(answer)) != 1 for answer in answers)
-        self.label_counts: Counter[str] = Counter()
-        for answer, count in answers.items():
-            self.label_counts.update(dict.fromkeys(labels_in(answer), count))
+        self.multi_label = any(len(labels_in(answer)) != 1 for _, answer in examples)
+        self.label_counts = Counter(label for _, answer in examples for label in labels_in(answer))
         super().__init__(examples, *others)
 
     def stratum(self, example: Example) -> str:

@@ -17,7 +17,8 @@ from charlm.kinds.supervised.model import SupervisedModel
 from charlm.layers.encoder import Encoder
 from charlm.layers.ops import Linear
 from charlm.text.cleaning import clean
-from charlm.text.labelled import JOINT, LabelSpellings, quoted, without_labels
+from charlm.text.labelled import without_labels
+from charlm.text.labels import JOINT, LabelSpellings, quoted
 
 
 class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):

@@ -12,22 +12,9 @@ from charlm.arrays import Tensors
 from charlm.errors import CharlmError
 from charlm.kinds.classifier.calibration import USUAL_MIX
 from charlm.kinds.classifier.config import StoredClassifier, linear_columns, tensor_shapes
-from charlm.kinds.classifier.dataset import (
-    Answers,
-    ClassifierDataset,
-    even_sample,
-    in_text_runs,
-    unit_of,
-)
+from charlm.kinds.classifier.dataset import Answers, ClassifierDataset, even_sample, in_text_runs, unit_of
 from charlm.kinds.classifier.features import WINDOW, FeatureSettings
-from charlm.kinds.supervised.planner import (
-    Size,
-    SupervisedPlan,
-    architecture_for,
-    first_weights,
-    grown,
-    plan_fields,
-)
+from charlm.kinds.supervised.planner import Size, SupervisedPlan, architecture_for, first_weights, grown, plan_fields
 from charlm.layers.features import FeatureIndex, frequent_keys
 from charlm.text.features import Keys
 from charlm.training import hardware

@@ -20,7 +20,7 @@ from charlm.kinds.supervised.dataset import grid
 from charlm.kinds.supervised.planner import SupervisedPlan
 from charlm.kinds.supervised.train import SupervisedTask, shortened
 from charlm.storage.stored_model import StoredModel
-from charlm.text.labelled import quoted
+from charlm.text.labels import quoted
 from charlm.training.distributed import Ranks
 from charlm.training.events import counted
 from charlm.training.nn.compiled_scan import cross_entropy, linear

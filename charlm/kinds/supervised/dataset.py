@@ -16,7 +16,7 @@ from charlm.kinds.supervised.model import EvaluationMixin, Example
 from charlm.kinds.supervised.split import Copies, coarse_filter, held_out, matches_any
 from charlm.text.copies import ranks_among_equals
 from charlm.text.features import distinct
-from charlm.text.labelled import refuse_forgetting
+from charlm.text.labels import refuse_forgetting
 from charlm.training.events import Note, Preparing, Report, counted
 from charlm.training.options import TrainOptions
 from charlm.training.task import Cursor, Dataset, PriorModel, RandomStream, Sources

@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 from charlm.arrays import Flags
 from charlm.kinds.supervised.model import Confusion, Evaluation, LabelFigures, Threshold
-from charlm.text.labelled import LabelSpellings, labels_in, quoted
+from charlm.text.labels import LabelSpellings, labels_in, quoted
 
+MULTI_LABEL_THRESHOLD = 0.5
 _THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 def threshold_of(min_prob: float | None, multi_label: bool) -> float:
-    return 0.5 * multi_label if min_prob is None else min_prob
+    usual = MULTI_LABEL_THRESHOLD if multi_label else 0.0
+    return usual if min_prob is None else min_prob
 
 
 class LabelTally:
@@ -56,7 +58,8 @@ class LabelTally:
         for answer, row in zip(answers, given, strict=True):
             wanted, own = labels_in(answer), [self._labels[place] for place in row.nonzero()[0]]
             if self._multi_label:
-                self._pairs.update((each * (each in wanted), each * (each in own)) for each in {*wanted, *own})
+                self._pairs.update((label, label if label in own else "") for label in wanted)
+                self._pairs.update(("", label) for label in own if label not in wanted)
             else:
                 self._pairs[answer, "".join(own)] += 1
 
@@ -69,8 +72,9 @@ class LabelTally:
         figures = evaluation_of(self._pairs, self._labels, has_threshold and not self._multi_label)
         if self._multi_label:
             hits = sum(count for pair, count in self._pairs.items() if all(pair))
-            figures = replace(figures, micro_f1=200 * hits / max(hits + self._pairs.total(), 1), confusions=())
-        unknown = [f"Counted as wrong: {self._unknown_texts:,} with no known text."] * bool(self._unknown_texts)
+            errors = self._pairs.total() - hits
+            figures = replace(figures, micro_f1=100 * 2 * hits / max(2 * hits + errors, 1), confusions=())
+        unknown = [f"Counted as wrong: {self._unknown_texts:,} with no known text."] if self._unknown_texts else []
         return replace(
             figures,
             examples=self._texts,
@@ -92,14 +96,15 @@ def evaluation_of(pairs: Counter[tuple[str, str]], known: Sequence[str], may_abs
         wanted[answer] += count
         given[label] += count
     unseen = sorted(wanted.keys() - {"", *known})
-    caught = {label: pairs[label, ""] for label in unseen if may_abstain}
+    abstained = {label: pairs[label, ""] for label in unseen if may_abstain}
+    abstentions = sum(abstained.values())
     by_label = {
         label: LabelFigures.of(pairs[label, label], given[label], wanted[label])
         for label in sorted(filter(None, wanted | given))
     }
     # The unseen labels share the blame for the texts that should have had a label.
-    for label, count in caught.items():
-        by_label[label] = LabelFigures.of(count, count * given[""] / max(sum(caught.values()), 1), wanted[label])
+    for label, count in abstained.items():
+        by_label[label] = LabelFigures.of(count, given[""] * count / max(abstentions, 1), wanted[label])
     notes = []
     if unseen:
         nearest = quoted(get_close_matches(unseen[0][:100], known, n=3, cutoff=0))
@@ -110,13 +115,13 @@ def evaluation_of(pairs: Counter[tuple[str, str]], known: Sequence[str], may_abs
         )
     return Evaluation(
         examples=pairs.total(),
-        accuracy=100 * (sum(pairs[label, label] for label in wanted) + sum(caught.values())) / max(pairs.total(), 1),
+        accuracy=100 * (sum(pairs[label, label] for label in wanted) + abstentions) / max(pairs.total(), 1),
         macro_f1=sum(figures.f1 for figures in by_label.values()) / max(len(by_label), 1),
         by_label=by_label,
         confusions=[
             Confusion(answer, label, count)
             for (answer, label), count in pairs.most_common()
-            if answer != label and (label or answer not in caught)
+            if answer != label and (label or answer not in abstained)
         ],
         notes=notes,
     )

@@ -15,7 +15,8 @@ from charlm.kinds.supervised.label_figures import LabelTally, threshold_of
 from charlm.kinds.supervised.model import EvaluateOptions, Evaluation, EvaluationMixin, Example, in_runs, is_unknown
 from charlm.options import ThreadOptions, option, takes
 from charlm.text.cleaning import clean, clean_all
-from charlm.text.labelled import Labelled, labelled_lists, read_labelled, without_labels
+from charlm.text.labelled import labelled_lists, read_labelled, without_labels
+from charlm.text.labels import Labelled
 from charlm.training.task import Sources
 
 if TYPE_CHECKING:

@@ -19,8 +19,8 @@ from charlm.kinds.translator.config import STRETCH_MARGIN, StoredTranslator
 from charlm.kinds.translator.network import TranslatorNetwork
 from charlm.options import ThreadOptions, option, takes
 from charlm.text.cleaning import clean, clean_all
-from charlm.text.files import Reading, joined_lines
-from charlm.text.pairs import PairReading, length_fault, listed_pairs, read_lexicon, read_pairs, with_columns
+from charlm.text.files import STDIN, Reading, joined_lines
+from charlm.text.pairs import length_fault, listed_pairs, read_lexicon, read_pairs
 from charlm.text.tokenizers import EOS
 from charlm.training.task import Sources
 
@@ -50,20 +50,17 @@ class TranslateOptions(ThreadOptions):
         least=1,
         most=_LONGEST_OUTPUT,
     )
-    lexicon: Path | None = option(
-        None, "A dictionary, in any form that train reads. A source in it gets its own targets.", metavar="FILE"
-    )
+    lexicon: Path | None = option(None, "A dictionary of pairs. A source in it gets its own targets.", metavar="FILE")
     lexicon_columns: str | None = option(
         None, "The lexicon's columns, if it is a wider table: SOURCE,TARGET or SOURCE,TARGET,FEATURES.", metavar="NAME"
     )
-    lexicon_targets: Path | None = option(None, "The lexicon's targets, line by line beside it.", metavar="FILE")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (self.lexicon_columns or self.lexicon_targets) and not self.lexicon:
-            raise OptionError("--lexicon-columns and --lexicon-targets describe the file of --lexicon. Add that.")
-        if self.lexicon_columns is not None and (self.lexicon_targets or self.lexicon_columns.count(",") not in (1, 2)):
-            raise OptionError("--lexicon-columns takes SOURCE,TARGET, and does not go with --lexicon-targets.")
+        if str(self.lexicon) == STDIN:
+            raise OptionError("Give --lexicon a file, because stdin is for the sources.")
+        if self.lexicon_columns is not None and not (self.lexicon and self.lexicon_columns.count(",") in (1, 2)):
+            raise OptionError("--lexicon-columns takes SOURCE,TARGET, and needs --lexicon FILE.")
 
 
 class Hypothesis(NamedTuple):
@@ -95,9 +92,11 @@ class Lexicon:
         self._folded = {source.casefold(): entries[source] for source in reversed(entries) if ignore_case}
 
     def find(self, text: str, most: int = 1) -> list[Hypothesis]:
-        forms = (source := _as_source(text)), "_".join(source.split())
-        found = [*map(self._entries.get, forms), *(self._folded.get(form.casefold()) for form in forms), {}]
-        return [Hypothesis(*each) for each in islice(next(own for own in found if own is not None).items(), most)]
+        source = _as_source(text)
+        joined = "_".join(source.split())
+        exact = self._entries.get(source) or self._entries.get(joined)
+        targets = exact or self._folded.get(source.casefold()) or self._folded.get(joined.casefold(), {})
+        return [Hypothesis(*each) for each in islice(targets.items(), most)]
 
 
 class Translator(SupervisedModel[StoredTranslator]):
@@ -135,13 +134,11 @@ class Translator(SupervisedModel[StoredTranslator]):
         """That of --lexicon, or an empty one. Letter case counts only if the model's own sources had both cases."""
         if options.lexicon is None:
             return Lexicon({}, False)
-        decoding = {name: getattr(reading, name) for name in ("encoding", "encoding_errors", "skip_bad")}
-        own = PairReading.from_keywords(decoding | {"target_file": options.lexicon_targets})
-        own = with_columns(own, options.lexicon_columns.split(",")) if options.lexicon_columns else own
         source = self.stored.source
         letters = {each for piece in source.tokenizer.pieces for each in piece.decode(errors="ignore")}
         is_cased = any(map(str.isupper, letters)) and any(map(str.islower, letters))
-        return Lexicon(read_lexicon(options.lexicon, own, bool(source.features)), not is_cased)
+        columns = options.lexicon_columns.split(",") if options.lexicon_columns else []
+        return Lexicon(read_lexicon(options.lexicon, reading, columns, bool(source.features)), not is_cased)
 
     def translated(
         self, texts: Iterable[str], options: TranslateOptions, lexicon: Lexicon, first_id: int = 1

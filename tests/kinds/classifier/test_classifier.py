@@ -254,6 +254,9 @@ def test_csv_gives_the_table_back_and_no_cell_is_a_formula(cli, file, model):
     assert first[:5] == ["-1.5", "'+x", "'=my parcel,\nis late", "'\tb", result.label]
     assert float(first[5]) == pytest.approx(result.probs[result.label], abs=1e-5)
     assert second == ["+2", "'-2+3", "", "", "", ""]
+    assert table("--column", "t", stdin='{"t": "", "n": "a\\r=1"}')[1:] == [["", "a\r=1", "", ""]]
+    _, unknown, unsure = table("--min-prob", 1, stdin="☃\nlate\n")
+    assert unknown == ["☃", "", ""] and not unsure[1] and float(unsure[2]) > 0
     records = '{"t": "", "n": -3, "tags": ["é"]}\n{"more": null, "n": true, "t": ""}\n'
     assert table("--column", "t", stdin=records) == [
         ["t", "n", "tags", "more", "label", "prob"],

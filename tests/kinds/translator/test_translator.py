@@ -284,6 +284,4 @@ def test_a_lexicon_answers_its_own_sources_and_the_network_the_rest(cli, file, m
     assert done.stdout.splitlines() == ["sky\theaven", "\t".join(dict(model.translate("나무", n=2).hyps)), "dee"]
     assert not done.stderr
     assert "--lexicon-columns" in cli("translate", "-m", file, *flags[:2], "하늘", status=1).stderr
-    Path("a.ko").write_text("하늘\n", "utf-8")
-    Path("a.en").write_text("sky\n")
-    assert model.translate("하늘", lexicon="a.ko", lexicon_targets="a.en").hyps == [("sky", 0)]
+    assert "stdin" in cli("translate", "-m", file, "--lexicon", "-", stdin="a\tb\n", status=2).stderr
