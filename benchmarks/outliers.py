@@ -1,6 +1,8 @@
 """What `charlm outliers` finds in logs, beside Drain3; its false alarms; and the planted junk that it finds.
 
-python -m benchmarks.outliers DATA [--only logs prose names]
+No constant of `outliers` was chosen on these corpora. Keep it so: try changes on other text.
+
+python -m benchmarks.outliers DATA [--only log novel korean surnames]
 """
 
 import gzip
@@ -9,8 +11,10 @@ import re
 import string
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count, islice
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from drain3 import TemplateMiner
 from drain3.masking import MaskingInstruction
 from drain3.template_miner_config import TemplateMinerConfig
@@ -19,20 +23,24 @@ import charlm
 from benchmarks.harness import parser_for, print_table
 
 TIMESTAMP = r"^\S+ \S+ "
-USERS = ("anna", "bob", "carla", "deploy", "backup")
+HOSTS = ("mx1.example.org", "mx2.example.org", "relay.example.net", "smtp.example.com")
 WRONG_WORDS = ("failed", "denied", "lost", "the", "not", "from", "disk", "user")
-LINES, NEW_LINES, TEST_LINES, PLANTED, REPEATS = 5000, 3000, 1000, 10, 3
+LOG_LINES, NEW_LINES, TEST_LINES, PLANTED, REPEATS = 2000, 3000, 1000, 10, 3
+CORPUS_LINES = {"novel": 800, "korean": 1500, "surnames": 3000}
 
 
 def log_line(draw: random.Random, month: int) -> str:
-    number = draw.randint
+    """A line of a made-up mail server's log."""
+    number, host, message = draw.randint, draw.choice(HOSTS), f"{draw.getrandbits(40):010X}"
     events = {
-        f"INFO http GET /api/orders/{number(1, 99999)} answered with status 200 in {number(1, 900)} ms": 40,
-        f"INFO cache miss for key {draw.getrandbits(32):08x} so reading from disk": 25,
-        "INFO health check passed on all nodes": 20,
-        f"INFO auth user {draw.choice(USERS)} logged in from 10.{number(0, 9)}.{number(0, 255)}.{number(0, 255)}": 10,
-        f"INFO trace {draw.getrandbits(128):032x} was sent to the collector": 4,
-        f"WARN worker is retrying job {number(1, 9999)} after a timeout of {number(1, 60)} seconds": 1,
+        f"queue: message {message} accepted with {number(300, 90000)} bytes for {number(1, 4)} recipients": 30,
+        f"smtp: {message} delivered to {host} after {number(1, 400)} ms": 28,
+        f"listener: connection from 172.{number(16, 31)}.{number(0, 255)}.{number(1, 254)} closed by peer": 20,
+        f"filter: scored {draw.uniform(0, 5):.2f} against a limit of 5 so it passes": 12,
+        f"tls: resumed session {draw.getrandbits(96):024x} with {host}": 5,
+        "queue: nothing left to send": 3,
+        f"smtp: {host} is busy and will be tried again in {number(1, 30)} minutes": 1.5,
+        f"dns: lookup of {host} timed out on attempt {number(1, 3)}": 0.5,
     }
     time = f"2026-{month:02}-{number(1, 28):02} {number(0, 23):02}:{number(0, 59):02}:{number(0, 59):02}"
     return f"{time} {draw.choices(list(events), list(events.values()))[0]}"
@@ -50,7 +58,7 @@ def with_wrong_value(line: str, draw: random.Random) -> tuple[str, int] | None:
     if not (numbers := list(re.finditer(r"(?<= )\d+(?= )", line))):
         return None
     number = draw.choice(numbers)
-    return f"{line[: number.end()]}{draw.randint(100, 999)}{line[number.end() :]}", number.end()
+    return f"{line[: number.end()]}{draw.randint(100, 999)}{line[number.end() :]}", number.start()
 
 
 def drain(lines: Sequence[str], masks: bool) -> Callable[[str], bool]:
@@ -64,6 +72,10 @@ def drain(lines: Sequence[str], masks: bool) -> Callable[[str], bool]:
     return lambda line: miner.match(re.sub(TIMESTAMP, "", line), "fallback") is None
 
 
+def is_marked_alone(outlier: charlm.Outlier, place: int) -> bool:
+    return outlier.start <= place < outlier.end and " " not in outlier.text[outlier.start : outlier.end]
+
+
 def log_rows(model: charlm.LanguageModel, lines: Sequence[str], draw: random.Random) -> Iterator[list[str]]:
     """Each fault goes into 10 of 1,000 lines of the next month, three times over."""
     peers, total = [drain(lines, masks) for masks in (False, True)], PLANTED * REPEATS
@@ -73,7 +85,7 @@ def log_rows(model: charlm.LanguageModel, lines: Sequence[str], draw: random.Ran
             planted = dict(islice(filter(None, (fault(log_line(draw, 4), draw) for _ in count())), PLANTED))
             test = [log_line(draw, 4) for _ in range(TEST_LINES - PLANTED)] + list(planted)
             top = [each for each in charlm.outliers(model, test, k=PLANTED) if each.text in planted]
-            marked = sum(each.start <= planted[each.text] < each.end for each in top)
+            marked = sum(is_marked_alone(each, planted[each.text]) for each in top)
             flagged = len(list(charlm.outliers(model, list(planted))))
             found = len(top), marked, flagged, *(sum(map(peer, planted)) for peer in peers)
             counts = [sum(pair) for pair in zip(counts, found, strict=True)]
@@ -84,9 +96,9 @@ def log_rows(model: charlm.LanguageModel, lines: Sequence[str], draw: random.Ran
 
 
 def flagged_shares(model: charlm.LanguageModel, lines: Sequence[str]) -> list[str]:
-    """At --rate 0.01, of all the lines, the shorter half and the longer half."""
-    flags = [each.p <= 0.01 for each in charlm.outliers(model, sorted(lines, key=len), rate=1)]
-    return [f"{sum(part) / len(part):.1%}" for part in (flags, flags[: len(flags) // 2], flags[len(flags) // 2 :])]
+    """At --rate 0.01, of all the lines, the shorter half and the longer half; then at the default rate."""
+    p = np.array([each.p for each in charlm.outliers(model, sorted(lines, key=len), rate=1)])
+    return [*(f"{(part <= 0.01).mean():.1%}" for part in (p, *np.array_split(p, 2))), f"{(p <= 0.001).mean():.2%}"]
 
 
 def junk_lines(lines: Sequence[str], foreign: Sequence[str], draw: random.Random) -> Iterator[str]:
@@ -113,33 +125,46 @@ def junk_shares(
     return [f"{sum(line in planted for line in top) / len(junk):.0%}" for top in (worst, dropped)]
 
 
+def ordinary_lines(data: Path, name: str) -> list[str]:
+    """Distinct lines, of text that no pretrained base has read."""
+    if name == "novel":
+        lines = re.split(r"(?<=[a-z]{3}[.?!]) +|\n", (data / "novels" / "test.txt").read_text("utf-8"))
+    else:
+        files = sorted(data.glob("korean/train.*.txt" if name == "korean" else "surnames/train/*.txt"))
+        lines = [line for file in files for line in file.read_text("utf-8").split("\n")]
+    return sorted({line.strip() for line in lines} - {""})
+
+
 def main() -> None:
-    parser = parser_for(__doc__, ["logs", "prose", "names"])
-    parser.add_argument("--epochs", type=int, help="default: that of `charlm train`")
-    arguments = parser.parse_args()
-    # The pretrained base has read these novels.
-    data, settings, rows = arguments.data, {"epochs": arguments.epochs, "unit": "line", "base": "none", "seed": 1}, []
-    if "logs" in arguments.only:
+    parser = parser_for(__doc__, ["log", *CORPUS_LINES])
+    parser.add_argument("--threads", type=int, help="default: that of `charlm train`")
+    arguments, rows = parser.parse_args(), []
+    settings = {"unit": "line", "seed": 1, "threads": arguments.threads}
+    if "log" in arguments.only:
         draw = random.Random(0)
-        lines = [log_line(draw, 3) for _ in range(LINES)]
+        lines = [log_line(draw, 3) for _ in range(LOG_LINES)]
         model = charlm.train(texts=lines, strip=TIMESTAMP, **settings)
         header = ["Fault", "in the top 10", "and marked", "at the default rate", "Drain3", "Drain3, numbers masked"]
         print_table(header, log_rows(model, lines, draw))
         rows.append(["log", *flagged_shares(model, [log_line(draw, 4) for _ in range(NEW_LINES)]), "", ""])
-    with gzip.open(data / "ner-danish" / "train.iob2.gz", "rt", encoding="utf-8") as file:
+    with gzip.open(arguments.data / "ner-danish" / "train.iob2.gz", "rt", encoding="utf-8") as file:
         danish = [line.removeprefix("# text = ").strip() for line in file if line.startswith("# text = ")]
-    books = [gzip.decompress(file.read_bytes()).decode() for file in sorted((data / "novels" / "train").iterdir())[:3]]
-    corpora = {
-        "prose": (re.split(r"(?<=[a-z]{3}[.?!]) +|\n", "".join(books)), 2000),
-        "names": ((data / "names" / "train.txt").read_text("utf-8").split(), 8000),
-    }
-    for name in filter(corpora.__contains__, arguments.only):
-        draw, (texts, size) = random.Random(0), corpora[name]
-        drawn = draw.sample(sorted({text.strip() for text in texts} - {""}), size + NEW_LINES)
-        lines, test = drawn[:size], drawn[size:]
-        model = charlm.train(texts=lines, **settings)
-        rows.append([name, *flagged_shares(model, test), *junk_shares(lines, danish, draw, settings)])
-    header = ["Corpus", "flagged at --rate 0.01", "shorter half", "longer half", "junk found", "by `filter`"]
+    for name, size in CORPUS_LINES.items():
+        if name in arguments.only:
+            draw, texts = random.Random(0), ordinary_lines(arguments.data, name)
+            draw.shuffle(texts)
+            lines, new = texts[:size], texts[size : size + NEW_LINES]
+            model = charlm.train(texts=lines, **settings)
+            rows.append([name, *flagged_shares(model, new), *junk_shares(lines, danish, draw, settings)])
+    header = [
+        "Corpus",
+        "flagged at --rate 0.01",
+        "shorter half",
+        "longer half",
+        "at 0.001",
+        "junk found",
+        "by `filter`",
+    ]
     print_table(header, rows)
 
 

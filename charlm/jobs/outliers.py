@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from charlm.keywords import OutlierKeywords
 
 _DEFAULT_RATE = 0.001
-_REST_OF_WORD = re.compile(r"[^\W\u2e80-\u9fff]{0,30}")  # Chinese and Japanese have no spaces to stop at
+_INSIDE_WORD = re.compile(r"[^\W\u2e80-\u9fff]{2}")  # Chinese and Japanese have no spaces to stop at
 # How a file may hold a clean text: as it is, decomposed, in a CSV cell, or in a JSON string.
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     str,
@@ -101,9 +101,9 @@ class _Unit(NamedTuple):
 
 class _Verdict(NamedTuple):
     score: float
-    p: float
     seen: str  # the line as the tokenizer gives it back
-    part: tuple[int, int]
+    start: int
+    end: int
 
 
 @takes(OutlierOptions)
@@ -142,8 +142,9 @@ class OutlierFinder:
                 worst = {each.rank for each in _worst(_spooled(batches, spool), k)}
                 yield from self._sifted(_unspooled(spool), lambda each: each.rank in worst)
         else:
-            yield (listed := _worst(batches, k))
+            listed = _worst(batches, k)
             self.odd = len(listed)
+            yield listed
 
     def _sifted(self, batches: Iterable[list[Finding]], is_odd: Callable[[Finding], bool]) -> Iterator[list[Finding]]:
         for batch in batches:
@@ -172,38 +173,51 @@ class OutlierFinder:
                 yield [_Unit(row.line, text, row.original, name) for text, row in rows]
 
     def _judged(self, units: Sequence[_Unit]) -> list[Finding]:
-        runtime, strip = self._model.runtime, self._model.stored.corpus.strip
+        runtime = self._model.runtime
         if long := next((unit for unit in units if len(unit.text) > limits.PROMPT_CHARACTERS), None):
             raise CharlmError(
                 f"Line {long.line} is over the limit of {limits.PROMPT_CHARACTERS:,} characters. Split it."
             )
         texts = [runtime.as_scored(unwrap(unit.text) if unit.is_wrapped else unit.text) for unit in units]
-        split = [list(filter(None, text.split("\n"))) for text in texts]
-        verdicts, findings = self._verdicts(list(dict.fromkeys(chain(*split)))), []
-        for unit, lines in zip(units, split, strict=True):
-            text, start, end, p, score = unit.written.rstrip("\r\n"), 0, 0, 1.0, -math.inf
-            if lines:
-                own = [verdicts[line] for line in lines]
-                place = max(range(len(own)), key=lambda place: own[place].score)
-                score, p, _, (start, end) = own[place]
-                p = -math.expm1(len(own) * math.log1p(-p)) if p < 1 else p  # that any of so many lines is as odd
-                seen, before = "\n".join(each.seen for each in own), sum(len(each.seen) + 1 for each in own[:place])
-                start, end = _unstripped(seen, unit.text, strip, before + start, before + end)
-                start, end = _aligned(unit.text, text, start, end)
-            self.read += 1
-            outlier = Outlier(unit.line, text, start, end, float(f"{p:.3g}"), unit.file)
-            findings.append(Finding(outlier, unit.written, (p, -score, self.read)))
-        return findings
+        lines_of_units = [[line for line in text.split("\n") if line] for text in texts]
+        verdicts = self._verdicts(list(dict.fromkeys(chain.from_iterable(lines_of_units))))
+        return [
+            self._finding(unit, [verdicts[line] for line in lines])
+            for unit, lines in zip(units, lines_of_units, strict=True)
+        ]
 
     def _verdicts(self, lines: Sequence[str]) -> dict[str, _Verdict]:
         if not lines:
             return {}
-        runtime = self._model.runtime
-        found = measure(runtime, runtime.tokenizer.encode(lines), self._options.thread_count)
-        scores, parts = self._calibration.judge(found)
-        seen, p_values = found.text.split("\n")[:-1], self._calibration.p_values(scores).tolist()
-        verdicts = map(_Verdict, scores.tolist(), p_values, seen, map(_whole_words, seen, parts))
-        return dict(zip(lines, verdicts, strict=True))
+        runtime, verdicts = self._model.runtime, {}
+        measured = measure(runtime, runtime.tokenizer.encode(lines), self._options.thread_count)
+        for line, surprisals in zip(lines, measured, strict=True):
+            score, start, end = self._calibration.judge(surprisals)
+            seen = surprisals.text.removesuffix("\n")
+            start, end = _whole_words(seen, start, end)
+            # A wrong word loses the model its place in a template, so the word after it is surprising too.
+            if self._calibration.is_templated and seen.count(" ", start, end) == 1:
+                end = seen.index(" ", start, end)
+            verdicts[line] = _Verdict(score, seen, start, end)
+        return verdicts
+
+    def _finding(self, unit: _Unit, lines: Sequence[_Verdict]) -> Finding:
+        """A unit of several lines is judged by the oddest."""
+        self.read += 1
+        text = unit.written.rstrip("\r\n")
+        if not lines:
+            return Finding(Outlier(unit.line, text, 0, 0, 1.0, unit.file), unit.written, (1.0, math.inf, self.read))
+        oddest = max(lines, key=attrgetter("score"))
+        p = self._calibration.p_value(oddest.score)
+        if p < 1:
+            p = -math.expm1(len(lines) * math.log1p(-p))  # that any of so many lines is as odd
+        seen = "\n".join(line.seen for line in lines)
+        before = sum(len(line.seen) + 1 for line in lines[: lines.index(oddest)])
+        pattern = self._model.stored.corpus.strip
+        start, end = _unstripped(seen, unit.text, pattern, before + oddest.start, before + oddest.end)
+        start, end = _aligned(unit.text, text, start, end)
+        outlier = Outlier(unit.line, text, start, end, float(f"{p:.3g}"), unit.file)
+        return Finding(outlier, unit.written, (p, -oddest.score, self.read))
 
 
 def _worst(batches: Iterable[list[Finding]], count: int) -> list[Finding]:
@@ -227,13 +241,19 @@ def _numbered_lines(file: PathLike, reading: Reading, name: str | None) -> Itera
     """Lines that --skip-bad passes over keep their numbers."""
     waiting: deque[str] = deque()
     number = 0
-    batches = (waiting.extend(lines) or lines for lines in files.split_lines(file, reading))  # type: ignore[func-returns-value]
-    for records in files.read_records(file, reading, batches=batches):
+
+    def remembered() -> Iterator[list[str]]:
+        for lines in files.split_lines(file, reading):
+            waiting.extend(lines)
+            yield lines
+
+    for records in files.read_records(file, reading, batches=remembered()):
         units = []
         for text, written in zip(records.texts, records.originals, strict=True):
+            number += 1
             while waiting.popleft() != written:
                 number += 1
-            units.append(_Unit(number := number + 1, text, written, name))
+            units.append(_Unit(number, text, written, name))
         yield units
 
 
@@ -259,13 +279,16 @@ def _paragraphs(batches: Iterable[list[_Unit]], is_wrapped: bool) -> Iterator[li
         ]
 
 
-def _whole_words(line: str, part: tuple[int, int]) -> tuple[int, int]:
-    """The part, widened to whole words and without spaces at its ends. A surprising end marks the word before it."""
-    marked = line[part[0] : part[1]]
-    end = min(part[0] + len(marked.rstrip()), len(line))
-    start = end - len(marked.strip()) if marked.strip() else max(end - 1, 0)
-    before, after = (len(_REST_OF_WORD.findall(rest)[0]) for rest in (line[start::-1][:31], line[end - 1 :][:31]))
-    return start - max(before - 1, 0), end + max(after - 1, 0)
+def _whole_words(line: str, start: int, end: int) -> tuple[int, int]:
+    """A part, widened to whole words and without spaces at its ends. A surprising space marks the word before it."""
+    part = line[start:end]
+    end = min(start + len(part.rstrip()), len(line))
+    start = end - len(part.strip()) if part.strip() else max(end - 1, 0)
+    while start > 0 and _INSIDE_WORD.match(line, start - 1):
+        start -= 1
+    while _INSIDE_WORD.match(line, end - 1):
+        end += 1
+    return start, end
 
 
 def _unstripped(seen: str, text: str, pattern: str, start: int, end: int) -> tuple[int, int]:

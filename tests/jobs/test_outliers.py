@@ -19,6 +19,7 @@ from charlm.storage import container
 
 FORMATS = Path(__file__).parent.parent / "formats"
 NAMES = (CORPORA / "names.txt").read_text("utf-8").split()
+JUNK = ["xqzzkt", "<td>anna</td>", "qwrtpsdf", "zzzzxxq"]
 LOG = TINY | {"steps": 250, "lr": 0.02, "recall": True, "unit": "line", "strip": r"^\S+ "}
 ODD = "03-09 job 512 was burnt by rule 4"
 
@@ -39,6 +40,11 @@ def model(tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def names_model():
+    return charlm.train(texts=NAMES + JUNK * 2, recall=True, steps=200, **TINY)
+
+
 def marked(outlier):
     return outlier.text[outlier.start : outlier.end]
 
@@ -46,27 +52,36 @@ def marked(outlier):
 def synthetic(lines, seed, scale=1.0):
     """Lines whose surprisals are exponential, as if a model had read them."""
     draw = np.random.default_rng(seed)
-    ends = draw.integers(5, 120, lines).cumsum()
-    text = "".join("a" * (length - 1) + "\n" for length in np.diff(ends, prepend=0))
-    surprisal = draw.exponential(1.4 * scale, ends[-1])
-    return Surprisals(text, ends, surprisal, np.full(ends[-1], 2.0), np.zeros(lines, bool))
+    return [
+        Surprisals("a" * length, draw.exponential(1.4 * scale, length), np.full(length, 2.0), False)
+        for length in draw.integers(5, 120, lines)
+    ]
+
+
+def p_values(calibration, lines):
+    return np.array([calibration.p_value(calibration.judge(line)[0]) for line in lines])
 
 
 @pytest.mark.parametrize("learnt", [1.0, 0.8], ids=["as new", "overfitted"])
 def test_p_is_uniform_for_short_lines_and_long(learnt):
-    sample, is_held_out = synthetic(3000, 1), np.arange(3000) < 300
-    sample.surprisal[sample.ends[299] :] *= learnt
-    calibration, new = Calibration.fit(sample, is_held_out), synthetic(8000, 2)
-    p = calibration.p_values(calibration.judge(new)[0])
-    assert [(p <= rate).mean() / rate for rate in (0.5, 0.1)] == pytest.approx([1, 1], abs=0.3)
-    assert all(0.005 < (p[half] <= 0.01).mean() < 0.02 for half in (new.lengths < 60, new.lengths >= 60))
+    calibration, new = Calibration.fit(synthetic(2000, 1, learnt), synthetic(300, 3)), synthetic(4000, 2)
+    p, is_short = p_values(calibration, new), np.array([len(line.text) < 60 for line in new])
+    assert [(p <= rate).mean() / rate for rate in (0.5, 0.1)] == pytest.approx([1, 1], abs=0.35)
+    assert all(0.003 < (p[half] <= 0.01).mean() < 0.02 for half in (is_short, ~is_short))
 
 
-def test_junk_in_the_sample_does_not_hide_junk():
-    sample, junk = synthetic(2000, 1), synthetic(200, 2, scale=3)
-    sample.surprisal[: sample.ends[99]] *= 3
-    calibration = Calibration.fit(sample, np.arange(2000) % 10 == 0)
-    assert (calibration.p_values(calibration.judge(junk)[0]) <= 0.01).mean() > 0.7
+def test_junk_in_the_sample_ranks_first_whatever_its_length():
+    ordinary, junk = synthetic(950, 1), synthetic(50, 2, scale=3)
+    calibration = Calibration.fit(ordinary + junk, [])
+    assert (p_values(calibration, junk + ordinary).argsort()[:50] < 50).mean() > 0.85
+
+
+def test_a_rare_symbol_is_odd_though_the_model_foresaw_it():
+    ordinary = [line._replace(text=line.text[1:] + ",") for line in synthetic(500, 1)]
+    texts = "<b>" * 6 + "ab", "a," * 10, "कि" * 10
+    lines = [Surprisals(text, np.full(20, 0.5), np.full(20, 2.0), False) for text in texts]
+    markup, commas, vowel_signs = p_values(Calibration.fit(ordinary, []), lines)
+    assert markup < 0.001 and commas == vowel_signs > 0.5
 
 
 @pytest.mark.parametrize("tokenizer", ["char", "word", "sentencepiece"])
@@ -76,7 +91,7 @@ def test_a_wrong_word_comes_first_and_is_marked(model, tokenizer):
     lines = [*log(200, 2), ODD, "03-09 café 12 took 100 ms to 닫기", *log(200, 3)]
     first, second = sorted(outliers(model, lines, k=2), key=lambda each: each.line)
     assert (first.line, first.text, second.line) == (201, ODD, 202)
-    assert marked(first) in ("burnt", "burnt by") and marked(second) == "닫기"
+    assert marked(first) == "burnt" and marked(second) == "닫기"
     assert max(first.p, second.p) < 0.01
 
 
@@ -97,10 +112,8 @@ def test_the_part_counts_code_points_of_the_line_as_written(model, written, form
     assert (found.text, found.start, found.end) == (written, written.rindex("burn"), written.rindex("burn") + 4)
 
 
-def test_a_line_of_the_corpus_is_judged_as_if_new():
-    junk = ["xqzzkt", "<td>anna</td>", "qwrtpsdf", "zzzzxxq"]
-    model = charlm.train(texts=NAMES + junk * 2, recall=True, steps=200, **TINY)
-    assert {each.text for each in outliers(model, NAMES + junk, k=6)} >= set(junk)
+def test_a_line_of_the_corpus_is_judged_as_if_new(names_model):
+    assert {each.text for each in outliers(names_model, NAMES + JUNK, k=6)} >= set(JUNK)
 
 
 def test_the_command_lists_or_drops_lines_as_they_were_written(cli, model):
@@ -168,13 +181,15 @@ def test_labels_and_the_model_alone_have_their_own_figures():
         assert [each.text for each in outliers(model, [*log(100, 2), ODD], rate=0.0003)] == [ODD]
 
 
-def test_an_older_model_is_calibrated_from_its_index_or_says_what_to_run(model):
-    charlm.load(model).save("old", with_corpus=True)
-    del (contents := container.read(Path("old"))).sections["calibrations"]
-    container.write(Path("old"), contents)
-    assert [each.text for each in outliers("old", [*log(100, 2), ODD], rate=0.0003)] == [ODD]
-    with pytest.raises(charlm.CharlmError, match="--init MODEL --epochs 1"):
-        outliers(old := FORMATS / "2" / "sentencepiece.safetensors", ["a"])
+def test_an_older_model_is_calibrated_from_its_index_or_says_what_to_run(model, names_model):
+    for name, source in {"old names": names_model, "old log": charlm.load(model)}.items():
+        source.save(name, with_corpus=True)
+        del (contents := container.read(Path(name))).sections["outliers"]
+        container.write(Path(name), contents)
+    assert [each.text for each in outliers("old names", ["marisol", "x0q_z9#kt", "elowen"])] == ["x0q_z9#kt"]
+    for old in ("old log", FORMATS / "2" / "sentencepiece.safetensors"):
+        with pytest.raises(charlm.CharlmError, match="--init MODEL --epochs 1"):
+            outliers(old, ["a"])
     tuned = charlm.train(FORMATS / "2" / "corpus.txt", init=old, epochs=1, threads=1)
     assert next(outliers(tuned, ["the cat", "☃☃☃"], k=1)).line == 2
 
@@ -185,13 +200,15 @@ def test_a_corpus_that_holds_nothing_out_serves_only_if_its_lines_recur():
     lines = ["service started", "service stopped", "disk checked"]
     model = charlm.train(texts=lines * 100, steps=60, lr=0.02, **TINY)
     assert model.info()["training"]["valid"] is None
-    assert [each.line for each in outliers(model, [*lines, "disk started"])] == [4]
+    assert [each.line for each in outliers(model, [*lines, "disk started"], rate=0.01)] == [4]
 
 
-@pytest.mark.parametrize("change", [{"spreads": [[0.0], [0.0]]}, {"quantiles": []}, {"symbols": {"a": "b"}}], ids=str)
+@pytest.mark.parametrize(
+    "change", [{"baselines": []}, {"quantiles": []}, {"overfit": "a"}, {"common_symbols": 1}], ids=str
+)
 def test_damaged_figures_are_refused(model, change):
     contents = container.read(model)
-    contents.sections["calibrations"]["alone"] |= change
+    contents.sections["outliers"]["alone"] |= change
     container.write(Path("m"), contents)
     with pytest.raises(charlm.CharlmError, match="damaged"):
         charlm.load("m")

@@ -178,7 +178,7 @@ class StoredLanguageModel(StoredModel):
         if self.fingerprints:
             contents.tensors[_EXACT if self.fingerprints.exact else _COARSE] = self.fingerprints.bits
         if self.calibrations:
-            contents.sections["calibrations"] = {mode: asdict(each) for mode, each in self.calibrations.items()}
+            contents.sections["outliers"] = {mode: asdict(each) for mode, each in self.calibrations.items()}
         if self.is_split:
             contents.sections["has_corpus_file"] = True
         return contents
@@ -270,7 +270,7 @@ class StoredLanguageModel(StoredModel):
             "corpus": CorpusFacts(**sections["corpus"]),
             "fingerprints": fingerprints,
             "is_split": bool(sections.get("has_corpus_file")),
-            "calibrations": {mode: Calibration(**each) for mode, each in sections.get("calibrations", {}).items()},
+            "calibrations": {mode: Calibration(**each) for mode, each in sections.get("outliers", {}).items()},
         }
 
     def flags(self, resuming: bool) -> dict[str, Any]:
