@@ -196,8 +196,8 @@ class OutlierFinder:
             seen = surprisals.text.removesuffix("\n")
             start, end = _whole_words(seen, start, end)
             # A wrong word loses the model its place in a template, so the word after it is surprising too.
-            if self._calibration.is_templated and seen.count(" ", start, end) == 1:
-                end = seen.index(" ", start, end)
+            if self._calibration.is_templated and len(words := seen[start:end].split()) == 2:
+                end = start + len(words[0])
             verdicts[line] = _Verdict(score, seen, start, end)
         return verdicts
 
@@ -282,8 +282,10 @@ def _paragraphs(batches: Iterable[list[_Unit]], is_wrapped: bool) -> Iterator[li
 def _whole_words(line: str, start: int, end: int) -> tuple[int, int]:
     """A part, widened to whole words and without spaces at its ends. A surprising space marks the word before it."""
     part = line[start:end]
-    end = min(start + len(part.rstrip()), len(line))
-    start = end - len(part.strip()) if part.strip() else max(end - 1, 0)
+    if part.strip():
+        start, end = start + len(part) - len(part.lstrip()), start + len(part.rstrip())
+    elif start > 0:
+        start, end = start - 1, start
     while start > 0 and _INSIDE_WORD.match(line, start - 1):
         start -= 1
     while _INSIDE_WORD.match(line, end - 1):

@@ -116,6 +116,10 @@ def test_a_line_of_the_corpus_is_judged_as_if_new(names_model):
     assert {each.text for each in outliers(names_model, NAMES + JUNK, k=6)} >= set(JUNK)
 
 
+def test_odd_spaces_at_the_start_are_marked(names_model):
+    assert marked(next(outliers(names_model, ["  anna"], k=1))) == "  "
+
+
 def test_the_command_lists_or_drops_lines_as_they_were_written(cli, model):
     lines = [f"{line}\r\n" for line in log(4, 2)]
     text = "".join([*lines[:2], "\n", ODD + "\r\n", *lines[2:]])
