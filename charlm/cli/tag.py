@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, count, islice
+from itertools import count, islice
 from typing import Annotated
 
 import typer
@@ -51,12 +51,13 @@ def tag_command(
     """
     if as_json and layout.format:
         raise OptionError("Give --json or --format, not both.")
-    if layout.conll and (reading.raw or sentences not in (None, [], [files.STDIN])):
+    arguments = [] if sentences == [files.STDIN] and file is None else sentences
+    if layout.conll and (reading.raw or arguments):
         raise OptionError("--conll reads a file or stdin as columns. Leave out any sentences and --raw.")
     model = open_as(model_path, Tagger)
     printer = _Printer(model, options, "json" if as_json else layout.format)
-    if sentences and (sentences != [files.STDIN] or file is not None):
-        printer.texts(record_batches(sentences, file, reading, options.unit))
+    if arguments:
+        printer.texts(record_batches(arguments, file, reading, options.unit))
         return
     for path in files.files_in(files.STDIN if file is None else file):
         note_if_waiting(path)
@@ -95,26 +96,24 @@ class _Printer:
             self._print(self._tagged(batch.texts), batch)
 
     def chunks(self, chunks: list[Chunk], columns: TokenColumns) -> None:
-        results = self._tagged([sentence.tokens for chunk in chunks for sentence in chunk.sentences])
-        remaining = iter(results)
-        by_chunk = [(chunk, list(islice(remaining, len(chunk.sentences)))) for chunk in chunks]
-        if self._form == ("conllu" if columns.is_conllu else "conll"):
-            tags = ((chunk, chain.from_iterable(result.tags for _, result in own)) for chunk, own in by_chunk)
-            console.write("".join([columns.rewritten(*each, self._column) for each in tags]))
-        elif self._form == "conllu":
-            console.write("".join([self._conllu(*each, chunk.comments) for chunk, own in by_chunk for each in own]))
-        else:
-            self._print(results, Records([], []))
+        results = iter(self._tagged([sentence.tokens for chunk in chunks for sentence in chunk.sentences]))
+        for chunk in chunks:
+            own = list(islice(results, len(chunk.sentences)))
+            if self._form == ("conllu" if columns.is_conllu else "conll"):
+                tags = [tag for _, result in own for tag in result.tags]
+                console.write(columns.rewritten(chunk, tags, self._column))
+            else:
+                self._print(own, Records([], []), chunk.comments)
 
     def _tagged(self, texts: Iterable[str | list[str]]) -> list[tuple[Passage, Tagged]]:
         passages = (self._model.passage(text, self._options) for text in texts)
         return list(self._model.tagged(passages, self._options.thread_count))
 
-    def _print(self, results: list[tuple[Passage, Tagged]], batch: Records) -> None:
+    def _print(self, results: list[tuple[Passage, Tagged]], batch: Records, comments: str = "") -> None:
         if self._form == "json":
             console.write_json(with_records((result.as_json() for _, result in results), batch))
         elif self._form == "conllu":
-            console.write("".join([self._conllu(*each) for each in results]))
+            console.write("".join([self._conllu(*each, comments) for each in results]))
         elif self._form == "conll":
             sentences = ((result, part) for each, result in results for part in each.sentences() or [slice(0)])
             console.write("".join([_joined(result, "{}\t{}\n", "", part) + "\n" for result, part in sentences]))
@@ -123,13 +122,13 @@ class _Printer:
         else:
             console.write("".join([_joined(result, "{}/{}", " ", slice(None)) + "\n" for _, result in results]))
 
-    def _conllu(self, passage: Passage, result: Tagged, comments: str = "") -> str:
+    def _conllu(self, passage: Passage, result: Tagged, comments: str) -> str:
         """An empty passage gives nothing, for CoNLL-U has no empty sentence."""
         sentences = []
         for part in passage.sentences():
             bounds = passage.bounds[part]
             text = single_spaced(passage.text[bounds[0][0] : bounds[-1][1]])
-            opening = "# newpar\n" * (self._options.unit == "paragraph" and not part.start)
+            opening = "# newpar\n" if self._options.unit == "paragraph" and not part.start else ""
             header = comments or f"{opening}# sent_id = {next(self._sentence_ids)}\n# text = {text}\n"
             rows = conllu_sentence(passage.text, result.tokens[part], bounds, result.tags[part], self._column)
             sentences.append(f"{header}{rows}\n")

@@ -22,6 +22,7 @@ _CONLLU_ROW = re.compile(r"[\d.-]+(\t[^\t]+){9}")
 _UPOS = set("ADJ ADP ADV AUX CCONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X".split())  # noqa: SIM905
 _ENTITY = "NE="  # the attribute of MISC that holds a span's tag
 _GLANCED_LINES = 5000
+_LEAST_EVEN_SHARE, _LEAST_TAG_SHARE = 0.9, 0.7  # of lines with the usual number of cells, and of known tags in a column
 _FEWEST_SPACED_ROWS = 3  # "Malcolm X" is no token and its tag
 
 
@@ -54,7 +55,7 @@ def _looks_like_conll(opening: Sequence[str], tags: Collection[str]) -> bool:
     rows = [line.split("\t" if has_tabs else None) for line in lines]
     width = Counter(map(len, rows)).most_common(1)[0][0]
     rows = [cells for cells in rows if len(cells) == width and " " not in "".join(cells)]
-    if width < 2 or len(rows) < max(0.9 * len(lines), 1 if has_tabs else _FEWEST_SPACED_ROWS):
+    if width < 2 or len(rows) < max(_LEAST_EVEN_SHARE * len(lines), 1 if has_tabs else _FEWEST_SPACED_ROWS):
         return False
     has_gaps = any(not line.strip() for line in opening[1:-1])
     return (has_tabs and has_gaps) or any(_holds(tags, cells) for cells in zip(*rows, strict=True))
@@ -63,7 +64,7 @@ def _looks_like_conll(opening: Sequence[str], tags: Collection[str]) -> bool:
 def _holds(tags: Collection[str], cells: Sequence[str]) -> bool:
     """Whether a column has these tags. Pretokenized text can end each line with the tag ".", so that needs another."""
     known = [cell for cell in cells if cell in tags]
-    return len(known) > 0.7 * len(cells) and any(map(str.isalnum, "".join(known)))
+    return len(known) > _LEAST_TAG_SHARE * len(cells) and any(map(str.isalnum, "".join(known)))
 
 
 class Chunk(NamedTuple):

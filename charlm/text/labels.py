@@ -36,9 +36,8 @@ class Labelled(NamedTuple):
     is_document: bool = False  # the source is one of its label's several files
 
     def where(self, index: int) -> str:
-        return (
-            f"{self.source}, line {self.lines[index]}" if self.lines and self.source != PYTHON_SOURCE else self.source
-        )
+        has_lines = self.lines and self.source != PYTHON_SOURCE
+        return f"{self.source}, line {self.lines[index]}" if has_lines else self.source
 
 
 def labels_in(answer: str) -> list[str]:

@@ -19,13 +19,12 @@ from charlm.text.columns import plain_suffix
 from charlm.text.examples import Header, paired, parsed
 from charlm.text.files import PathLike, Reading
 from charlm.text.records import FENCE
-from charlm.text.tables import Row, csv_rows
+from charlm.text.tables import NUMBER, Row, csv_rows
 
 Pair: TypeAlias = tuple[str, str]
 _Entry: TypeAlias = tuple[str, str, float | None]  # a pair, and any probability that its lexicon gives it
 
 _QUOTED = re.compile('"((?:[^"]|"")*)"')
-_NUMBER = re.compile(r"-?[\d.]+(e-?\d+)?")
 _FEATURES = re.compile(r"[A-Z][\w.=]*([;|][^\s;|]+)+")  # as UniMorph and CoNLL-U write them
 # A headword, the number of its variant, Kaldi's probabilities, the phones, and a comment.
 _ENTRY = re.compile(r"(\S+?)(?:\(\d+\))?\s+(?:\d\.\d+ +)*([^\t]+?)(?: +#.*)?")
@@ -140,8 +139,7 @@ def _entry_parser(lines: Sequence[str], delimiter: str | None) -> Callable[[_Lin
     sample = [_tabbed(line, delimiter) for line in lines]
     is_spaced = all(map(_SPACED_WEIGHT.fullmatch, sample)) and not any(map(_TABBED_WEIGHT.fullmatch, sample))
     weighted = _SPACED_WEIGHT if is_spaced else _TABBED_WEIGHT
-    has_tabs = 2 * sum("\t" in line for line in sample) >= len(sample)
-    parser = _LineParser(not has_tabs or _is_lexicon([weighted.sub(r"\1\t\3", line) for line in sample]), has_tabs)
+    parser = _LineParser([weighted.sub(r"\1\t\3", line) for line in sample], spaces_separate=True)
 
     def entry(line: _Line) -> _Entry | None:
         text, prob = _tabbed(line.text, delimiter), None
@@ -194,7 +192,6 @@ def _lines(file: PathLike, reading: Reading) -> Iterator[list[Pair]]:
     batches = _numbered_lines(file, reading)
     first = next(batches, [])
     sample = [line for line in first if not _COMMENT.match(line.text)]
-    is_lexicon = _is_lexicon([line.text for line in sample])
     wide = [line for line in sample if len(_fields(line.text)) > 2]
     if 2 * len(wide) > len(sample):
         columns = _likely_columns(wide[-1].text)
@@ -202,15 +199,16 @@ def _lines(file: PathLike, reading: Reading) -> Iterator[list[Pair]]:
             f"{files.name_of(file)}, line {wide[0].line}: {len(_fields(wide[0].text))} fields, but a pair is "
             f"source<TAB>target. Name the columns: {' '.join(map('{} {}'.format, _COLUMN_FLAGS, columns))}"
         )
-    has_tabs = 2 * sum("\t" in line.text for line in sample) >= len(sample)
-    return parsed(chain([first], batches), _LineParser(is_lexicon, has_tabs).pair, file, reading)
+    return parsed(chain([first], batches), _LineParser([line.text for line in sample]).pair, file, reading)
 
 
 class _LineParser:
     """A quote is text, unless a spreadsheet added it: around every field of the file, or around a doubled quote."""
 
-    def __init__(self, is_lexicon: bool, has_tabs: bool) -> None:
-        self._is_lexicon, self._has_tabs = is_lexicon, has_tabs
+    def __init__(self, sample: Sequence[str], spaces_separate: bool = False) -> None:
+        """With `spaces_separate`, a file without tabs is a lexicon whatever its targets look like."""
+        self._has_tabs = 2 * sum("\t" in line for line in sample) >= len(sample)
+        self._is_lexicon = (spaces_separate and not self._has_tabs) or _is_lexicon(sample)
         self._all_are_quoted, self._header = True, Header()
 
     def pair(self, line: _Line) -> Pair | None:
@@ -250,7 +248,7 @@ def _is_lexicon(lines: Sequence[str]) -> bool:
     # Marks of length, tone and position, as in aː and AH0_B, do not make a phone long.
     letters = sum(len(re.sub(r"_[BIES]$|[\W\d\u02b0-\u02ff]", "", phone)) for phone in phones)
     words = {entry[1] for entry in entries if not re.search("[,;|]", entry[1])}  # those would be the cells of a CSV
-    has_headwords = len(words) > len(entries) / 4 and not any(map(_NUMBER.fullmatch, phones))
+    has_headwords = len(words) > len(entries) / 4 and not any(map(NUMBER.fullmatch, phones))
     return has_headwords and letters <= _LONGEST_MEAN_PHONE * len(phones) and len(set(phones)) <= _MOST_PHONES
 
 
@@ -259,7 +257,7 @@ def _likely_columns(line: str) -> list[str]:
     fields = {number: field.strip() for number, field in enumerate(line.split("\t"), 1) if field.strip()}
     features = [number for number, field in fields.items() if number > 1 and _FEATURES.fullmatch(field)][:1]
     others = [number for number in fields if number not in features]
-    source, target = sorted(sorted(others, key=lambda number: bool(_NUMBER.fullmatch(fields[number])))[:2])
+    source, target = sorted(sorted(others, key=lambda number: bool(NUMBER.fullmatch(fields[number])))[:2])
     return list(map(str, [source, target, *features]))
 
 

@@ -17,7 +17,7 @@ from charlm.text.cleaning import clean, normalize
 from charlm.text.conll import Advise, Block, Contraction, Line
 from charlm.text.examples import paired
 from charlm.text.files import PathLike, Reading, name_of, read_lines, read_raw_lines
-from charlm.text.records import FENCE, LineBuffer, Row, listed, missing
+from charlm.text.records import FENCE, LineBuffer, Row, listed, missing, refuse_or_skip
 from charlm.text.spans import (
     OUTSIDE,
     SPAN_FIELDS,
@@ -86,7 +86,7 @@ def read_tagged(file: PathLike, reading: Reading, label_column: str | None = Non
                         where = partial(_line_of, source, block)
                         yield where, _checked(block, names, where)
                 except CharlmError as refusal:
-                    _skip(refusal, skipped)
+                    refuse_or_skip(str(refusal), skipped)
 
         yield from _without_strays(placed(), skipped)
 
@@ -346,12 +346,6 @@ def _without_strays(placed: Iterator[_Placed], skipped: progress.Skipped | None)
             if faults:
                 usual = " and ".join(map(repr, filter(None, [*labelled[:1], outside_tag(counts)])))
                 fault = f"{tags[faults[0]]!r:.40} is not like the other tags, which mark spans ({usual or 'B and I'})"
-                _skip(CharlmError(f"{where(faults[0])}: {fault}. Mend it, or remove its sentence."), skipped)
+                refuse_or_skip(f"{where(faults[0])}: {fault}. Mend it, or remove its sentence.", skipped)
             elif tokens:
                 yield TaggedSentence(tokens, tags)
-
-
-def _skip(refusal: CharlmError, skipped: progress.Skipped | None) -> None:
-    if skipped is None:
-        raise refusal
-    skipped.add(refusal)

@@ -17,7 +17,6 @@ from charlm.kinds.classifier.model import Classifier
 from charlm.kinds.supervised.dataset import Document, SupervisedDataset, runs
 from charlm.kinds.supervised.labelling import labelled_batches
 from charlm.kinds.supervised.model import Example, in_runs
-from charlm.text.features import distinct
 from charlm.text.labels import JOINT, LabelCounts, LabelSpellings, labels_in
 from charlm.training.events import Note, Report
 from charlm.training.options import TrainOptions
@@ -205,15 +204,12 @@ class Answers:
 
     def __init__(self, examples: list[Example], labels: Sequence[str]) -> None:
         places = {label: place for place, label in enumerate(labels)}
-        distinct_answers, self._sets = distinct(answer for _, answer in examples)
-        spelt = map(labels_in, LabelSpellings(labels).of(distinct_answers))
-        own = [[places[label] for label in each if label in places] for each in spelt]
-        self._places, self._sizes = np.fromiter(chain(*own), np.int64), np.fromiter(map(len, own), np.int64)
-        self._starts = _bounds(self._sizes)
+        spelt = map(labels_in, LabelSpellings(labels).of([answer for _, answer in examples]))
+        self._places = [tuple(places[label] for label in own if label in places) for own in spelt]
 
     def of(self, examples: Ids) -> Bags:
-        sets = self._sets[examples]
-        return Bags(self._places[runs(self._starts[sets], self._sizes[sets])], self._sizes[sets])
+        own = [self._places[example] for example in examples.tolist()]
+        return Bags(np.fromiter(chain(*own), np.int64), np.fromiter(map(len, own), np.int64))
 
     def marks(self, examples: Ids, columns: int) -> Flags:
         """[examples, columns]: the labels that each has. Label n is in column n % columns."""

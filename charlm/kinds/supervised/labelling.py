@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _BATCH_CHARACTERS = 2**16
 _WINDOW_BATCH_CHARACTERS = 2**14
-_BATCH_PROBABILITIES = 2**17
+_LABELS_A_CHARACTER = 2  # in a batch, this many probabilities count as one character
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,10 +127,7 @@ class ClassificationMixin(EvaluationMixin):
     def read_examples(sources: Sources, reading: Any) -> Iterator[list[Example]]:
         return (list(zip(batch.texts, batch.labels, strict=True)) for batch in labelled_batches(sources, reading))
 
-    def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
-        return self.measure_under(batches, EvaluateOptions(threads=threads))
-
-    def measure_under(self, batches: Iterable[list[Example]], options: EvaluateOptions) -> Evaluation:
+    def measure(self, batches: Iterable[list[Example]], options: EvaluateOptions) -> Evaluation:
         tally = LabelTally(self.labels, self.multi_label, options.min_prob)
         for examples in batches:
             answers = (answer for _, answer in examples)
@@ -145,8 +142,7 @@ class ClassificationMixin(EvaluationMixin):
         return probabilities(self.label_scores(texts, threads), self.multi_label), is_known
 
     def _batches(self, texts: Iterable[str]) -> Iterator[list[str]]:
-        probabilities = len(self.labels) * _BATCH_CHARACTERS // _BATCH_PROBABILITIES  # counted as characters
-        return in_runs(texts, _BATCH_CHARACTERS, lambda text: len(text) + probabilities)
+        return in_runs(texts, _BATCH_CHARACTERS, lambda text: len(text) + len(self.labels) // _LABELS_A_CHARACTER)
 
 
 def labelled_batches(sources: Sources, reading: Any, may_be_several: bool = False) -> Iterator[Labelled]:

@@ -122,14 +122,8 @@ class EvaluationMixin(ABC):
         """A stream of batches, for training too. `reading` is a `TrainOptions` or an `EvaluateOptions`."""
 
     @abstractmethod
-    def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
+    def measure(self, batches: Iterable[list[Example]], options: EvaluateOptions) -> Evaluation:
         """The metrics over all batches, which hold at least one example."""
-
-    def measure_under(self, batches: Iterable[list[Example]], options: EvaluateOptions) -> Evaluation:
-        """`measure`, for a kind that takes more of the options than the threads."""
-        if options.min_prob is not None:
-            raise OptionError("--min-prob is for a model that labels whole texts. Leave it out.")
-        return self.measure(batches, options.thread_count)
 
     def check_reading(self, reading: Any) -> None:  # noqa: B027 - most kinds have nothing to check
         """Refuse reading flags that suit the kind, but not this model."""
@@ -159,6 +153,8 @@ class EvaluationMixin(ABC):
         for name in KIND_FLAGS:
             if getattr(settings, name, None) not in (None, False) and name not in self.reading_flags:
                 raise OptionError(f"{flag_of(name)} is not for evaluating this kind of model. Leave it out.")
+        if settings.min_prob is not None and self.answers_keyword != "labels":
+            raise OptionError("--min-prob is for a model that labels whole texts. Leave it out.")
         self.check_reading(settings)
         if settings.label_separator and not self.label_separator:
             raise OptionError("This model gives a text one label. Leave --label-separator out, or train with it.")
@@ -169,7 +165,7 @@ class EvaluationMixin(ABC):
         batches = filter(None, self.read_examples(sources, settings))
         if (first := next(batches, None)) is None:
             raise CharlmError(f"{file or 'texts='} holds no example, so there is nothing to measure.")
-        return replace(self.measure_under(chain([first], batches), settings), file=file)
+        return replace(self.measure(chain([first], batches), settings), file=file)
 
 
 class SupervisedModel(EvaluationMixin, BaseModel[_Stored]):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 from charlm.errors import CharlmError
 from charlm.kinds.inspection import Inspection, check_length
 from charlm.kinds.supervised.label_figures import evaluation_of
-from charlm.kinds.supervised.model import Evaluation, Example, LabelFigures, SupervisedModel, in_runs
+from charlm.kinds.supervised.model import EvaluateOptions, Evaluation, Example, LabelFigures, SupervisedModel, in_runs
 from charlm.kinds.tagger.config import StoredTagger
 from charlm.kinds.tagger.network import TaggerNetwork
 from charlm.kinds.tagger.passages import Passage
@@ -110,7 +110,7 @@ class Tagger(SupervisedModel[StoredTagger]):
         """Each passage with its result. They are read in batches of bounded size."""
         for run in in_runs(passages, self._batch_tokens, lambda passage: len(passage.tokens)):
             for passage, (tags, probs) in zip(run, self._tags(run, threads), strict=True):
-                spans = _spans(passage, tags, probs) if self.stored.tagset.scheme else []
+                spans = list(_spans(passage, tags, probs)) if self.stored.tagset.scheme else []
                 yield passage, Tagged(passage.text, passage.tokens, tags, spans)
 
     def inspect(self, text: str) -> Inspection:
@@ -140,7 +140,7 @@ class Tagger(SupervisedModel[StoredTagger]):
             sentences = paired_with_tags(sources.texts, sources.answers["tags"], reading)
         return in_runs(sentences, _BATCH_TOKENS, lambda sentence: len(sentence[0]))
 
-    def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
+    def measure(self, batches: Iterable[list[Example]], options: EvaluateOptions) -> Evaluation:
         tagset = self.stored.tagset
         pairs: Counter[tuple[str, str]] = Counter()
         right, given, wanted = Counter[str](), Counter[str](), Counter[str]()
@@ -149,7 +149,7 @@ class Tagger(SupervisedModel[StoredTagger]):
             examples += len(batch)
             written.update(chain.from_iterable(tags for _, tags in batch))
             cut = [self._as_tagged(*example) for example in batch]
-            given_tags = self._tags([sentence for sentence, _, _ in cut], threads, with_probs=False)
+            given_tags = self._tags([sentence for sentence, _, _ in cut], options.thread_count)
             for (sentence, answers, spans), (tags, _) in zip(cut, given_tags, strict=True):
                 pairs.update(zip(answers, tags, strict=True))
                 if tagset.scheme:
@@ -180,9 +180,7 @@ class Tagger(SupervisedModel[StoredTagger]):
         answers = tagset.respelled(tags) if marks_spans else tags
         return sentence, answers, _edges(sentence, tags)
 
-    def _tags(
-        self, passages: Sequence[Passage], threads: int, with_probs: bool = True
-    ) -> list[tuple[list[str], list[float]]]:
+    def _tags(self, passages: Sequence[Passage], threads: int) -> list[tuple[list[str], list[float]]]:
         """Each passage's tags, and for each token the probability of its span."""
         sentences = ((at, each.tokens[part]) for at, each in enumerate(passages) for part in each.sentences())
         windows = (
@@ -192,7 +190,7 @@ class Tagger(SupervisedModel[StoredTagger]):
         )
         results: list[tuple[list[int], list[float]]] = [([], []) for _ in passages]
         for run in in_runs(windows, self._batch_tokens, lambda window: len(window[2])):
-            found = self._network.decode([tokens for _, _, tokens in run], threads, with_probs)
+            found = self._network.decode([tokens for _, _, tokens in run], threads)
             for (place, start, _), (states, probs) in zip(run, found, strict=True):
                 results[place][0].extend(states[min(start, _MARGIN) :][:_WINDOW])
                 results[place][1].extend(probs[min(start, _MARGIN) :][:_WINDOW])
@@ -214,12 +212,11 @@ def _edges(passage: Passage, tags: list[str]) -> list[tuple[int, int, str]]:
     return [(passage.bounds[first][0], passage.bounds[after - 1][1], label) for first, after, label in spans_of(tags)]
 
 
-def _spans(passage: Passage, tags: list[str], probs: list[float]) -> list[Span]:
-    # The tokens of a span have one probability, unless it crosses the edge of a window or the scheme IO merged it.
-    return [
-        Span(start, end, label, passage.text[start:end], min(probs[first:after]))
-        for (start, end, label), (first, after, _) in zip(_edges(passage, tags), spans_of(tags), strict=True)
-    ]
+def _spans(passage: Passage, tags: list[str], probs: list[float]) -> Iterator[Span]:
+    for first, after, label in spans_of(tags):
+        start, end = passage.bounds[first][0], passage.bounds[after - 1][1]
+        # Its tokens have one probability, unless it crosses the edge of a window or the scheme IO merged it.
+        yield Span(start, end, label, passage.text[start:end], min(probs[first:after]))
 
 
 def _checked(text: Any) -> str | list[str]:

@@ -17,8 +17,9 @@ from charlm.layers.ops import Linear
 from charlm.text.spans import OUTSIDE, letter_and_label
 
 _Logs: TypeAlias = NDArray[np.float64]
-_TRIED_SCALES = USUAL_SPAN_SCALE * 1.1 ** np.arange(-12, 12)
+_TRIED_SCALES = USUAL_SPAN_SCALE * 1.1 ** np.arange(-12, 12)  # from a third of the usual one to three times it
 _SCALE_SPREAD = 0.3  # of the prior on the scale's logarithm, which keeps a few held-out spans from deciding it
+_LEAST_PROB = 1e-3  # allows for mistakes in the held-out tags
 
 
 class TaggerNetwork:
@@ -41,13 +42,11 @@ class TaggerNetwork:
         """The logits, [tokens, states]."""
         return self._output(self.encoder(*self.inputs(sentences), threads), threads)
 
-    def decode(
-        self, sentences: Sequence[Sequence[str]], threads: int, with_probs: bool = True
-    ) -> list[tuple[list[int], list[float]]]:
+    def decode(self, sentences: Sequence[Sequence[str]], threads: int) -> list[tuple[list[int], list[float]]]:
         """For each sentence, of which none may be empty: its likeliest states, and each token's span's probability."""
         scores, lengths, path = self._best(sentences, threads)
         probs = np.zeros(len(path))
-        if self._search and with_probs:
+        if self._search:
             found = self._probabilities(scores * self._scale, lengths, path)
             for first, last, prob in zip(*self._probabilities.spans_in(path), found, strict=True):
                 probs[first : last + 1] = prob
@@ -64,8 +63,7 @@ class TaggerNetwork:
         def loss(scale: float) -> float:
             probs = self._probabilities(scores * scale, lengths, path)
             prior = (np.log(scale / USUAL_SPAN_SCALE) / _SCALE_SPREAD) ** 2 / 2
-            # The floor allows for mistakes in the answers.
-            return float(prior - np.log(np.where(is_right, probs, 1 - probs) + 1e-3).sum())
+            return float(prior - np.log(np.where(is_right, probs, 1 - probs) + _LEAST_PROB).sum())
 
         return round(min(map(float, _TRIED_SCALES), key=loss), 3)
 
@@ -133,10 +131,8 @@ class SpanProbabilities:
     def __call__(self, scores: Floats, lengths: Ids, path: Ids) -> NDArray[np.float64]:
         """The probability of each span of `path`, in sentences that lie end to end."""
         firsts, lasts = self.spans_in(path)
-        owners = np.arange(len(lengths)).repeat(lengths)[firsts]
-        sentences, rows = np.unique(owners, return_inverse=True)  # the others need no sums
-        starts, lengths = (lengths.cumsum() - lengths)[sentences], lengths[sentences]
-        ends = starts + lengths - 1
+        rows = np.arange(len(lengths)).repeat(lengths)[firsts]  # each span's sentence
+        starts, ends = lengths.cumsum() - lengths, lengths.cumsum() - 1
         padded = np.pad(scores.astype(np.float64), ((0, 0), (0, 1)), constant_values=-np.inf)
         alone = np.logaddexp.reduce(padded[:, self._alone], axis=1)
         begin, inside, end = padded.T[self._inside]
@@ -157,7 +153,7 @@ def _closed_sums(
 
     `alone` [tokens] is for a token that is outside, or a whole span. The other scores are [labels, tokens].
     """
-    closed = np.zeros((lengths.max(initial=0) + 1, len(lengths)))
+    closed = np.zeros((lengths.max() + 1, len(lengths)))
     rows, opened = np.arange(len(lengths)), np.full((len(opening), len(lengths)), -np.inf)
     for count in range(len(closed) - 1):
         goes_on = lengths[rows] > count

@@ -32,6 +32,7 @@ _FEATURE_DROPOUT = 0.15
 _SMOOTHING = 0.05
 _SCORED_SENTENCES = 200  # for the learning curve
 _CALIBRATED_TOKENS = 2**14
+_OLD_WORD_FEATURES = 19  # of runs that do not record their number
 _PREVIEWED_TOKENS = 12
 
 
@@ -56,7 +57,8 @@ class TaggerTask(SupervisedTask):
         # The first axis is the letter case: lower, upper, and as written.
         cases = [features_of(sentences, str.lower), features_of(sentences, str.upper), examples.features]
         # A resumed run keeps the settings of the release that began it.
-        columns, hiding_count = stored.training.get("word_features", 19), stored.training.get("hiding_count", 1)
+        columns = stored.training.get("word_features", _OLD_WORD_FEATURES)
+        hiding_count = stored.training.get("hiding_count", 1)
         self._word_ids = np.stack([index.ids(case.of_words[:, :columns]) for case in cases])
         self._token_ids = np.stack([index.ids(case.of_tokens) for case in cases])
         self._case_limits = np.cumsum([stored.training.get(share, 0) for share in ("lowercased", "uppercased")])

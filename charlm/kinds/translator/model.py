@@ -13,7 +13,7 @@ import regex
 from charlm import limits
 from charlm.errors import CharlmError, OptionError
 from charlm.kinds.inspection import Inspection, check_length
-from charlm.kinds.supervised.model import Evaluation, Example, SupervisedModel, in_runs
+from charlm.kinds.supervised.model import EvaluateOptions, Evaluation, Example, SupervisedModel, in_runs
 from charlm.kinds.translator.beam_search import BeamResult, beam_search
 from charlm.kinds.translator.config import STRETCH_MARGIN, StoredTranslator
 from charlm.kinds.translator.network import TranslatorNetwork
@@ -201,11 +201,11 @@ class Translator(SupervisedModel[StoredTranslator]):
             return read_pairs(sources.paths, reading)
         return in_runs(listed_pairs(sources.texts, sources.answers["targets"]), _BATCH_CHARACTERS)
 
-    def measure(self, batches: Iterable[list[Example]], threads: int) -> Evaluation:
+    def measure(self, batches: Iterable[list[Example]], options: EvaluateOptions) -> Evaluation:
         import sacrebleu
 
         answers = answers_by_source(pair for batch in batches for pair in batch)
-        outputs = [result.text or "" for result in self.translate(list(answers), threads=threads)]
+        outputs = [result.text or "" for result in self.translate(list(answers), threads=options.threads)]
         most = max(map(len, answers.values()))
         references: Any = [
             [each[rank] if rank < len(each) else None for each in answers.values()] for rank in range(most)

@@ -89,7 +89,7 @@ def test_the_probabilities_of_all_outputs_sum_to_one():
 def test_attention_copies_what_a_plain_decoder_cannot():
     chance = random.Random(0)
     words = ["".join(chance.choices("abcdefgh", k=chance.randint(6, 12))) for _ in range(1600)]
-    sizes = {"hidden": 16, "embedding": 12, "steps": 400, "lr": 0.02, "dropout": 0, "layers": 1}
+    sizes = {"hidden": 16, "embedding": 12, "steps": 250, "lr": 0.03, "dropout": 0, "layers": 1}
     attending, plain = (
         train(zip(words[100:], words[100:], strict=True), attention=each, **sizes) for each in (True, False)
     )
