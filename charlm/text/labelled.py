@@ -30,11 +30,10 @@ from charlm.text.labels import (
     answer_of,
     as_label,
     labels_in,
-    quoted,
     refuse_forgetting,
     spaced,
 )
-from charlm.text.records import refuse_or_skip
+from charlm.text.records import listed, refuse_or_skip
 from charlm.text.tables import Row
 
 __all__ = ["LabelCounts", "Labelled", "refuse_forgetting"]
@@ -313,7 +312,7 @@ def _fasttext_lines(file: PathLike, reading: LabelledReading, unit: str) -> Iter
 
 def _not_one_label(row: _Example, file: PathLike, reading: LabelledReading) -> str:
     if row.answer:
-        return f"several labels ({quoted(labels_in(row.answer))}). {_TAKES_ONE}"
+        return f"several labels ({listed(labels_in(row.answer))}). {_TAKES_ONE}"
     if reading.label_column is None:
         return f"text with no label. {_advice(row.text, file, reading, row.line)}"
     return f"{_no_label_in(reading.label_column)} If a text may have any number of labels, add --label-separator."

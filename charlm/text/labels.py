@@ -16,6 +16,7 @@ from typing import NamedTuple
 from charlm import limits
 from charlm.errors import CharlmError
 from charlm.text.cleaning import normalize
+from charlm.text.records import listed
 
 JOINT = "\x1f"  # ASCII's unit separator, which counts as a space and so is in no label
 PYTHON_SOURCE = "labels="
@@ -84,7 +85,7 @@ class LabelCounts:
                 if len(self.counts) > limits.LABELS:
                     self._refuse_ids()
                     raise CharlmError(
-                        f"{batch.where(index)}: {quoted([label])} is over the limit of {limits.LABELS:,} labels. "
+                        f"{batch.where(index)}: {listed([label])} is over the limit of {limits.LABELS:,} labels. "
                         "Merge or drop the rare ones."
                     )
 
@@ -96,12 +97,12 @@ class LabelCounts:
         labels = list(dict.fromkeys([*known, *self.counts]))
         if len(labels) == 1:
             raise CharlmError(
-                f"{self._first_seen[labels[0]]}: every text from here on has the one label {quoted(labels)}"
+                f"{self._first_seen[labels[0]]}: every text from here on has the one label {listed(labels)}"
                 f"{' or none' * bool(self.first_not_one)}. "
                 "Add texts with another label, or check --label-column or --label-by-file."
             )
         if self.first_not_one and min(self.counts[label] for label in labels) == self._texts:
-            raise CharlmError(f"Every text has the same labels ({quoted(labels)}). List only those that apply to each.")
+            raise CharlmError(f"Every text has the same labels ({listed(labels)}). List only those that apply to each.")
         if len(labels) > limits.LABELS:
             raise CharlmError(f"With the model's own, there are over {limits.LABELS:,} labels. Drop the rare ones.")
         self._refuse_ids()
@@ -110,7 +111,7 @@ class LabelCounts:
             spellings[label.casefold()].append(label)
         alike = [group for group in spellings.values() if len(group) > 1]
         notes = [
-            f"The labels {quoted(group)} differ only by letter case, and are kept apart "
+            f"The labels {listed(group)} differ only by letter case, and are kept apart "
             f"({self._first_seen.get(group[-1], 'in the model')}). If they are one label, write them alike."
             for group in alike[:3]
         ]
@@ -123,7 +124,7 @@ class LabelCounts:
             parts = Counter(part.strip() for label in joined for part in label.split(separator))
             if sum(part in self.counts for part in parts) > len(parts) / 2 and len(joined) > 1:
                 return (
-                    f"Labels such as {quoted(joined[:1])} look like several in one cell. If they are, add "
+                    f"Labels such as {listed(joined[:1])} look like several in one cell. If they are, add "
                     f"--label-separator {shlex.quote(separator)} to a classifier."
                 )
         return ""
@@ -134,7 +135,7 @@ class LabelCounts:
             first = next(iter(self.counts))
             raise CharlmError(
                 f"{self._first_seen[first]}: {texts:,} texts have {len(self.counts):,} distinct labels "
-                f"({quoted(islice(self.counts, 3))}, ...), so these look like ids. Name the labels' column with "
+                f"({listed(islice(self.counts, 3))}, ...), so these look like ids. Name the labels' column with "
                 "--label-column, or give --label-by-file a folder that holds a subfolder for each label. "
                 f"{self.separator_advice()}".rstrip()
             )
@@ -167,16 +168,11 @@ def as_label(label: object, what: str) -> str:
     return label
 
 
-def quoted(labels: Iterable[str], most: int = 5) -> str:
-    shown = [repr(label[:40]) for label in islice(labels, most + 1)]
-    return ", ".join(shown[:most] + ["..."] * (len(shown) > most))
-
-
 def refuse_forgetting(labels: Sequence[str]) -> None:
     """`labels` are those of the model of --init that the corpus lacks."""
     if labels:
         raise CharlmError(
             f"The corpus has no example of {len(labels):,} label{'s' * (len(labels) > 1)} that the model of --init "
-            f"knows ({quoted(labels, 20)}), so training would unlearn them. Add examples of each, for instance by "
+            f"knows ({listed(labels)}), so training would unlearn them. Add examples of each, for instance by "
             "naming the model's own corpus too, or add --drop-labels to go on without them."
         )

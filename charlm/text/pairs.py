@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
 from statistics import mode
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from charlm import limits
 from charlm.errors import CharlmError, OptionError
@@ -109,7 +109,7 @@ def _entries(file: PathLike, reading: Reading, columns: Sequence[str], has_featu
             return parsed(chain([first], batches), _entry_parser(sample, delimiter), file, reading)
         if len(columns := likely) != 2 + has_features or not files.can_reread(file):
             raise CharlmError(f"{name} is a table. Name its columns with --lexicon-columns SOURCE,TARGET.")
-    named = dict(zip(("column", "target_column", "feature_column"), columns, strict=False))
+    named: dict[str, Any] = dict(zip(("column", "target_column", "feature_column"), columns, strict=False))
     return ([(*pair, None) for pair in batch] for batch in _table_rows(file, PairReading(**asdict(reading) | named)))
 
 

@@ -18,7 +18,8 @@ from charlm.layers.encoder import Encoder
 from charlm.layers.ops import Linear
 from charlm.text.cleaning import clean
 from charlm.text.labelled import without_labels
-from charlm.text.labels import JOINT, LabelSpellings, quoted
+from charlm.text.labels import JOINT, LabelSpellings
+from charlm.text.records import listed
 
 
 class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):
@@ -103,7 +104,7 @@ class Classifier(ClassificationMixin, SupervisedModel[StoredClassifier]):
         probs, seen = self.classify(text).probs, self._vocabulary.read([text])
         label = max(probs, key=probs.__getitem__) if label is None else LabelSpellings(probs).of([clean(str(label))])[0]
         if label not in probs:
-            nearest = quoted(get_close_matches(label[:100], self.labels, n=5, cutoff=0))
+            nearest = listed(get_close_matches(label[:100], self.labels, n=5, cutoff=0))
             raise OptionError(f"The model has no label {label!r:.60}. Its nearest are {nearest}.")
         rival = None if self.multi_label else max(probs.keys() - {label}, key=lambda each: (probs[each], each))
         lead = np.array([(each == label) - (each == rival) for each in self.labels], np.float32)

@@ -20,7 +20,7 @@ from charlm.kinds.supervised.dataset import grid
 from charlm.kinds.supervised.planner import SupervisedPlan
 from charlm.kinds.supervised.train import SupervisedTask, shortened
 from charlm.storage.stored_model import StoredModel
-from charlm.text.labels import quoted
+from charlm.text.records import listed
 from charlm.training.distributed import Ranks
 from charlm.training.events import counted
 from charlm.training.nn.compiled_scan import cross_entropy, linear
@@ -116,7 +116,7 @@ class ClassifierTask(SupervisedTask):
     def summary(self, stored: StoredClassifier) -> str:
         if not (self.examples.valid and (labels := self._unmeasured_labels())):
             return super().summary(stored)
-        return f"{super().summary(stored)} There is no macro F1, because no held-out text is labelled {quoted(labels)}."
+        return f"{super().summary(stored)} There is no macro F1, because no held-out text is labelled {listed(labels)}."
 
     def _unmeasured_labels(self) -> list[str]:
         return list(compress(self.initial.labels, self._held_out.sum(axis=0) == 0))

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from charlm.arrays import Flags
 from charlm.kinds.supervised.model import Confusion, Evaluation, LabelFigures, Threshold
-from charlm.text.labels import LabelSpellings, labels_in, quoted
+from charlm.text.labels import LabelSpellings, labels_in
+from charlm.text.records import listed
 
 MULTI_LABEL_THRESHOLD = 0.5
 _THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -88,7 +89,7 @@ class LabelTally:
 def evaluation_of(pairs: Counter[tuple[str, str]], known: Sequence[str], may_abstain: bool = False) -> Evaluation:
     """From the count of each answer and given label, where "" is none. `macro_f1` is over the labels that are either.
 
-    With `may_abstain`, to give none is to predict a label that is not `known`.
+    With `may_abstain`, to give none is to predict a label that is not `known`, in all but `accuracy`.
     """
     wanted: Counter[str] = Counter()
     given: Counter[str] = Counter()
@@ -97,25 +98,24 @@ def evaluation_of(pairs: Counter[tuple[str, str]], known: Sequence[str], may_abs
         given[label] += count
     unseen = sorted(wanted.keys() - {"", *known})
     abstained = {label: pairs[label, ""] for label in unseen if may_abstain}
-    abstentions = sum(abstained.values())
     by_label = {
         label: LabelFigures.of(pairs[label, label], given[label], wanted[label])
         for label in sorted(filter(None, wanted | given))
     }
     # The unseen labels share the blame for the texts that should have had a label.
     for label, count in abstained.items():
-        by_label[label] = LabelFigures.of(count, given[""] * count / max(abstentions, 1), wanted[label])
+        by_label[label] = LabelFigures.of(count, given[""] * count / max(sum(abstained.values()), 1), wanted[label])
     notes = []
     if unseen:
-        nearest = quoted(get_close_matches(unseen[0][:100], known, n=3, cutoff=0))
+        nearest = listed(get_close_matches(unseen[0][:100], known, n=3, cutoff=0))
         notes.append(
             f"Counted as {'right only if given no label' if may_abstain else 'wrong'}: "
-            f"{sum(wanted[label] for label in unseen):,} with a label that the model has not seen ({quoted(unseen)}). "
+            f"{sum(wanted[label] for label in unseen):,} with a label that the model has not seen ({listed(unseen)}). "
             f"Its nearest are {nearest}."
         )
     return Evaluation(
         examples=pairs.total(),
-        accuracy=100 * (sum(pairs[label, label] for label in wanted) + abstentions) / max(pairs.total(), 1),
+        accuracy=100 * sum(pairs[label, label] for label in wanted) / max(pairs.total(), 1),
         macro_f1=sum(figures.f1 for figures in by_label.values()) / max(len(by_label), 1),
         by_label=by_label,
         confusions=[

@@ -11,7 +11,7 @@ from torch import Tensor
 from charlm.arrays import Ids
 from charlm.kinds.supervised.config import StoredSupervisedModel
 from charlm.kinds.supervised.dataset import ExampleBatches, SupervisedDataset
-from charlm.kinds.supervised.model import EvaluateOptions, Evaluation
+from charlm.kinds.supervised.model import EvaluateOptions, Evaluation, EvaluationMixin
 from charlm.kinds.supervised.planner import SupervisedPlan
 from charlm.storage.stored_model import StoredModel
 from charlm.training.distributed import Ranks
@@ -75,9 +75,8 @@ class SupervisedTask(Task):
     def evaluation(self, stored: Any) -> Evaluation:
         """Of the model that `stored` make, on the held-out examples."""
         model_class: Any = self.examples.model_class
-        options = EvaluateOptions(threads=self.threads)
-        evaluation: Evaluation = model_class(stored).measure([self.examples.valid], options)
-        return evaluation
+        model: EvaluationMixin = model_class(stored)
+        return model.measure([self.examples.valid], EvaluateOptions(threads=self.threads))
 
     def finish(self, stored: Any) -> tuple[StoredModel, dict[str, Any] | None]:
         if not self.examples.valid:
