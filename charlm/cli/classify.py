@@ -64,7 +64,7 @@ def classify_command(
                 console.write_json(with_records((result.as_json() for result in results), own))
             elif options.format:
                 added = (_cells(result, joint, model) for result in results)
-                console.write(table.text(own.rows or [result.text for result in results], added))
+                console.write(table.text(own.rows or (result.text for result in results), added))
             elif console.on_terminal():
                 _show(results, model.labels)
             else:

@@ -129,7 +129,7 @@ class CsvTable:
         self._added = added
         self._columns: dict[tuple[str, int], None] = {}  # each name, with the number of times that it came before
 
-    def text(self, rows: Sequence[Row | str], added: Iterable[Sequence[str]]) -> str:
+    def text(self, rows: Iterable[Row | str], added: Iterable[Sequence[str]]) -> str:
         """The next lines, under the header if they are the first. A plain text is a row with the one column `text`."""
         records = [{("text", 0): row} if isinstance(row, str) else _by_name(row) for row in rows]
         lines: list[Sequence[Any]] = []
