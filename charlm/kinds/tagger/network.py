@@ -65,7 +65,7 @@ class TaggerNetwork:
             prior = (np.log(scale / USUAL_SPAN_SCALE) / _SCALE_SPREAD) ** 2 / 2
             return float(prior - np.log(np.where(is_right, probs, 1 - probs) + _LEAST_PROB).sum())
 
-        return round(min(map(float, _TRIED_SCALES), key=loss), 3)
+        return round(float(_TRIED_SCALES[np.argmin(list(map(loss, _TRIED_SCALES)))]), 3)
 
     def _best(self, sentences: Sequence[Sequence[str]], threads: int) -> tuple[Floats, Ids, Ids]:
         """The scores, the sentences' lengths, and the likeliest possible states."""
