@@ -23,24 +23,24 @@ import charlm
 from benchmarks.harness import parser_for, print_table
 
 TIMESTAMP = r"^\S+ \S+ "
-HOSTS = ("mx1.example.org", "mx2.example.org", "relay.example.net", "smtp.example.com")
+PROJECTS = ("web-shop", "billing", "search-api", "mobile-app")
 WRONG_WORDS = ("failed", "denied", "lost", "the", "not", "from", "disk", "user")
 LOG_LINES, NEW_LINES, TEST_LINES, PLANTED, REPEATS = 2000, 3000, 1000, 10, 3
 CORPUS_LINES = {"novel": 800, "korean": 1500, "surnames": 3000}
 
 
 def log_line(draw: random.Random, month: int) -> str:
-    """A line of a made-up mail server's log."""
-    number, host, message = draw.randint, draw.choice(HOSTS), f"{draw.getrandbits(40):010X}"
+    """A line of a made-up build server's log."""
+    number, project = draw.randint, draw.choice(PROJECTS)
     events = {
-        f"queue: message {message} accepted with {number(300, 90000)} bytes for {number(1, 4)} recipients": 30,
-        f"smtp: {message} delivered to {host} after {number(1, 400)} ms": 28,
-        f"listener: connection from 172.{number(16, 31)}.{number(0, 255)}.{number(1, 254)} closed by peer": 20,
-        f"filter: scored {draw.uniform(0, 5):.2f} against a limit of 5 so it passes": 12,
-        f"tls: resumed session {draw.getrandbits(96):024x} with {host}": 5,
-        "queue: nothing left to send": 3,
-        f"smtp: {host} is busy and will be tried again in {number(1, 30)} minutes": 1.5,
-        f"dns: lookup of {host} timed out on attempt {number(1, 3)}": 0.5,
+        f"runner {number(1, 12)} picked up build {number(1000, 99999)} of {project}": 28,
+        f"tests of {project} ended with {number(20, 900)} passed in {draw.uniform(1, 300):.1f} seconds": 26,
+        f"checked out commit {draw.getrandbits(32):08x} on branch {draw.choice(['main', 'next', 'stable'])}": 22,
+        f"restored {number(1, 800)} MB from the cache of {project}": 14,
+        f"pushed image with digest {draw.getrandbits(128):032x} to the store": 5,
+        "scheduler is idle": 3,
+        f"runner {number(1, 12)} is low on space with {number(1, 9)} GB left": 1.5,
+        f"build {number(1000, 99999)} was cancelled by its owner": 0.5,
     }
     time = f"2026-{month:02}-{number(1, 28):02} {number(0, 23):02}:{number(0, 59):02}:{number(0, 59):02}"
     return f"{time} {draw.choices(list(events), list(events.values()))[0]}"

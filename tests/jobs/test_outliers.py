@@ -76,6 +76,14 @@ def test_junk_in_the_sample_ranks_first_whatever_its_length():
     assert (p_values(calibration, junk + ordinary).argsort()[:50] < 50).mean() > 0.85
 
 
+def test_a_new_hash_is_ordinary_where_the_corpus_hashes_were_learnt_by_heart():
+    def line(*hash_surprisals):
+        surprisal = np.array([0.01] * 30 + [*hash_surprisals])
+        return Surprisals("a" * len(surprisal), surprisal, np.where(surprisal > 0.01, 2.9, 0.05), False)
+
+    assert p_values(Calibration.fit([line(2, 3, 2, 1)] * 100, []), [line(3, 6, 5, 3)]) > 0.5
+
+
 def test_a_rare_symbol_is_odd_though_the_model_foresaw_it():
     ordinary = [line._replace(text=line.text[1:] + ",") for line in synthetic(500, 1)]
     texts = "<b>" * 6 + "ab", "a," * 10, "कि" * 10

@@ -16,6 +16,8 @@ import numpy as np
 from charlm.arrays import Doubles, Flags, Ids
 
 _TOLERANCE = 1.3  # times the expected surprisal. Ordinary text has a negative excess, so a run ends where it resumes
+_RANDOM_ENTROPY = 2.6  # nats, more than a random digit has. In a log, this is a hash or a name
+_RANDOM_TOLERANCE = 3  # a network learns its corpus's hashes by heart, so new ones surprise it more than it expects
 _CERTAIN_ENTROPY = 0.2  # nats
 _TEMPLATED_SHARE = 0.25  # of characters that are certain. Prose has about a tenth at most, and a log 40 to 90%
 _COMMON_SHARE = 0.06  # of lines. A symbol that fewer have is rare
@@ -104,7 +106,8 @@ class Calibration:
     def _excess(self, line: Surprisals) -> Doubles:
         if self.is_templated:
             # The model knows where a number or an ID comes, so only a surprise elsewhere is odd.
-            return line.surprisal - _TOLERANCE * line.entropy
+            tolerance = np.where(line.entropy > _RANDOM_ENTROPY, _RANDOM_TOLERANCE, _TOLERANCE)
+            return line.surprisal - tolerance * line.entropy
         # Entropy would excuse junk here, since the model learns to expect anything once junk has begun.
         excess = line.surprisal - _TOLERANCE * self.usual_surprisal
         # Markup is easy to learn, even from a few lines. So a rare symbol is odd, however predictable.
