@@ -13,7 +13,8 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, chain
+from importlib import import_module
+from itertools import accumulate, chain, compress
 from pathlib import Path
 
 import numpy as np
@@ -86,18 +87,15 @@ class Trigram:
         return [self.words[fitting[index]] for index in np.argsort(-probs[fitting])[:3]]
 
 
-def symspell(lines: Sequence[str]) -> Callable[[str], str]:
+def symspell(counts: Counter[str]) -> Callable[[str], str]:
     """Replaces each word that the corpus lacks by the most frequent one that is one edit away."""
-    from symspellpy import SymSpell, Verbosity
-
-    speller, counts = SymSpell(max_dictionary_edit_distance=1), Counter[str]()
-    for line in lines:
-        counts.update(WORD.findall(line.lower()))
+    peer = import_module("symspellpy")
+    speller = peer.SymSpell(max_dictionary_edit_distance=1)
     for word, count in counts.items():
         speller.create_dictionary_entry(word, count)
 
     def respelt(word: re.Match[str]) -> str:
-        if word[0].lower() in counts or not (found := speller.lookup(word[0].lower(), Verbosity.TOP)):
+        if word[0].lower() in counts or not (found := speller.lookup(word[0].lower(), peer.Verbosity.TOP)):
             return word[0]
         return str.capitalize(found[0].term) if word[0][0].isupper() else str(found[0].term)
 
@@ -135,9 +133,15 @@ def completion(model: charlm.LanguageModel, train: list[str], test: list[str], c
 
 
 def correction(model: charlm.LanguageModel, train: list[str], test: list[str], count: int) -> None:
-    truths, generator, peer = sentences_of(test)[:count], random.Random(1), symspell(train)
+    counts = Counter(word for line in train for word in WORD.findall(line.lower()))
+    truths, generator, peer = sentences_of(test)[:count], random.Random(1), symspell(counts)
+    typos = [with_typo(each, generator) for each in truths]
+    made = [
+        Counter(WORD.findall(typo)) - Counter(WORD.findall(truth)) for typo, truth in zip(typos, truths, strict=True)
+    ]
+    is_word = [all(word.lower() in counts for word in words) for words in made]
     cases = [
-        ("one typo", "spelling", [with_typo(each, generator) for each in truths]),
+        ("one typo", "spelling", typos),
         ("no error", "spelling", truths),
         ("all spaces removed", "spaces", [each.replace(" ", "") for each in truths]),
         ("all in lower case", "case", [each.lower() for each in truths]),
@@ -145,8 +149,12 @@ def correction(model: charlm.LanguageModel, train: list[str], test: list[str], c
     rows = []
     for name, fix, sources in cases:
         texts, speed = corrected(model, sources, fix)
-        theirs = right(list(map(peer, sources)), truths) if fix == "spelling" else ""
-        rows.append([name, f"`{fix}`", right(texts, truths), theirs, speed])
+        theirs = list(map(peer, sources)) if fix == "spelling" else []
+        rows.append([name, f"`{fix}`", right(texts, truths), right(theirs, truths) if theirs else "", speed])
+        for kind, wanted in {"a non-word": False, "a word of the corpus": True}.items() if sources is typos else ():
+            chosen = [each == wanted for each in is_word]
+            figures = [right([*compress(each, chosen)], [*compress(truths, chosen)]) for each in (texts, theirs)]
+            rows.append([f"... the {sum(chosen)} that make {kind}", f"`{fix}`", *figures, ""])
     print_table([f"{len(truths)} sentences", "`--fix`", "Wholly right, %", "SymSpell", "Characters/s"], rows)
 
 
@@ -159,9 +167,8 @@ def space_f1(texts: Sequence[str], truths: Sequence[str]) -> str:
 
 
 def spacing(name: str, model: charlm.LanguageModel, test: list[str], count: int) -> None:
-    from kiwipiepy import Kiwi
-
-    truths, kiwi, rows = [" ".join(line.split()) for line in test if line.count(" ") >= 3], Kiwi(), []
+    kiwi, rows = import_module("kiwipiepy").Kiwi(), []
+    truths = [" ".join(line.split()) for line in test if line.count(" ") >= 3]
     truths = random.Random(0).sample(truths, min(count, len(truths)))
     for case, kept in {"no spaces": 0, "half of the spaces": 0.5, "all the spaces": math.inf}.items():
         draw = random.Random(1).random

@@ -10,6 +10,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -25,11 +26,12 @@ LONGEST_SPAN = 24
 _CACHED_SPANS = 2**14
 
 # Prices, in nats
-_TYPO = 7.3
-_SPACE_TYPO = 3.5  # added where the typo is a missing or an extra space
-_IN_NAME, _IN_FIRST_WORD = 6.0, 1.5  # added in a word with a capital, which may be a name that the model has not seen
+_TYPO = 7.3  # a wrong or an extra key adds the log of the number of keys
+_SPACE_TYPO = 12.0  # a missing or an extra space, where only spelling is fixed
+_IN_NAME = 6.0  # added for a typo in a word with a capital, which may be a name that the model has not seen
 _RESTORING = 6.0  # a space, a capital or an accent, in a line that has others. In a line with none it is free.
 _SPARSE_SPACE = 1.0  # in a line that lacks many of its spaces
+_CAPITAL, _FIRST_CAPITAL, _INNER_CAPITAL = 1.0, -4.0, 7.0  # added for a restored capital, by where it stands
 _LOWERING, _LOWERING_IN_TITLE = 13.0, 3.0  # a capital is seldom typed by mistake, unless every word has one
 
 # Numbers, web and mail addresses, handles and paths
@@ -44,7 +46,7 @@ _STROKED = str.maketrans("đłøı", "dloi")
 class Changes(NamedTuple):
     """The price of each kind of change, or the number of times that a candidate makes it."""
 
-    nats: float = 0.0  # for the choice of a wrong key. Its price is 1.
+    nats: float = 0.0  # for the choice of a wrong key, or the spelling of an unknown token. Its price is 1.
     typos: float = 0.0
     added_spaces: float = 0.0
     dropped_spaces: float = 0.0
@@ -58,6 +60,7 @@ class Candidate(NamedTuple):
 
     text: str
     tokens: tuple[int, ...]
+    typos: int
     after_word: int = -1  # where spaces are implied: 1 if a word must come before it, and 0 if none may
 
 
@@ -66,32 +69,33 @@ class Candidates(NamedTuple):
     first_tokens: Ids
     after_word: Ids
     costs: Doubles
+    least_cost: float
 
 
 class LinePrices:
     """What each kind of change costs at each place in one line."""
 
-    def __init__(self, line: str, fix: Sequence[str], letters: set[str], is_sparse: bool) -> None:
-        """`letters` are those of a `Channel`. A line `is_sparse` if many of its spaces may be missing."""
-        self._fixes_spaces, typo = "spaces" in fix, _TYPO if "spelling" in fix else FORBIDDEN
+    def __init__(self, line: str, fix: Sequence[str], letters: set[str], discount: float, is_sparse: bool) -> None:
+        """`letters` are a `Channel`'s. A typo costs `discount` less. A line `is_sparse` if it may lack many spaces."""
+        self.line, self.fix = line, fix
+        typo, space_typo = (_TYPO - discount, _SPACE_TYPO) if "spelling" in fix else (FORBIDDEN, FORBIDDEN)
         is_shouted, restored_space = line == line.upper(), _SPARSE_SPACE * (" " in line) if is_sparse else _RESTORING
         self._usual = Changes(
             nats=1,
             typos=typo,
-            added_spaces=restored_space if self._fixes_spaces else typo + _SPACE_TYPO,
-            dropped_spaces=_RESTORING if self._fixes_spaces else typo + _SPACE_TYPO,
+            added_spaces=restored_space if "spaces" in fix else space_typo,
+            dropped_spaces=_RESTORING if "spaces" in fix else space_typo,
             # Case is searched even where it is not to be fixed, or "london" would pass for a typo.
             capitals=_RESTORING * (line != line.lower()),
             small_letters=_LOWERING if _SMALL_INITIAL.search(line) else _LOWERING_IN_TITLE * (not is_shouted),
-            accents=_RESTORING * any(map(has_accent, line)) if "accents" in fix else typo,
+            accents=_RESTORING * any(map(has_accent, line)) if "accents" in fix else typo + discount,
         )
         self._surcharges, self._is_literal = [0.0] * (len(line) + 1), [False] * (len(line) + 1)
         for word in _WORD.finditer(line):
             if not letters.issuperset(keystrokes(re.sub("['’]", "", word[0].lower()))):
                 self._surcharges[word.start() : word.end()] = [FORBIDDEN] * len(word[0])
-            elif word[0] != word[0].lower() and not is_shouted:
-                surcharge = _IN_FIRST_WORD if _SENTENCE_START.match(line, word.start()) else _IN_NAME
-                self._surcharges[word.start() : word.end()] = [surcharge] * len(word[0])
+            elif word[0] != word[0].lower() and not (is_shouted or _SENTENCE_START.match(line, word.start())):
+                self._surcharges[word.start() : word.end()] = [_IN_NAME] * len(word[0])
         for literal in _LITERAL.finditer(line):
             self._surcharges[literal.start() : literal.end()] = [FORBIDDEN] * len(literal[0])
             self._is_literal[literal.start() : literal.end()] = [True] * len(literal[0])
@@ -101,9 +105,20 @@ class LinePrices:
         if not (nearby := max(self._surcharges[max(0, start - 1) : end + 1])):
             return usual
         literals, is_inside = sum(self._is_literal[start:end]), self._is_literal[start - 1] and self._is_literal[start]
-        spaces = (FORBIDDEN * is_inside, FORBIDDEN * (literals > 1)) if self._fixes_spaces else (nearby, nearby)
+        spaces = (FORBIDDEN * is_inside, FORBIDDEN * (literals > 1)) if "spaces" in self.fix else (nearby, nearby)
         extra = 0, max(self._surcharges[start:end], default=nearby), *spaces, *[FORBIDDEN * literals] * 3
         return Changes(*map(operator.add, usual, extra))
+
+    def in_context(self, before: str, place: int, span: str, text: str) -> float:
+        """What is added for reading the `span` at `place` as another `text`, after the corrected text `before`."""
+        if not span and text.strip():
+            # Without letters beside it, an apostrophe would be a quotation mark, and a letter would be a new word.
+            beside = sum(map(is_letter, self.line[max(0, place - 1) : place + 1]))
+            return FORBIDDEN * (beside < (2 if text in "'’" else 1))
+        if span.islower() and text.lstrip()[:1].isupper():
+            is_inner = before[-1:].islower() and text[0] != " "
+            return _INNER_CAPITAL if is_inner else _CAPITAL if place else _FIRST_CAPITAL
+        return 0.0
 
 
 class Channel:
@@ -125,24 +140,19 @@ class Channel:
 
     def _priced(self, span: str, prices: Changes) -> Candidates | None:
         candidates, changes = self._unpriced(span)
-        if not (candidates and len(allowed := np.flatnonzero((costs := changes @ prices) < FORBIDDEN))):
+        costs = changes @ prices if candidates else np.empty(0)
+        if not (each := list(compress(candidates, costs < FORBIDDEN))):
             return None
-        each = [candidates[index] for index in allowed]
-        first_tokens, after_word = np.array(
-            [(candidate.tokens[0], candidate.after_word) for candidate in each]
-        ).T.copy()
-        return Candidates(each, first_tokens, after_word, costs[allowed])
+        first_tokens, after_word = np.array([one.tokens[0] for one in each]), np.array([one.after_word for one in each])
+        return Candidates(each, first_tokens, after_word, costs[costs < FORBIDDEN], costs.min())
 
     def _find(self, span: str) -> tuple[list[Candidate], Doubles]:
         candidates, changes = [], []
         for text, tokens, spelling in self._texts_near(span):
-            ways = [Candidate(text, tokens)]
-            if self.tokenizer.is_word(text):
-                ways = [Candidate(text, tokens, 0), Candidate(" " + text, tokens, 1)]
-            for candidate in ways:
-                if change := self._changes(span, candidate.text):
-                    candidates.append(candidate)
-                    changes.append((change.nats + spelling, *change[1:]))
+            for written, after_word in [(text, 0), (" " + text, 1)] if self.tokenizer.is_word(text) else [(text, -1)]:
+                if change := self._changes(span, written):
+                    candidates.append(Candidate(written, tokens, int(change.typos), after_word))
+                    changes.append(change._replace(nats=change.nats + spelling))
         return candidates, np.array(changes)
 
     def _texts_near(self, span: str) -> Iterator[tuple[str, tuple[int, ...], float]]:
@@ -182,8 +192,11 @@ class Channel:
         accents = sum(has_accent(each) and each not in lower for each in meant_lower)
         capitals = sum(each.isupper() and each not in typed for each in meant)
         small_letters = sum(each.isupper() and each not in meant for each in typed)
-        kept = min(capitals, small_letters) if typos or accents else 0  # one capital for another
-        return Changes(nats, typos, added, dropped, capitals - kept, small_letters - kept, accents)
+        if typos:  # the missing or wrong letter may have been a capital
+            capitals, small_letters = 0, max(0, small_letters - capitals)
+        elif accents and capitals == small_letters:  # as from E to É
+            capitals = small_letters = 0
+        return Changes(nats, typos, added, dropped, capitals, small_letters, accents)
 
 
 @lru_cache(_CACHED_SPANS)

@@ -24,7 +24,7 @@ _APOSTROPHES = ("'", "’")
 # Each matches a completion, and then what may follow without ending it: "don'" can still become "don't".
 _PATTERNS = {"word": regex.compile(r"(\w+(?:['’]\w+)*|)((?<=\w)['’])?"), "end": regex.compile(r"([^\n]*)")}
 _LAST_WORD = regex.compile(r"(?r)\w+(?:['’]\w+)*['’]?")  # matched backwards from the end
-WORD_BOUNDARY = regex.compile(r"[^\w'’]")
+WORD, WORD_BOUNDARY = regex.compile(r"\w+(?:['’]\w+)*"), regex.compile(r"[^\w'’]")
 
 _INITIALS = "ㄱㄲㄴㄷㄸㄹㅁㅂㅃㅅㅆㅇㅈㅉㅊㅋㅌㅍㅎ"
 _VOWELS = [*"ㅏㅐㅑㅒㅓㅔㅕㅖㅗ", "ㅗㅏ", "ㅗㅐ", "ㅗㅣ", *"ㅛㅜ", "ㅜㅓ", "ㅜㅔ", "ㅜㅣ", *"ㅠㅡ", "ㅡㅣ", "ㅣ"]

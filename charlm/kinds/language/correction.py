@@ -13,18 +13,18 @@ from operator import attrgetter
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
-import regex
 from rapidfuzz.distance import Levenshtein
 
 from charlm import limits
 from charlm.arrays import Doubles
 from charlm.errors import CharlmError, OptionError
 from charlm.kinds.language.channel import LONGEST_SPAN, Channel, LinePrices, differences, has_accent, is_letter
-from charlm.kinds.language.completion import WORD_BOUNDARY, Completer
+from charlm.kinds.language.completion import WORD, WORD_BOUNDARY, Completer, last_word
 from charlm.kinds.language.lexicon import lexicon_of
-from charlm.kinds.language.likelihood import carried_log_probs, predict_after
-from charlm.kinds.language.network import NetworkState
+from charlm.kinds.language.likelihood import Predicted, carried_log_probs, predict_after
+from charlm.kinds.language.network import LanguageNetwork, NetworkState
 from charlm.kinds.language.options import CorrectOptions
+from charlm.kinds.language.prefill import Position
 from charlm.kinds.language.results import Corrected, Edit
 from charlm.kinds.language.runtime import Runtime
 from charlm.kinds.language.scoring import label_log_probs
@@ -34,19 +34,20 @@ from charlm.text.tokenizers import EOS
 class _Beam(NamedTuple):
     width: int
     margin: float  # a hypothesis this many nats behind the best is dropped
-    insertion_margin: float  # less, for one that has put a token in has yet to pay for the typed one
+    surprisal: float = math.inf  # of the typed character at this place, where characters are tokens
 
 
-_WIDEST, _WIDE, _NARROW = _Beam(60, 18.0, 16.0), _Beam(20, 14.0, 12.0), _Beam(4, 9.0, 6.0)
-_OF_WORDS = _Beam(8, 12.0, 12.0)
-_WIDE_SHARE, _FEWEST_WIDE = 0.2, 10  # of the places in a line
-_BEHIND, _AHEAD = 1, 5  # the characters whose surprisal points to a typo at a place
-_RECOMBINED = 10  # of the hypotheses that end in the same so many characters, only the best goes on
+_BEAM_OF_WORDS = _Beam(8, 12.0)
+_WIDE, _NARROW = 48, 8  # the widths of a beam of characters
+_WIDE_SHARE, _FEWEST_WIDE = 0.25, 10  # of the places in a line
+_AHEAD = 4  # the surprisal of so many typed characters is the margin before them
+_LEAST_MARGIN, _MOST_MARGIN = 6.0, 14.0
+_SECOND_TYPO = 7.0  # added for each further typo in one word
+_DISCOUNT = 0.46  # times a lexicon's weight, off the price of a typo, because a lexicon guards against wrong changes
 _MOST_SURPRISAL = 8.0  # above the log of the vocabulary's size: a rare letter is no proof of a typo
 _UNIMPLIED_SPACE = 50.0  # a word model's last resort, for text that its tokens cannot write
 _SPARSE_SHARE = 0.25  # the missing spaces of a sparse line, over those that it has
 _LINES_AT_ONCE = 64
-_SMALL_WORD = regex.compile(r"(?<![\w'’])\p{Ll}{1,20}(?![\w'’])")
 _TWO_WORDS = re.compile(r"\s*\S*\s*\S*\s?")  # no token stands for more
 
 
@@ -67,6 +68,7 @@ class _Hypothesis(NamedTuple):
     tokens: tuple[int, ...]
     end: int  # in the line
     changes: _Change | None
+    typos: int  # in its last word
 
 
 class _Step(NamedTuple):
@@ -120,13 +122,7 @@ class Corrector:
         beams = {search: next(search) for search in searches}
         while beams:
             rows = [each for beam in beams.values() for each in beam]
-            by_state = defaultdict(list)
-            for index, each in enumerate(rows):
-                by_state[id(each.state)].append(index)
-            parts = [rows[own[0]].state.select(np.array([rows[at].row for at in own])) for own in by_state.values()]
-            state = NetworkState.join(parts).select(np.argsort([*chain(*by_state.values())])) if parts[1:] else parts[0]
-            tokens = np.array([each.tokens[0] for each in rows])
-            state, log_probs = predict_after(self._runtime.network, tokens, state, threads)
+            state, log_probs = _predict(self._runtime.network, rows, threads)
             np.maximum(log_probs, -_MOST_SURPRISAL - math.log(self._tokenizer.size), out=log_probs)
             scores, first = log_probs + np.array([each.score for each in rows])[:, None], 0
             for search, beam in list(beams.items()):
@@ -156,9 +152,10 @@ class Corrector:
         if label is None and runtime.stored.labels:
             label = list(runtime.stored.labels)[label_log_probs(runtime, [line], 1).argmax()]
         beams = self._beams(line, start := runtime.start(label).before)
+        discount = _DISCOUNT * self.lexicon.weight if self.lexicon else 0.0
         for is_sparse in True, False:
-            prices = LinePrices(line, options.fix, self.channel.letters, is_sparse)
-            changes = yield from _Search(self, line, beams, prices, "spelling" in options.fix).run(start)
+            prices = LinePrices(line, options.fix, self.channel.letters, discount, is_sparse)
+            changes = yield from _Search(self, beams, prices).run(start)
             # A line that turns out to lack few spaces was typed with care, so each of those needs better evidence.
             added = sum(change.text.count(" ") > line.count(" ", change.start, change.end) for change in changes)
             if "spaces" not in options.fix or not 0 <= added - 1 < _SPARSE_SHARE * line.count(" "):
@@ -174,46 +171,44 @@ class Corrector:
                 edits.append(Edit(place, place + len(old), new))
 
     def _beams(self, line: str, start: NetworkState) -> list[_Beam]:
-        """Each place's beam: wide where the line is most surprising, and widest in a word that the corpus lacks."""
+        """Each place's beam. A hypothesis can make up only as much as the typed text is about to lose."""
         if not self._tokenizer.by_character:
-            return [_OF_WORDS] * (len(line) + 1)
+            return [_BEAM_OF_WORDS] * (len(line) + 1)
         log_probs, _ = carried_log_probs(self._runtime.network, self._tokenizer.encode([line]).ids, start, 1)
-        log_probs[-1] = max(log_probs[-1, 0], log_probs.mean())  # a line may be a fragment
-        sums = np.convolve(log_probs[:, 0], np.ones(_BEHIND + _AHEAD))[_AHEAD - 1 :][: len(line) + 1]
-        wide = set(sums.argsort()[: max(_FEWEST_WIDE, round(_WIDE_SHARE * len(line)))].tolist())
-        beams = [_WIDE if place in wide else _NARROW for place in range(len(line) + 1)]
-        for word in _SMALL_WORD.finditer(line):
-            if self.lexicon and not self.lexicon.count(word[0]):
-                beams[word.start() : word.end() + 3] = [_WIDEST] * len(word[0]) + [_WIDE] * 3
-        return beams[: len(line) + 1]
+        surprisals = -log_probs[:, 0]
+        surprisals[-1] = min(surprisals[-1], surprisals.mean())  # a line may be a fragment
+        losses = np.convolve(surprisals, np.ones(_AHEAD))[_AHEAD - 1 :]
+        for word in WORD.finditer(line) if self.lexicon else ():
+            losses[word.start() : word.end() + 1] += self.lexicon.penalty(word[0])
+        widths = np.full(len(losses), _NARROW)
+        widths[np.argsort(-losses)[: max(_FEWEST_WIDE, round(_WIDE_SHARE * len(line)))]] = _WIDE
+        return list(map(_Beam, widths.tolist(), losses.clip(_LEAST_MARGIN, _MOST_MARGIN).tolist(), surprisals.tolist()))
 
 
 class _Search:
     """Stack decoding of one line."""
 
-    def __init__(self, corrector: Corrector, line: str, beams: list[_Beam], prices: LinePrices, respells: bool) -> None:
-        self._line, self._beams, self._prices = line, beams, prices
+    def __init__(self, corrector: Corrector, beams: list[_Beam], prices: LinePrices) -> None:
+        self._line, self._beams, self._prices, self._tokenizer = prices.line, beams, prices, corrector.channel.tokenizer
         self._channel, self._lexicon, self._endings = corrector.channel, corrector.lexicon, corrector.endings
-        # Where letters cannot change, a full penalty would only cut rare words into common ones.
-        self._tokenizer, self._penalty_share = corrector.channel.tokenizer, 1.0 if respells else 0.5
         self._stacks: dict[int, list[_Hypothesis]] = defaultdict(list)
-        self._best = [-math.inf] * (len(line) + 2)  # the best score at each place, and last that of a finished text
+        self._best = [0.0] + [-math.inf] * len(beams)  # the best score at each place, and last that of a finished text
         self._winner: _Change | None = None
 
     def run(self, start: NetworkState) -> _Steps[list[_Change]]:
         """The changes of the best hypothesis, in order."""
         line, stacks = self._line, self._stacks
-        stacks[0].append(_Hypothesis(0.0, "", start, 0, (EOS,), 0, None))
-        for place, (width, margin, insertion_margin) in enumerate(self._beams):
+        stacks[0].append(_Hypothesis(0.0, "", start, 0, (EOS,), 0, None, 0))
+        for place, (width, margin, _) in enumerate(self._beams):
             last = cast(re.Match[str], _TWO_WORDS.match(line, place, place + self._channel.longest_span)).end()
             ends = [*range(place + 1, last + 1), place]
             # An insertion, and a candidate of several tokens, come back to this stack for another round.
-            while place in stacks and (beam := _pruned(stacks.pop(place), width, margin, self._best_after(place))):
+            while place in stacks and (beam := self._pruned(place, width, margin)):
                 step = yield beam
                 self._settle(beam, step, place)
                 for end in ends:
                     self._extend(beam, step, place, end)
-                ends, margin = [end for end in ends if end > place], insertion_margin
+                ends = [end for end in ends if end > place]
         changes, change = [], self._winner
         while change:
             changes.append(change)
@@ -224,60 +219,81 @@ class _Search:
         """Move on the hypotheses that have more tokens to read and, at the end of the line, finish the others."""
         for row, each in enumerate(beam):
             if rest := each.tokens[1:]:
-                moved = step.scores.item(row, rest[0]), each.tail, step.state, step.first_row + row, rest
-                self._stacks[place if rest[1:] else each.end].append(_Hypothesis(*moved, each.end, each.changes))
+                score = step.scores.item(row, rest[0])
+                moved = each._replace(score=score, state=step.state, row=step.first_row + row, tokens=rest)
+                self._stacks[place if rest[1:] else each.end].append(moved)
                 step.scores[row] = -math.inf
             elif place == len(self._line):
                 score = np.logaddexp.reduce(step.scores[row, self._endings("word", self._ends_in_word(each))])
-                if (score := score - self._penalty(each, place)) > self._best[-1]:
+                if (score := score - self._penalty(each.tail, each.typos)) > self._best[-1]:
                     self._best[-1], self._winner = score, each.changes
 
     def _extend(self, beam: list[_Hypothesis], step: _Step, place: int, end: int) -> None:
         """Add to the stacks the best ways for the beam to read one span."""
-        span, best, (width, margin, insertion_margin) = self._line[place:end], self._best, self._beams[end]
-        if not (candidates := self._channel.candidates(span, self._prices.of(place, end))):
+        span, best, (width, margin, _) = self._line[place:end], self._best, self._beams[end]
+        # Where nothing has arrived yet, the best score is foreseen from the place before.
+        floor = max(best[end], best[end - 1] - self._beams[end - 1].surprisal if span[1:] else -math.inf) - margin
+        candidates = self._channel.candidates(span, self._prices.of(place, end))
+        if not candidates or beam[0].score - candidates.least_cost <= floor:
             return
         totals = step.scores.take(candidates.first_tokens, axis=1) - candidates.costs
         if self._tokenizer.implies_spaces:
             after_word = np.array([[self._ends_in_word(each)] for each in beam])
             totals -= _UNIMPLIED_SPACE * (candidates.after_word + after_word == 1)
-        floor = best[end] - margin if span else self._best_after(place) - insertion_margin
         for index in totals.argsort(axis=None)[: -width - 1 : -1].tolist():
             if (score := totals.item(index)) <= floor:
                 break
             row, column = divmod(index, len(candidates.each))
-            before, (text, tokens, _) = beam[row], candidates.each[column]
-            if not text.isalpha() and WORD_BOUNDARY.match(text):
-                score -= self._penalty(before, place)
+            before, (text, tokens, typos, _) = beam[row], candidates.each[column]
+            if text != span:
+                score -= self._prices.in_context(before.tail, place, span, text) + _SECOND_TYPO * typos * before.typos
+            if WORD_BOUNDARY.match(text):
+                score -= self._penalty(before.tail, before.typos + typos)
+            else:
+                typos += before.typos
             tail = (before.tail + text)[-LONGEST_SPAN:]
             changes = before.changes if text == span else _Change(before.changes, place, end, text)
-            hypothesis = _Hypothesis(score, tail, step.state, step.first_row + row, tokens, end, changes)
+            hypothesis = _Hypothesis(score, tail, step.state, step.first_row + row, tokens, end, changes, typos)
             self._stacks[place if tokens[1:] else end].append(hypothesis)
-            if score > best[end] and not tokens[1:]:
+            if score > best[end] and not (tokens[1:] or typos):  # those have more to pay
                 best[end], floor = score, max(floor, score - margin)
 
-    def _best_after(self, place: int) -> float:
-        """A score only falls, so one from further on is a bar for the hypotheses here."""
-        return max(self._best[place + 1 : place + self._channel.longest_span + 1])
+    def _pruned(self, place: int, width: int, margin: float) -> list[_Hypothesis]:
+        """Take a stack's best hypotheses. Of those that end alike, only the best goes on (recombination)."""
+        stack = sorted(self._stacks.pop(place), key=attrgetter("score"), reverse=True)
+        # A score only falls, so one from further on is a bar for the hypotheses here.
+        ahead = self._best[place + 1 : place + self._channel.longest_span + 1]
+        floor = max(*ahead, min(stack[0].score, self._best[place])) - margin
+        distinct: dict[tuple[str, int], _Hypothesis] = {}
+        for each in stack:
+            if each.score < floor or len(distinct) == width:
+                break
+            distinct.setdefault((each.tail, len(each.tokens)), each)
+        return list(distinct.values())
 
     def _ends_in_word(self, hypothesis: _Hypothesis) -> bool:
         return bool(hypothesis.tail) and self._tokenizer.is_word(hypothesis.tail[-1])
 
-    def _penalty(self, hypothesis: _Hypothesis, place: int) -> float:
-        typed = self._line[max(0, place - LONGEST_SPAN) : place + 1]
-        return self._penalty_share * self._lexicon.penalty(hypothesis.tail, typed) if self._lexicon else 0.0
+    def _penalty(self, tail: str, typos: int) -> float:
+        """The lexicon's, for the word that a text ends in."""
+        if not (self._lexicon and (word := last_word(tail).rstrip("'’"))):
+            return 0.0
+        if "spelling" in self._prices.fix:
+            return self._lexicon.penalty(word, is_respelt=typos > 0, may_be_name=not typos and word in self._line)
+        # Where letters cannot change, a full penalty would only cut rare words into common ones.
+        return self._lexicon.penalty(word) / (2 if "spaces" in self._prices.fix else 1)
 
 
-def _pruned(stack: list[_Hypothesis], width: int, margin: float, best_ahead: float) -> list[_Hypothesis]:
-    """The best distinct hypotheses of a stack."""
-    stack.sort(key=attrgetter("score"), reverse=True)
-    floor = max(best_ahead, stack[0].score) - margin
-    distinct: dict[tuple[str, int], _Hypothesis] = {}
-    for each in stack:
-        if each.score < floor or len(distinct) == width:
-            break
-        distinct.setdefault((each.tail[-_RECOMBINED:], len(each.tokens)), each)
-    return list(distinct.values())
+def _predict(network: LanguageNetwork, hypotheses: list[_Hypothesis], threads: int) -> Predicted:
+    """Read the next token of each hypothesis, in one batch."""
+    by_state = defaultdict(list)
+    for index, each in enumerate(hypotheses):
+        by_state[id(each.state)].append(index)
+    parts = [hypotheses[own[0]].state.select(np.array([hypotheses[at].row for at in own])) for own in by_state.values()]
+    if len(hypotheses) == 1:
+        return Position(parts[0], hypotheses[0].tokens[0], np.zeros(1)).predict(network)  # quicker for a single row
+    state = NetworkState.join(parts).select(np.argsort([*chain(*by_state.values())])) if parts[1:] else parts[0]
+    return predict_after(network, np.array([each.tokens[0] for each in hypotheses]), state, threads)
 
 
 def _corrected(source: str, steps: list[Edit]) -> Corrected:

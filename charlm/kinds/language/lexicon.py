@@ -11,7 +11,6 @@ from functools import lru_cache
 
 import numpy as np
 
-from charlm.kinds.language.completion import last_word
 from charlm.kinds.language.copying import SuffixArray
 from charlm.kinds.language.runtime import Runtime
 from charlm.layers.index import Index
@@ -19,7 +18,9 @@ from charlm.text.tokenizers import UNK, Tokenizer
 
 _SAMPLED_WORDS, _SAMPLED_CHARACTERS = 800, 32
 _USUAL_NEW_SHARE = 0.1  # where this share of the words is new, a word's absence from the corpus says nothing
-_MOST_PENALTY, _MOST_COUNTED = 5.0, 64
+_MOST_WEIGHT = 5.0  # in nats
+_COMMON_EVERY, _LEAST_COMMON_COUNT = 6000, 64  # a common word occurs at least once in so many characters
+_RARITY = 0.1  # of the weight, for each nat by which a proposed word falls short of being common
 _CACHED_WORDS = 2**14
 
 
@@ -35,6 +36,7 @@ class Lexicon(SuffixArray):
     def __init__(self, index: Index, tokenizer: Tokenizer) -> None:
         super().__init__(index.text, index.order)
         self._ids = {piece.decode(): token for token, piece in enumerate(tokenizer.pieces) if token > UNK}
+        self._common_count = max(_LEAST_COMMON_COUNT, len(index.text) // _COMMON_EVERY)
         self.count = lru_cache(_CACHED_WORDS)(self._count)
         # By Good and Turing, the share of new words is that of the words that occur once.
         starts = np.linspace(0, len(index.text), _SAMPLED_WORDS, endpoint=False, dtype=int).tolist()
@@ -42,27 +44,25 @@ class Lexicon(SuffixArray):
         found = (re.search(r" ([^\W\d]+) ", tokenizer.decode(stretch.tolist())) for stretch in stretches)
         counts = [self.count(word[1]) for word in found if word]
         new_share = (counts.count(1) + 1) / (len(counts) + 1)
-        self.weight = min(_MOST_PENALTY, 2 * math.log(_USUAL_NEW_SHARE / new_share))
+        self.weight = min(_MOST_WEIGHT, 2 * math.log(_USUAL_NEW_SHARE / new_share))
 
-    def penalty(self, text: str, typed: str) -> float:
-        """In nats, for the word that `text` ends in, if it is rare or new. It doubles for one that was not `typed`."""
-        if not (word := last_word(text).rstrip("'’")):
-            return 0.0
-        # The first letter's case does not make another word. A typed name, number or elision may well be new.
+    def penalty(self, word: str, is_respelt: bool = False, may_be_name: bool = True) -> float:
+        """In nats, for a word that the corpus lacks or nearly lacks. A respelt word pays more, and for being rare."""
+        # The first letter's case does not make another word.
         small = word.lower() if word.isupper() else word[0].lower() + word[1:]
-        if word in typed and ((word != small and small.islower()) or re.search(r"[\d'’]", word)):
-            return 0.0
-        times = 1 if word in typed or small in typed.lower() else 2
-        return times * self.weight / (1 + 2 * (self.count(small) or self.count(word)))
+        if may_be_name and ((word != small and small.islower()) or re.search(r"[\d'’]", word)):
+            return 0.0  # a name, a number or an elision may well be new
+        count = self.count(small) or self.count(word)
+        newness, rarity = 1 / (1 + 2 * count), math.log((self._common_count + 1) / (count + 1))
+        return self.weight * (2 * newness + _RARITY * rarity if is_respelt else newness)
 
     def _count(self, word: str) -> int:
-        """How often a word stands between two spaces, up to `_MOST_COUNTED`."""
+        """How often a word stands between two spaces, up to the count of a common word."""
         wanted = self._key_of([self._ids.get(character, UNK) for character in f" {word} "])
 
         def key_at(place: int) -> bytes:
             return self._key_at(place)[: len(wanted)]
 
         first = bisect_left(self._places, wanted, key=key_at)
-        return (
-            bisect_right(self._places, wanted, first, min(first + _MOST_COUNTED, len(self._places)), key=key_at) - first
-        )
+        last = min(first + self._common_count, len(self._places))
+        return bisect_right(self._places, wanted, first, last, key=key_at) - first

@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import random
+import re
 from dataclasses import replace
 
 import pytest
@@ -76,7 +77,9 @@ def test_spacing_is_the_likeliest_of_all_spacings(source):
 @pytest.mark.parametrize(
     ("fix", "letters", "ways"), [("case", "aA b", {"a": "aA", "b": "b"}), ("accents", "aé e", {"a": "a", "e": "eé"})]
 )
-def test_restoring_finds_the_likeliest_of_all_candidates(fix, letters, ways):
+def test_restoring_finds_the_likeliest_of_all_candidates(monkeypatch, fix, letters, ways):
+    for price in "_CAPITAL", "_FIRST_CAPITAL", "_INNER_CAPITAL":
+        monkeypatch.setattr(channel, price, 0)
     model, changed = sharp_model(letters), 0
     for source in map("".join, itertools.product(ways, repeat=4)):
         candidates = ["".join(each) for each in itertools.product(*map(ways.get, source))]
@@ -149,11 +152,26 @@ def test_numbers_addresses_and_unknown_characters_are_kept(tokenizer, kept):
     assert kept in text
 
 
+def test_an_unknown_word_gets_no_capital_inside_it():
+    model, sources = sharp_model("aA b"), ["".join(each) for each in itertools.product("ab", repeat=4)]
+    texts = [corrected(model, source, "case") for source in sources]
+    assert any(text[0] == "A" for text in texts)
+    assert not any(re.search("[ab]A", text) for text in texts)
+
+
+def test_no_quotation_mark_or_word_is_added(monkeypatch):
+    monkeypatch.setattr(channel, "_TYPO", 0.1)
+    model, sources = sharp_model("ab'."), ["".join(each) for each in itertools.product("ab", ["", *"ab"], ["", ".."])]
+    texts = [corrected(model, source) for source in sources]
+    assert texts != sources
+    assert all(re.fullmatch(r"(?:[ab]+(?:'[ab]+)*)?(?:\.\.)?", text) for text in texts)
+
+
 def test_a_typo_in_a_name_needs_more_evidence():
     line, letters = "Moter met Moter and moter", set("moterand")
-    prices = channel.LinePrices(line, ["spelling"], letters, is_sparse=False)
+    prices = channel.LinePrices(line, ["spelling"], letters, discount=0, is_sparse=False)
     first, name, word = (prices.of(place, place + 1).typos for place in (2, 12, 22))
-    assert word < first < name
+    assert word == first < name
 
 
 @pytest.mark.parametrize("options", [{}, {"pretokenized": True}])
@@ -182,9 +200,9 @@ def test_the_lexicon_counts_the_words_of_the_index():
     corpus = model.stored.tokenizer.decode(index.text.tolist())
     for word in "mother", "café", "moth", "other":
         assert lexicon.count(word) == corpus.count(f" {word} ")
-    assert lexicon.penalty("a moth", "a mother") == lexicon.weight > 10 * lexicon.penalty("a mother", "a mother")
-    assert lexicon.penalty("a moth", "a math") == 2 * lexicon.weight
-    assert lexicon.penalty("a Moth", "a Moth") == 0
+    assert lexicon.penalty("moth") == lexicon.weight > 3 * lexicon.penalty("mother")
+    assert lexicon.penalty("moth", is_respelt=True) > 2 * lexicon.weight
+    assert lexicon.penalty("Moth") == 0 < lexicon.penalty("Moth", may_be_name=False)
 
 
 def test_the_command_gives_a_line_for_each_text(cli):
