@@ -13,17 +13,16 @@ from charlm.text import files
 from charlm.text.cleaning import clean_prompt, normalize
 from charlm.text.files import Reading, Records
 
+_Typed = Annotated[list[str] | None, typer.Argument(metavar="TEXT", help="What was typed. Default: stdin's lines.")]
+_File = Annotated[str | None, typer.Option("-f", "--file", metavar="FILE", help="Read this file's lines.")]
+
 
 @with_flags
 def complete_command(
     *,
-    texts: Annotated[
-        list[str] | None, typer.Argument(metavar="TEXT", help="What has been typed. Default: stdin's lines.")
-    ] = None,
+    texts: _Typed = None,
     model_path: ModelPath = None,
-    file: Annotated[
-        str | None, typer.Option("-f", "--file", metavar="FILE", help="Complete this file's lines.")
-    ] = None,
+    file: _File = None,
     options: CompleteOptions,
     reading: Reading,
     as_json: AsJson = False,
@@ -73,7 +72,7 @@ def correct_command(
     *,
     sentences: Sentences = None,
     model_path: ModelPath = None,
-    file: Annotated[str | None, typer.Option("-f", "--file", metavar="FILE", help="Correct this file's lines.")] = None,
+    file: _File = None,
     options: CorrectOptions,
     reading: Reading,
     as_json: AsJson = False,

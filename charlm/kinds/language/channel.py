@@ -101,13 +101,12 @@ class LinePrices:
             self._is_literal[literal.start() : literal.end()] = [True] * len(literal[0])
 
     def of(self, start: int, end: int) -> Changes:
-        usual = self._usual
         if not (nearby := max(self._surcharges[max(0, start - 1) : end + 1])):
-            return usual
+            return self._usual
         literals, is_inside = sum(self._is_literal[start:end]), self._is_literal[start - 1] and self._is_literal[start]
         spaces = (FORBIDDEN * is_inside, FORBIDDEN * (literals > 1)) if "spaces" in self.fix else (nearby, nearby)
-        extra = 0, max(self._surcharges[start:end], default=nearby), *spaces, *[FORBIDDEN * literals] * 3
-        return Changes(*map(operator.add, usual, extra))
+        typos, restoring = max(self._surcharges[start:end], default=nearby), FORBIDDEN * literals
+        return Changes(*map(operator.add, self._usual, Changes(0, typos, *spaces, restoring, restoring, restoring)))
 
     def in_context(self, before: str, place: int, span: str, text: str) -> float:
         """What is added for reading the `span` at `place` as another `text`, after the corrected text `before`."""
@@ -206,10 +205,11 @@ def fold(text: str) -> str:
     return plain.translate(_STROKED)
 
 
-def differences(typed: str, meant: str) -> Iterator[tuple[int, str, str]]:
+def differences(typed: str, meant: str, ignore_case: bool = False) -> Iterator[tuple[int, str, str]]:
     """The fewest edits of one character: the place in `typed`, what is taken out there, and what is put in."""
-    is_swap = len(typed) == len(meant) and OSA.distance(typed, meant) == 1  # shown as two letters replaced
-    for edit in (Hamming if is_swap else Levenshtein).editops(typed, meant):
+    one, other = ([each.lower() if ignore_case else each for each in text] for text in (typed, meant))
+    is_swap = len(one) == len(other) and OSA.distance(one, other) == 1  # shown as two letters replaced
+    for edit in (Hamming if is_swap else Levenshtein).editops(one, other):
         old = "" if edit.tag == "insert" else typed[edit.src_pos]
         yield edit.src_pos, old, "" if edit.tag == "delete" else meant[edit.dest_pos]
 

@@ -1,10 +1,9 @@
 """Autocomplete: a beam search over tokens for the likeliest ways to finish a word or a line."""
 
 import heapq
-import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -30,18 +29,12 @@ _INITIALS = "ㄱㄲㄴㄷㄸㄹㅁㅂㅃㅅㅆㅇㅈㅉㅊㅋㅌㅍㅎ"
 _VOWELS = [*"ㅏㅐㅑㅒㅓㅔㅕㅖㅗ", "ㅗㅏ", "ㅗㅐ", "ㅗㅣ", *"ㅛㅜ", "ㅜㅓ", "ㅜㅔ", "ㅜㅣ", *"ㅠㅡ", "ㅡㅣ", "ㅣ"]
 _FINALS = ["", *"ㄱㄲ", "ㄱㅅ", "ㄴ", "ㄴㅈ", "ㄴㅎ", *"ㄷㄹ", *("ㄹ" + second for second in "ㄱㅁㅂㅅㅌㅍㅎ")]
 _FINALS += [*"ㅁㅂ", "ㅂㅅ", *"ㅅㅆㅇㅈㅊㅋㅌㅍㅎ"]
-_SYLLABLE = re.compile("[가-힣]")
+_KEYSTROKES = dict(enumerate(map("".join, product(_INITIALS, _VOWELS, _FINALS)), ord("가")))  # in Unicode's order
 
 
 def keystrokes(text: str) -> str:
     """Text with each Hangul syllable as the jamo that type it on the standard Korean keyboard."""
-
-    def jamo(syllable: re.Match[str]) -> str:
-        rest, final = divmod(ord(syllable[0]) - ord("가"), len(_FINALS))
-        initial, vowel = divmod(rest, len(_VOWELS))
-        return _INITIALS[initial] + _VOWELS[vowel] + _FINALS[final]
-
-    return _SYLLABLE.sub(jamo, text)
+    return text.translate(_KEYSTROKES)
 
 
 def last_word(text: str) -> str:
@@ -61,10 +54,11 @@ class Completer:
         # UNK and a part of a character have no text, and are never proposed.
         self.texts = [piece.decode(errors="ignore") for piece in self._tokenizer.pieces]
         self.texts[UNK] = ""
+        self._keystrokes = list(map(keystrokes, self.texts))
         self._is_proposed = np.array([bool(text) for text in self.texts])
         self._apostrophes = [token for token, text in enumerate(self.texts) if text.startswith(_APOSTROPHES)]
         self._endings = {}
-        for to, ends in ("word", WORD_BOUNDARY.match), ("end", re.compile("\n").match):
+        for to, ends in ("word", WORD_BOUNDARY.match), ("end", regex.compile("\n").match):
             self._endings[to] = np.array([token == EOS or bool(ends(text)) for token, text in enumerate(self.texts)])
         self._word_or_ending = self._endings["word"] | np.array(self._tokenizer.words)
 
@@ -74,7 +68,7 @@ class Completer:
 
     def complete(self, text: str, options: CompleteOptions) -> Completed:
         stem, last = text[:-1], text[-1:]
-        if not (last and (last in _INITIALS or (options.composing and _SYLLABLE.match(last)))):
+        if not (last and (last in _INITIALS or (options.composing and ord(last) in _KEYSTROKES))):
             stem, last = text, ""
         prompt, to = Prompt(self._runtime, stem), options.to
         line = prompt.text.rpartition("\n")[2]
@@ -99,8 +93,9 @@ class Completer:
                     completions.append(match[1])
             if not beam:
                 break
-            predict_all(self._network, [branch.position for branch in beam], options.thread_count)
-            probs = np.stack([self._next_probs(branch.position) for branch in beam])
+            predict_all(self._network, positions := [branch.position for branch in beam], options.thread_count)
+            joint = (each.log_weights[:, None] + each.predict(self._network).log_probs for each in positions)
+            probs = np.stack([np.exp(by_label).sum(axis=0) for by_label in joint])  # of each branch, then each token
             for branch, completion, row in zip(beam, completions, probs, strict=True):
                 if completion:
                     endings = self.endings(to, branch.after_word)
@@ -147,19 +142,10 @@ class Completer:
             if own and _agree(own, rest) and not (branch.after_word and self._tokenizer.words[token]):
                 yield from self._typing(self._extended(branch, token), keys)
 
-    def _next_probs(self, position: Position) -> Doubles:
-        """The probability of the branch and then each token, summed over the labels."""
-        probs: Doubles = np.exp(position.log_weights[:, None] + position.predict(self._network).log_probs).sum(axis=0)
-        return probs
-
     def _extended(self, branch: _Branch, token: int) -> _Branch:
         is_word = self._tokenizer.words[token]
         text = branch.text + " " * (is_word and branch.after_word) + self.texts[token]
         return _Branch(text, branch.position.after(self._network, token), is_word)
-
-    @cached_property
-    def _keystrokes(self) -> list[str]:
-        return list(map(keystrokes, self.texts))
 
 
 def _largest(values: Doubles, count: int, floor: float) -> list[int]:

@@ -13,12 +13,11 @@ from operator import attrgetter
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
 from charlm import limits
 from charlm.arrays import Doubles
 from charlm.errors import CharlmError, OptionError
-from charlm.kinds.language.channel import LONGEST_SPAN, Channel, LinePrices, differences, has_accent, is_letter
+from charlm.kinds.language.channel import LONGEST_SPAN, Channel, LinePrices, differences, fold, has_accent, is_letter
 from charlm.kinds.language.completion import WORD, WORD_BOUNDARY, Completer, last_word
 from charlm.kinds.language.lexicon import lexicon_of
 from charlm.kinds.language.likelihood import Predicted, carried_log_probs, predict_after
@@ -48,16 +47,11 @@ _MOST_SURPRISAL = 8.0  # above the log of the vocabulary's size: a rare letter i
 _UNIMPLIED_SPACE = 50.0  # a word model's last resort, for text that its tokens cannot write
 _SPARSE_SHARE = 0.25  # the missing spaces of a sparse line, over those that it has
 _LINES_AT_ONCE = 64
+_NEEDED = {"spelling": "letters", "spaces": "spaces", "case": "capital letters", "accents": "accented letters"}
 _TWO_WORDS = re.compile(r"\s*\S*\s*\S*\s?")  # no token stands for more
 
 
-class _Change(NamedTuple):
-    """A span that a hypothesis reads as another text, linked to the change before it."""
-
-    earlier: "_Change | None"
-    start: int
-    end: int
-    text: str
+_Changes: TypeAlias = "tuple[_Changes, Edit] | None"  # a linked list: the earlier changes, and the last
 
 
 class _Hypothesis(NamedTuple):
@@ -67,7 +61,7 @@ class _Hypothesis(NamedTuple):
     row: int
     tokens: tuple[int, ...]
     end: int  # in the line
-    changes: _Change | None
+    changes: _Changes
     typos: int  # in its last word
 
 
@@ -88,31 +82,27 @@ class Corrector:
         self._runtime, self._tokenizer, self.endings = runtime, runtime.tokenizer, completer.endings
         self.channel, self.lexicon = Channel(runtime.tokenizer, completer.texts), lexicon_of(runtime)
         alphabet = "".join(self._tokenizer.alphabet)
-        self._lacks = {
-            "spelling": None if self.channel.letters else "letters",
-            "spaces": None if " " in alphabet else "spaces",
-            "case": None if alphabet != alphabet.lower() else "capital letters",
-            "accents": None if any(has_accent(each) and is_letter(each) for each in alphabet) else "accented letters",
+        self._possible = {
+            "spelling": bool(self.channel.letters),
+            "spaces": " " in alphabet,
+            "case": alphabet != alphabet.lower(),
+            "accents": any(has_accent(each) and is_letter(each) for each in alphabet),
         }
 
     def check(self, options: CorrectOptions) -> None:
         self._runtime.start(options.label)
-        for fix in options.fix:
-            if lacked := self._lacks[fix]:
-                possible = ",".join(fix for fix, lacked in self._lacks.items() if not lacked)
-                advice = f"Use --fix {possible}, or train" if possible else "Train"
-                raise OptionError(f"This model knows no {lacked}, so it cannot fix {fix}. {advice} on text with them.")
+        if fix := next((fix for fix in options.fix if not self._possible[fix]), None):
+            others = ",".join(filter(self._possible.get, self._possible))
+            advice = f"Use --fix {others}, or train on text with them." if others else "Train on text with them."
+            raise OptionError(f"This model knows no {_NEEDED[fix]}, so it cannot fix {fix}. {advice}")
 
     def correct(self, sources: Sequence[str], options: CorrectOptions) -> Iterator[Corrected]:
         """Correct each line of some clean texts by itself. Many lines share each call of the network."""
         for first in range(0, len(sources), _LINES_AT_ONCE):
             batch = sources[first : first + _LINES_AT_ONCE]
             edits: list[list[Edit]] = [[] for _ in batch]
-            searches = (
-                self._edit(source, places, own, options)
-                for source, own in zip(batch, edits, strict=True)
-                for places in self._lines(source)
-            )
+            pairs = zip(batch, edits, strict=True)
+            searches = (self._edit(text, places, own, options) for text, own in pairs for places in self._lines(text))
             while some := list(islice(searches, _LINES_AT_ONCE)):
                 self._run(some, options.thread_count)
             yield from map(_corrected, batch, edits)
@@ -160,15 +150,12 @@ class Corrector:
             added = sum(change.text.count(" ") > line.count(" ", change.start, change.end) for change in changes)
             if "spaces" not in options.fix or not 0 <= added - 1 < _SPARSE_SHARE * line.count(" "):
                 break
-        is_upper = line.isupper()
+        keeps_case, line_case = "case" not in options.fix, (line.islower(), line.isupper())
         for change in changes:
-            typed, text = line[change.start : change.end], change.text
-            if "case" not in options.fix:
-                text = _cased_like(typed, text.upper() if is_upper else text)
-            for offset, old, new in differences(typed, text):
+            for offset, old, new in differences(line[change.start : change.end], change.text, keeps_case):
                 at = change.start + offset
                 place = places[at] if at < len(places) else places[-1] + 1
-                edits.append(Edit(place, place + len(old), new))
+                edits.append(Edit(place, place + len(old), _cased_like(old, new, *line_case) if keeps_case else new))
 
     def _beams(self, line: str, start: NetworkState) -> list[_Beam]:
         """Each place's beam. A hypothesis can make up only as much as the typed text is about to lose."""
@@ -193,9 +180,9 @@ class _Search:
         self._channel, self._lexicon, self._endings = corrector.channel, corrector.lexicon, corrector.endings
         self._stacks: dict[int, list[_Hypothesis]] = defaultdict(list)
         self._best = [0.0] + [-math.inf] * len(beams)  # the best score at each place, and last that of a finished text
-        self._winner: _Change | None = None
+        self._winner: _Changes = None
 
-    def run(self, start: NetworkState) -> _Steps[list[_Change]]:
+    def run(self, start: NetworkState) -> _Steps[list[Edit]]:
         """The changes of the best hypothesis, in order."""
         line, stacks = self._line, self._stacks
         stacks[0].append(_Hypothesis(0.0, "", start, 0, (EOS,), 0, None, 0))
@@ -209,10 +196,10 @@ class _Search:
                 for end in ends:
                     self._extend(beam, step, place, end)
                 ends = [end for end in ends if end > place]
-        changes, change = [], self._winner
-        while change:
+        changes = []
+        while self._winner:
+            self._winner, change = self._winner
             changes.append(change)
-            change = change.earlier
         return changes[::-1]
 
     def _settle(self, beam: list[_Hypothesis], step: _Step, place: int) -> None:
@@ -225,7 +212,7 @@ class _Search:
                 step.scores[row] = -math.inf
             elif place == len(self._line):
                 score = np.logaddexp.reduce(step.scores[row, self._endings("word", self._ends_in_word(each))])
-                if (score := score - self._penalty(each.tail, each.typos)) > self._best[-1]:
+                if (score := score - self._penalty(each.tail, each.typos, place)) > self._best[-1]:
                     self._best[-1], self._winner = score, each.changes
 
     def _extend(self, beam: list[_Hypothesis], step: _Step, place: int, end: int) -> None:
@@ -248,11 +235,11 @@ class _Search:
             if text != span:
                 score -= self._prices.in_context(before.tail, place, span, text) + _SECOND_TYPO * typos * before.typos
             if WORD_BOUNDARY.match(text):
-                score -= self._penalty(before.tail, before.typos + typos)
+                score -= self._penalty(before.tail, before.typos + typos, place)
             else:
                 typos += before.typos
             tail = (before.tail + text)[-LONGEST_SPAN:]
-            changes = before.changes if text == span else _Change(before.changes, place, end, text)
+            changes = before.changes if text == span else (before.changes, Edit(place, end, text))
             hypothesis = _Hypothesis(score, tail, step.state, step.first_row + row, tokens, end, changes, typos)
             self._stacks[place if tokens[1:] else end].append(hypothesis)
             if score > best[end] and not (tokens[1:] or typos):  # those have more to pay
@@ -262,8 +249,8 @@ class _Search:
         """Take a stack's best hypotheses. Of those that end alike, only the best goes on (recombination)."""
         stack = sorted(self._stacks.pop(place), key=attrgetter("score"), reverse=True)
         # A score only falls, so one from further on is a bar for the hypotheses here.
-        ahead = self._best[place + 1 : place + self._channel.longest_span + 1]
-        floor = max(*ahead, min(stack[0].score, self._best[place])) - margin
+        here, *ahead = self._best[place : place + self._channel.longest_span + 1]
+        floor = max(min(stack[0].score, here), *ahead) - margin
         distinct: dict[tuple[str, int], _Hypothesis] = {}
         for each in stack:
             if each.score < floor or len(distinct) == width:
@@ -274,12 +261,13 @@ class _Search:
     def _ends_in_word(self, hypothesis: _Hypothesis) -> bool:
         return bool(hypothesis.tail) and self._tokenizer.is_word(hypothesis.tail[-1])
 
-    def _penalty(self, tail: str, typos: int) -> float:
+    def _penalty(self, tail: str, typos: int, place: int) -> float:
         """The lexicon's, for the word that a text ends in."""
         if not (self._lexicon and (word := last_word(tail).rstrip("'’"))):
             return 0.0
         if "spelling" in self._prices.fix:
-            return self._lexicon.penalty(word, is_respelt=typos > 0, may_be_name=not typos and word in self._line)
+            is_typed = not typos and word in self._line[max(0, place - LONGEST_SPAN) : place]
+            return self._lexicon.penalty(word, is_respelt=typos > 0, may_be_name=is_typed)
         # Where letters cannot change, a full penalty would only cut rare words into common ones.
         return self._lexicon.penalty(word) / (2 if "spaces" in self._prices.fix else 1)
 
@@ -310,11 +298,8 @@ def _corrected(source: str, steps: list[Edit]) -> Corrected:
     return Corrected(source, "".join(text) + source[done:], edits)
 
 
-def _cased_like(typed: str, text: str) -> str:
-    """`text`, with the case of the typed letters."""
-    letters = list(text)
-    if len(typed.lower()) == len(typed) and len(text.lower()) == len(text):
-        for kind, start, end, text_start, _ in Levenshtein.opcodes(typed.lower(), text.lower()).as_list():
-            for place, old in enumerate(typed[start:end] if kind in ("equal", "replace") else "", text_start):
-                letters[place] = old if kind == "equal" else text[place].upper() if old.isupper() else text[place]
-    return "".join(letters)
+def _cased_like(old: str, new: str, in_lower_case: bool, in_upper_case: bool) -> str:
+    """`new`, in the case of its line or of the letter that it replaces. In mixed case, a typo may hide a capital."""
+    if in_upper_case or old.isupper():
+        return new.upper()
+    return new.lower() if in_lower_case or fold(old) == fold(new) else new

@@ -52,10 +52,8 @@ class TextState:
 
     def kept(self, tokens: Sequence[int]) -> int:
         """The length of the common prefix of the open tokens and `tokens`."""
-        for count, (old, new) in enumerate(zip(self.tokens, tokens, strict=False)):
-            if old != new:
-                return count
-        return min(len(self.tokens), len(tokens))
+        differing = (count for count, (old, new) in enumerate(zip(self.tokens, tokens, strict=False)) if old != new)
+        return next(differing, min(len(self.tokens), len(tokens)))
 
 
 @dataclass(slots=True)
