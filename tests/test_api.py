@@ -29,7 +29,8 @@ KINDS = {
     "tagger": ("tagger", charlm.Tagger),
     "translator": ("translator", charlm.Translator),
 }
-METHODS = "score perplexity sample next complete correct start advance finish classify tag translate evaluate inspect info save"
+METHODS = "score perplexity sample next complete correct start advance finish "
+METHODS += "classify tag translate evaluate inspect info save"
 FUNCTIONS = "train load audit classify compare export filter format_scores gradients outliers rerank"
 CALLS = [getattr(charlm, name) for name in FUNCTIONS.split()]
 CALLS += dict.fromkeys(

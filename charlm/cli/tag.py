@@ -1,6 +1,6 @@
 """`charlm tag`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import Annotated
@@ -71,15 +71,7 @@ def tag_command(
         elif files.can_reread(path):
             printer.texts(record_batches([], str(path), reading, options.unit))
         else:
-            printer.texts(_piped(path, lines, reading, options.unit))
-
-
-def _piped(path: files.PathLike, lines: Iterable[list[str]], reading: Reading, unit: str) -> Iterator[Records]:
-    """The texts of a pipe whose first `lines` were read to be looked at."""
-    batches = files.read_records(path, reading, unit, lines)
-    if unit == "line" or reading.column is not None:
-        return batches
-    return (Records(texts, texts) for texts in files.sequences_of((batch.texts for batch in batches), unit))
+            printer.texts(files.read_units(path, reading, options.unit, lines))
 
 
 class _Printer:

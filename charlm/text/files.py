@@ -129,9 +129,14 @@ def read_records(
             yield Records(texts, [row.original for row in rows], header, rows, whole)
 
 
-def read_units(file: PathLike, reading: Reading, unit: str) -> Iterator[Records]:
-    """What gets one result each: a record, else a line, empty ones included, or a paragraph."""
-    batches = read_records(file, reading, unit)
+def read_units(
+    file: PathLike, reading: Reading, unit: str, split: Iterable[list[str]] | None = None
+) -> Iterator[Records]:
+    """What gets one result each: a record, else a line, empty ones included, or a paragraph.
+
+    `split` is the file's lines, if the caller has begun to read them.
+    """
+    batches = read_records(file, reading, unit, split)
     if unit == "line" or reading.column is not None:
         return batches
     lines = ([line if text else "" for text, line in zip(each.texts, each.originals, strict=True)] for each in batches)

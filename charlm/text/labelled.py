@@ -24,19 +24,15 @@ from charlm.text.labels import (
     MISSING,
     NUMBER,
     PYTHON_SOURCE,
-    LabelCounts,
     Labelled,
     LabelSpellings,
     answer_of,
     as_label,
     labels_in,
-    refuse_forgetting,
     spaced,
 )
 from charlm.text.records import listed, refuse_or_skip
 from charlm.text.tables import Row
-
-__all__ = ["LabelCounts", "Labelled", "refuse_forgetting"]
 
 _PREFIX = "__label__"
 _FASTTEXT_LABEL = re.compile(rf'(?:^|[,;|]|(?<=[\s,;|]))"?{_PREFIX}([^\s,;|"]*)"?[,;|]?\s*')

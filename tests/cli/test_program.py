@@ -40,7 +40,7 @@ def test_the_help_lists_each_command_once_and_cuts_nothing():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in COMMANDS if name not in ("train", "compare", "classify", "gradients")]
+    "name", [name for name in COMMANDS if name not in ("train", "audit", "compare", "classify", "gradients")]
 )
 def test_a_second_model_is_refused_where_one_is_taken(name):
     with pytest.raises(OptionError, match="--model is given 2 times"):

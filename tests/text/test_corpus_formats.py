@@ -17,7 +17,7 @@ import charlm
 from charlm.cli import main
 from charlm.kinds.language import spool
 from charlm.text import files, progress
-from charlm.text.labelled import LabelCounts
+from charlm.text.labels import LabelCounts
 from charlm.training.events import ignore
 from charlm.training.options import TrainOptions
 from charlm.training.task import Sources

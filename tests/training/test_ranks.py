@@ -61,6 +61,9 @@ def record_runs(folder):
             name: {"steps": list(run.losses), "interrupted": run.interrupted, "score": run.model.score("a").log_prob}
             for name, run in runs.items()
         }
+        texts, labels = ["sun", "sun rain", "rain", "fog"] * 8, [["hot"], ["hot", "wet"], ["wet"], []] * 8
+        several = charlm.train(texts=texts, labels=labels, task="classifier", steps=5, hidden=4, seed=1, device="cpu")
+        record["multi_label"] = several.classify("sun rain").probs
         with pytest.raises(CharlmError, match="--batch-size 15 cannot be shared evenly by 2"):
             Run(steps=1, **FIXED | {"batch_size": 15})
         print(json.dumps(record))

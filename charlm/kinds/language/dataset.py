@@ -24,7 +24,7 @@ from charlm.layers.index import id_type
 from charlm.storage.stored_model import checking, is_count
 from charlm.text import overlaps, progress, tokenizers
 from charlm.text.fingerprints import Fingerprints, Hashes, hashes_of
-from charlm.text.labelled import LabelCounts, refuse_forgetting
+from charlm.text.labels import LabelCounts, refuse_forgetting
 from charlm.text.tokenizers import EOS, UNK, Tokenizer
 from charlm.text.tokenizers.word import joined_fields
 from charlm.training.events import Note, Preparing, Report, ignore

@@ -19,7 +19,8 @@ from charlm.text import files, formats, progress
 from charlm.text.cleaning import clean, dehyphenate, hyphenated_words, strip_matches, unwrap
 from charlm.text.files import PathLike
 from charlm.text.formats import Passages
-from charlm.text.labelled import LabelCounts, Labelled, labelled_files, labelled_lists, read_labelled
+from charlm.text.labelled import labelled_files, labelled_lists, read_labelled
+from charlm.text.labels import LabelCounts, Labelled
 from charlm.text.records import refuse_or_skip
 from charlm.training.events import Preparing, Report
 from charlm.training.options import TrainOptions
