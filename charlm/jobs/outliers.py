@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from charlm.keywords import OutlierKeywords
 
 _DEFAULT_RATE = 0.001
+_TOO_LONG = f"over the limit of {limits.PROMPT_CHARACTERS:,} characters"
 _INSIDE_WORD = re.compile(r"[^\W\u2e80-\u9fff]{2}")  # Chinese and Japanese have no spaces to stop at
 # How a file may hold a clean text: as it is, decomposed, in a CSV cell, or in a JSON string.
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
@@ -127,7 +128,7 @@ class OutlierFinder:
     """One run, which counts what it has `read` and found `odd`, and keeps a table's `header`."""
 
     def __init__(self, model: LanguageModel, options: OutlierOptions) -> None:
-        self._model, self._options = model, options
+        self._model, self._options, self._strip = model, options, model.stored.corpus.strip
         self._calibration = calibration_of(model.runtime, options.thread_count)
         self.read = self.odd = 0
         self.header, self.unit = "", "line"
@@ -175,16 +176,11 @@ class OutlierFinder:
     def _judged(self, units: Sequence[_Unit]) -> list[Finding]:
         runtime = self._model.runtime
         if long := next((unit for unit in units if len(unit.text) > limits.PROMPT_CHARACTERS), None):
-            raise CharlmError(
-                f"Line {long.line} is over the limit of {limits.PROMPT_CHARACTERS:,} characters. Split it."
-            )
+            raise CharlmError(f"Line {long.line} is {_TOO_LONG}. Split it.")
         texts = [runtime.as_scored(unwrap(unit.text) if unit.is_wrapped else unit.text) for unit in units]
-        lines_of_units = [[line for line in text.split("\n") if line] for text in texts]
-        verdicts = self._verdicts(list(dict.fromkeys(chain.from_iterable(lines_of_units))))
-        return [
-            self._finding(unit, [verdicts[line] for line in lines])
-            for unit, lines in zip(units, lines_of_units, strict=True)
-        ]
+        lines = [[line for line in text.split("\n") if line] for text in texts]
+        verdicts = self._verdicts(list(dict.fromkeys(chain.from_iterable(lines))))
+        return [self._finding(unit, [verdicts[line] for line in own]) for unit, own in zip(units, lines, strict=True)]
 
     def _verdicts(self, lines: Sequence[str]) -> dict[str, _Verdict]:
         if not lines:
@@ -213,8 +209,7 @@ class OutlierFinder:
             p = -math.expm1(len(lines) * math.log1p(-p))  # that any of so many lines is as odd
         seen = "\n".join(line.seen for line in lines)
         before = sum(len(line.seen) + 1 for line in lines[: lines.index(oddest)])
-        pattern = self._model.stored.corpus.strip
-        start, end = _unstripped(seen, unit.text, pattern, before + oddest.start, before + oddest.end)
+        start, end = _unstripped(seen, unit.text, self._strip, before + oddest.start, before + oddest.end)
         start, end = _aligned(unit.text, text, start, end)
         outlier = Outlier(unit.line, text, start, end, float(f"{p:.3g}"), unit.file)
         return Finding(outlier, unit.written, (p, -oddest.score, self.read))
@@ -264,19 +259,13 @@ def _paragraphs(batches: Iterable[list[_Unit]], is_wrapped: bool) -> Iterator[li
         runs = [list(run) for _, run in groupby(held + lines, key=lambda line: bool(line.text))]
         held = runs.pop() if lines and lines[-1].text else []
         if sum(len(line.text) for line in held) > limits.PROMPT_CHARACTERS:
-            raise CharlmError(
-                f"A paragraph is over the limit of {limits.PROMPT_CHARACTERS:,} characters. Use --unit line."
-            )
-        yield [
-            _Unit(
-                run[0].line,
-                "\n".join(line.text for line in run),
-                "".join(line.written for line in run),
-                run[0].file,
-                is_wrapped,
-            )
-            for run in runs
-        ]
+            raise CharlmError(f"A paragraph is {_TOO_LONG}. Use --unit line.")
+        yield [_joined(run, is_wrapped) for run in runs]
+
+
+def _joined(lines: list[_Unit], is_wrapped: bool) -> _Unit:
+    text, written = "\n".join(line.text for line in lines), "".join(line.written for line in lines)
+    return lines[0]._replace(text=text, written=written, is_wrapped=is_wrapped)
 
 
 def _whole_words(line: str, start: int, end: int) -> tuple[int, int]:

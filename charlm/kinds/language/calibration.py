@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from charlm.arrays import Doubles, Flags, Ids
+from charlm.arrays import Doubles
 
 _TOLERANCE = 1.3  # times the expected surprisal. Ordinary text has a negative excess, so a run ends where it resumes
 _RANDOM_ENTROPY = 2.6  # nats, more than a random digit has. In a log, this is a hash or a name
@@ -75,7 +75,9 @@ class Calibration:
         )
         scores = np.array([_raw_score(fitted._excess(line)) for line in lines])
         lengths = np.array([len(line.text) for line in lines])
-        groups = _length_groups(lengths)
+        edges = np.quantile(lengths, np.linspace(0, 1, _LENGTH_GROUPS, endpoint=False))
+        numbers = edges.searchsorted(lengths, "right")
+        groups = [numbers == number for number in np.unique(numbers)]
         quantile = _TEMPLATED_BASELINE_QUANTILE if fitted.is_templated else _BASELINE_QUANTILE
         medians = [float(np.median(lengths[group])) for group in groups]
         baselines = [float(np.quantile(scores[group], quantile)) for group in groups]
@@ -132,13 +134,6 @@ def _best_run(excess: Doubles) -> tuple[int, int]:
 def _raw_score(excess: Doubles) -> float:
     start, end = _best_run(excess)
     return math.log1p(max(excess[start:end].sum(), 0))
-
-
-def _length_groups(lengths: Ids) -> list[Flags]:
-    """Groups of about equal size, the shortest first. Lines of one length stay together."""
-    edges = np.quantile(lengths, np.linspace(0, 1, _LENGTH_GROUPS, endpoint=False))
-    numbers = edges.searchsorted(lengths, "right")
-    return [numbers == number for number in np.unique(numbers)]
 
 
 def _upper_half_level(scores: Doubles) -> float:

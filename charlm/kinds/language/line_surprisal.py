@@ -32,7 +32,6 @@ class Line(NamedTuple):
     ids: Tokens  # with its EOS
     unknown: list[str]
     label: int
-    is_held_out: bool
 
 
 def measure(runtime: Runtime, encoded: Encoded, threads: int, labels: Ids | None = None) -> list[Surprisals]:
@@ -67,17 +66,14 @@ def measure(runtime: Runtime, encoded: Encoded, threads: int, labels: Ids | None
     ]
 
 
-def calibrate(runtime: Runtime, lines: Sequence[Line], threads: int) -> Calibration | None:
+def calibrate(runtime: Runtime, lines: Sequence[Line], held_out: Sequence[Line], threads: int) -> Calibration | None:
     """None if the lines are too few."""
-    if not _are_enough([line.ids for line in lines if not line.is_held_out], any(line.is_held_out for line in lines)):
+    if not _are_enough([line.ids for line in lines], bool(held_out)):
         return None
+    count, lines = len(lines), [*lines, *held_out]
     encoded = Encoded(np.concatenate([line.ids for line in lines]), [text for line in lines for text in line.unknown])
-    learnt: list[Surprisals] = []
-    held_out: list[Surprisals] = []
-    labels = np.array([line.label for line in lines])
-    for line, measured in zip(lines, measure(runtime, encoded, threads, labels), strict=True):
-        (held_out if line.is_held_out else learnt).append(measured)
-    return Calibration.fit(learnt, held_out)
+    measured = measure(runtime, encoded, threads, np.array([line.label for line in lines]))
+    return Calibration.fit(measured[:count], measured[count:])
 
 
 def calibration_of(runtime: Runtime, threads: int) -> Calibration:
@@ -144,27 +140,27 @@ def drawn_lines(text: Text, tokenizer: Tokenizer, tokens: float) -> list[tuple[i
 
 def sample_lines(
     tokenizer: Tokenizer, text: Text, label_runs: Ids, held_out: Sequence[tuple[str, int]], tokens: float
-) -> list[Line]:
+) -> tuple[list[Line], list[Line]]:
     """Lines of the training `text` and of the held-out sequences, with their labels' numbers.
 
     `label_runs` [2, runs] says where each run of one label ends in `text`, and its label.
     """
-    lines, spellings = [], defaultdict(list)
+    lines, held_lines, spellings = [], [], defaultdict(list)
     texts = [(line[:_LONGEST_LINE], label) for sequence, label in held_out for line in sequence.split("\n") if line]
     stride = 1 + int(sum(len(line) for line, _ in texts) / max(tokens, _BLOCK_TOKENS))
     for line, label in texts[::stride]:
         ids, unknown = tokenizer.encode([line])
-        lines.append(Line(ids, unknown, label, True))
+        held_lines.append(Line(ids, unknown, label))
         for before, spelling in zip(_before_unknowns(ids), unknown, strict=True):
             spellings[before].append(spelling)
     # Ids do not say how an unknown word was spelt, so it takes the spelling of a held-out one after the same token.
-    random, anywhere = np.random.default_rng(0), [text for line in lines for text in line.unknown] or [""]
+    random, anywhere = np.random.default_rng(0), [text for line in held_lines for text in line.unknown] or [""]
     ends, labels = label_runs if label_runs.size else np.array([[len(text)], [0]])
     for place, ids in drawn_lines(text, tokenizer, tokens):
         choices = [spellings[before] or anywhere for before in _before_unknowns(ids)]
         unknown = [each[random.integers(len(each))] for each in choices]
-        lines.append(Line(ids, unknown, labels[ends.searchsorted(place, "right")], False))
-    return lines
+        lines.append(Line(ids, unknown, labels[ends.searchsorted(place, "right")]))
+    return lines, held_lines
 
 
 def _before_unknowns(ids: Tokens) -> list[int]:

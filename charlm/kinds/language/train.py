@@ -152,8 +152,8 @@ class LanguageTask(Task):
         held_out = [(text, numbers.get(label or "", 0)) for texts, label in corpus.valid for text in texts]
         tokens, calibrations = self._calibrated_tokens(stored), {}
         for model in [stored, stored.without_index()] if self._plan.index_dropout else [stored]:
-            lines = sample_lines(corpus.tokenizer, corpus.tokens, self._label_runs, held_out, tokens)
-            if calibration := calibrate(LanguageModel(model).runtime, lines, self._threads):
+            learnt, new = sample_lines(corpus.tokenizer, corpus.tokens, self._label_runs, held_out, tokens)
+            if calibration := calibrate(LanguageModel(model).runtime, learnt, new, self._threads):
                 calibrations[model.mode] = calibration
             tokens /= 2
         return replace(stored, calibrations=calibrations)
