@@ -19,6 +19,7 @@ from rapidfuzz.distance import OSA, Hamming, Levenshtein
 
 from charlm.arrays import Doubles, Ids
 from charlm.kinds.language.completion import keystrokes
+from charlm.kinds.language.lexicon import Lexicon
 from charlm.text.tokenizers import Tokenizer
 
 FORBIDDEN = 1e6  # not infinity, which would make NaN with a count of zero
@@ -27,6 +28,8 @@ _CACHED_SPANS = 2**14
 
 # Prices, in nats
 _TYPO = 7.3  # a wrong or an extra key adds the log of the number of keys
+_DISCOUNT = 0.46  # off a typo for each nat of a lexicon's weight, because a lexicon guards against wrong changes
+_KNOWN_COUNT, _KNOWN_RAISE = 5, 0.14  # in a word seen so often, a wrong key's price rises to undo the discount
 _SPACE_TYPO = 12.0  # a missing or an extra space, where only spelling is fixed
 _IN_NAME = 6.0  # added for a typo in a word with a capital, which may be a name that the model has not seen
 _RESTORING = 6.0  # a space, a capital or an accent, in a line that has others. In a line with none it is free.
@@ -75,12 +78,12 @@ class Candidates(NamedTuple):
 class LinePrices:
     """What each kind of change costs at each place in one line."""
 
-    def __init__(self, line: str, fix: Sequence[str], letters: set[str], discount: float, is_sparse: bool) -> None:
-        """`letters` are a `Channel`'s. A typo costs `discount` less. A line `is_sparse` if it may lack many spaces."""
-        self.line, self.fix = line, fix
-        typo, space_typo = (_TYPO - discount, _SPACE_TYPO) if "spelling" in fix else (FORBIDDEN, FORBIDDEN)
+    def __init__(self, line: str, fix: Sequence[str], keys: set[str], lexicon: Lexicon | None, is_sparse: bool) -> None:
+        """`keys` are a `Channel`'s letters. A line `is_sparse` if many of its spaces may be missing."""
+        self.line, self.fix, weight = line, fix, lexicon.weight if lexicon else 0.0
+        typo, space_typo = (_TYPO - _DISCOUNT * weight, _SPACE_TYPO) if "spelling" in fix else (FORBIDDEN, FORBIDDEN)
         is_shouted, restored_space = line == line.upper(), _SPARSE_SPACE * (" " in line) if is_sparse else _RESTORING
-        self._usual = Changes(
+        usual = Changes(
             nats=1,
             typos=typo,
             added_spaces=restored_space if "spaces" in fix else space_typo,
@@ -88,11 +91,14 @@ class LinePrices:
             # Case is searched even where it is not to be fixed, or "london" would pass for a typo.
             capitals=_RESTORING * (line != line.lower()),
             small_letters=_LOWERING if _SMALL_INITIAL.search(line) else _LOWERING_IN_TITLE * (not is_shouted),
-            accents=_RESTORING * any(map(has_accent, line)) if "accents" in fix else typo + discount,
+            accents=_RESTORING * any(map(has_accent, line)) if "accents" in fix else max(typo, _TYPO),
         )
-        self._surcharges, self._is_literal = [0.0] * (len(line) + 1), [False] * (len(line) + 1)
+        places, in_known_word = len(line) + 1, usual._replace(nats=1 + _KNOWN_RAISE * weight)
+        self._usual, self._surcharges, self._is_literal = [usual] * places, [0.0] * places, [False] * places
         for word in _WORD.finditer(line):
-            if not letters.issuperset(keystrokes(re.sub("['’]", "", word[0].lower()))):
+            if lexicon and lexicon.count(word[0].lower()) >= _KNOWN_COUNT:
+                self._usual[word.start() : word.end() + 1] = [in_known_word] * (len(word[0]) + 1)
+            if not keys.issuperset(keystrokes(re.sub("['’]", "", word[0].lower()))):
                 self._surcharges[word.start() : word.end()] = [FORBIDDEN] * len(word[0])
             elif word[0] != word[0].lower() and not (is_shouted or _SENTENCE_START.match(line, word.start())):
                 self._surcharges[word.start() : word.end()] = [_IN_NAME] * len(word[0])
@@ -101,17 +107,17 @@ class LinePrices:
             self._is_literal[literal.start() : literal.end()] = [True] * len(literal[0])
 
     def of(self, start: int, end: int) -> Changes:
-        if not (nearby := max(self._surcharges[max(0, start - 1) : end + 1])):
-            return self._usual
+        usual, nearby = self._usual[end - 1], max(self._surcharges[max(0, start - 1) : end + 1])
+        if not nearby:
+            return usual
         literals, is_inside = sum(self._is_literal[start:end]), self._is_literal[start - 1] and self._is_literal[start]
         spaces = (FORBIDDEN * is_inside, FORBIDDEN * (literals > 1)) if "spaces" in self.fix else (nearby, nearby)
         typos, restoring = max(self._surcharges[start:end], default=nearby), FORBIDDEN * literals
-        return Changes(*map(operator.add, self._usual, Changes(0, typos, *spaces, restoring, restoring, restoring)))
+        return Changes(*map(operator.add, usual, Changes(0, typos, *spaces, restoring, restoring, restoring)))
 
     def in_context(self, before: str, place: int, span: str, text: str) -> float:
         """What is added for reading the `span` at `place` as another `text`, after the corrected text `before`."""
-        if not span and text.strip():
-            # Without letters beside it, an apostrophe would be a quotation mark, and a letter would be a new word.
+        if not span and text.strip():  # a letter goes beside another. An apostrophe goes between two, or it is a quote
             beside = sum(map(is_letter, self.line[max(0, place - 1) : place + 1]))
             return FORBIDDEN * (beside < (2 if text in "'’" else 1))
         if span.islower() and text.lstrip()[:1].isupper():
@@ -128,7 +134,7 @@ class Channel:
         # The symmetric delete index of SymSpell: two keys that are one edit apart share an entry.
         self._near: dict[str, list[str]] = defaultdict(list)
         for text in self._tokens:
-            for key in _deletions(fold(text).replace(" ", "")) if len(text) <= LONGEST_SPAN else ():
+            for key in _deletions(text) if len(text) <= LONGEST_SPAN else ():
                 self._near[key].append(text)
         # In lower case, and as jamo: a typo often makes a syllable that the model has never seen.
         self.letters = set(filter(is_letter, keystrokes("".join(tokenizer.alphabet).lower())))
@@ -157,8 +163,7 @@ class Channel:
     def _texts_near(self, span: str) -> Iterator[tuple[str, tuple[int, ...], float]]:
         """Texts within about one typo of the span, with their tokens and the cost of spelling an unknown one."""
         tokenizer, known = self.tokenizer, self._tokens
-        keys = _deletions(fold(span).replace(" ", ""))
-        for text in dict.fromkeys(text for key in keys for text in self._near.get(key, ())):
+        for text in dict.fromkeys(text for key in _deletions(span) for text in self._near.get(key, ())):
             yield text, (known[text],), 0.0
         if not tokenizer.implies_spaces and len(span) == 2 and all(each in known for each in span):
             yield span[::-1], (known[span[1]], known[span[0]]), 0.0
@@ -226,5 +231,6 @@ def _script(letter: str) -> str:
     return unicodedata.name(letter, "").partition(" ")[0]
 
 
-def _deletions(keys: str) -> list[str]:
+def _deletions(text: str) -> list[str]:
+    keys = fold(text).replace(" ", "")
     return list(dict.fromkeys([keys, *(keys[:place] + keys[place + 1 :] for place in range(len(keys)))]))

@@ -37,12 +37,11 @@ class _Beam(NamedTuple):
 
 
 _BEAM_OF_WORDS = _Beam(8, 12.0)
-_WIDE, _NARROW = 48, 8  # the widths of a beam of characters
+_WIDE, _NARROW = 48, 8  # the widths of a beam of characters. Only spelling has enough candidates for a wide one
 _WIDE_SHARE, _FEWEST_WIDE = 0.25, 10  # of the places in a line
 _AHEAD = 4  # the surprisal of so many typed characters is the margin before them
 _LEAST_MARGIN, _MOST_MARGIN = 6.0, 14.0
 _SECOND_TYPO = 7.0  # added for each further typo in one word
-_DISCOUNT = 0.46  # times a lexicon's weight, off the price of a typo, because a lexicon guards against wrong changes
 _MOST_SURPRISAL = 8.0  # above the log of the vocabulary's size: a rare letter is no proof of a typo
 _UNIMPLIED_SPACE = 50.0  # a word model's last resort, for text that its tokens cannot write
 _SPARSE_SHARE = 0.25  # the missing spaces of a sparse line, over those that it has
@@ -141,10 +140,9 @@ class Corrector:
         line = re.sub(r"\s", lambda space: space[0] if space[0] in self._tokenizer.alphabet else " ", line)
         if label is None and runtime.stored.labels:
             label = list(runtime.stored.labels)[label_log_probs(runtime, [line], 1).argmax()]
-        beams = self._beams(line, start := runtime.start(label).before)
-        discount = _DISCOUNT * self.lexicon.weight if self.lexicon else 0.0
+        beams = self._beams(line, start := runtime.start(label).before, _WIDE if "spelling" in options.fix else _NARROW)
         for is_sparse in True, False:
-            prices = LinePrices(line, options.fix, self.channel.letters, discount, is_sparse)
+            prices = LinePrices(line, options.fix, self.channel.letters, self.lexicon, is_sparse)
             changes = yield from _Search(self, beams, prices).run(start)
             # A line that turns out to lack few spaces was typed with care, so each of those needs better evidence.
             added = sum(change.text.count(" ") > line.count(" ", change.start, change.end) for change in changes)
@@ -157,7 +155,7 @@ class Corrector:
                 place = places[at] if at < len(places) else places[-1] + 1
                 edits.append(Edit(place, place + len(old), _cased_like(old, new, *line_case) if keeps_case else new))
 
-    def _beams(self, line: str, start: NetworkState) -> list[_Beam]:
+    def _beams(self, line: str, start: NetworkState, widest: int) -> list[_Beam]:
         """Each place's beam. A hypothesis can make up only as much as the typed text is about to lose."""
         if not self._tokenizer.by_character:
             return [_BEAM_OF_WORDS] * (len(line) + 1)
@@ -168,7 +166,7 @@ class Corrector:
         for word in WORD.finditer(line) if self.lexicon else ():
             losses[word.start() : word.end() + 1] += self.lexicon.penalty(word[0])
         widths = np.full(len(losses), _NARROW)
-        widths[np.argsort(-losses)[: max(_FEWEST_WIDE, round(_WIDE_SHARE * len(line)))]] = _WIDE
+        widths[np.argsort(-losses)[: max(_FEWEST_WIDE, round(_WIDE_SHARE * len(line)))]] = widest
         return list(map(_Beam, widths.tolist(), losses.clip(_LEAST_MARGIN, _MOST_MARGIN).tolist(), surprisals.tolist()))
 
 

@@ -59,10 +59,6 @@ class Lexicon(SuffixArray):
     def _count(self, word: str) -> int:
         """How often a word stands between two spaces, up to the count of a common word."""
         wanted = self._key_of([self._ids.get(character, UNK) for character in f" {word} "])
-
-        def key_at(place: int) -> bytes:
-            return self._key_at(place)[: len(wanted)]
-
-        first = bisect_left(self._places, wanted, key=key_at)
+        first = bisect_left(self._places, wanted, key=self._key_at)
         last = min(first + self._common_count, len(self._places))
-        return bisect_right(self._places, wanted, first, last, key=key_at) - first
+        return bisect_right(self._places, wanted, first, last, key=lambda at: self._key_at(at)[: len(wanted)]) - first

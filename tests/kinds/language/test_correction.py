@@ -169,7 +169,7 @@ def test_no_quotation_mark_or_word_is_added(monkeypatch):
 
 def test_a_typo_in_a_name_needs_more_evidence():
     line, letters = "Moter met Moter and moter", set("moterand")
-    prices = channel.LinePrices(line, ["spelling"], letters, discount=0, is_sparse=False)
+    prices = channel.LinePrices(line, ["spelling"], letters, lexicon=None, is_sparse=False)
     first, name, word = (prices.of(place, place + 1).typos for place in (2, 12, 22))
     assert word == first < name
 
@@ -203,6 +203,8 @@ def test_the_lexicon_counts_the_words_of_the_index():
     assert lexicon.penalty("moth") == lexicon.weight > 3 * lexicon.penalty("mother")
     assert lexicon.penalty("moth", is_respelt=True) > 2 * lexicon.weight
     assert lexicon.penalty("Moth") == 0 < lexicon.penalty("Moth", may_be_name=False)
+    prices = channel.LinePrices("mother mothr", ["spelling"], set("mother"), lexicon, is_sparse=False)
+    assert prices.of(2, 3).nats > prices.of(9, 10).nats == 1
 
 
 def test_the_command_gives_a_line_for_each_text(cli):
