@@ -23,6 +23,7 @@ NAMES = ("anna", "민수", "otto")
 CORPORA = {
     "corpus.txt": LINES,
     "labelled.csv": ["text,label", *(f"{line},{line.split()[-1]}" for line in LINES)],
+    "several.txt": [f"__label__{line.split()[-1]} {'__label__cat ' * ('cat' in line)}{line}" for line in LINES],
     "tagged.conll": [
         "".join(f"{word} {'B-PER' if word in NAMES else 'O'}\n" for word in line.split()) for line in LINES
     ],
@@ -45,6 +46,7 @@ RUNS = {
     "labelled": ("labelled.csv", COUNTS | COLUMNS | {"tokenizer": "word", "cell": "gru"}),
     "sentencepiece": ("corpus.txt", {"bptt": 8, "tokenizer": "sentencepiece", "vocab_size": 320}),
     "classifier": ("labelled.csv", COLUMNS | {"task": "classifier"}),
+    "multi-label": ("several.txt", {"task": "classifier"}),
     "tagger": ("tagged.conll", {"task": "tagger"}),
     "translator": ("pairs.tsv", {"task": "translator"}),
 }

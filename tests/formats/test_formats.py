@@ -42,8 +42,14 @@ def test_a_run_of_version_1_ends_where_its_release_took_it(name, key):
     assert results(resumed("1", name)) == pytest.approx(EXPECTED["1"][key], abs=0.05)
 
 
-@pytest.mark.parametrize("version", ["2", "3"])
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [
+        (version, name.removesuffix(".safetensors.resume"))
+        for version, name in FILES
+        if version > "1" and "resume" in name
+    ],
+)
 def test_a_run_ends_where_its_release_took_it(version, name):
     expected = EXPECTED[version]["scores"][f"{name}.safetensors"]
     assert results(resumed(version, name, RUNS[name][0])) == pytest.approx(expected, abs=0.05)

@@ -59,8 +59,10 @@ class Repeats:
         # Copies of a validation line would inflate its score. A very frequent line stays, as it is worth learning.
         copies = np.bincount(similar[own], minlength=len(similar))
         held_copies = copies[similar[last:]]
-        rare = held_copies <= (max(2, np.median(held_copies)) if len(held_copies) else 0)
-        withheld = np.isin(similar[own], similar[last:][rare]) & (not is_given)
+        usual = max(2, np.median(held_copies)) if len(held_copies) else 0
+        # Where most lines have many near copies, as in a log, they follow templates, and each must be learnt.
+        is_templated = usual > _MOST_ACCIDENTAL_COPIES and not count_once
+        withheld = np.isin(similar[own], similar[last:][held_copies <= usual]) & (not (is_given or is_templated))
         withheld &= sizes[withheld].sum() <= _MOST_WITHHELD_SHARE * len(tokens)
         originals = similar[own] if count_once else _entries(equal[:last], similar[:last], first)
         is_entry = (originals == own) | ((originals < first) & (ranks_among_equals(originals) == 0))

@@ -180,6 +180,16 @@ def test_the_model_alone_is_nearly_as_good_as_one_with_no_index(once):
     assert sum(each.prob for each in alone.next(NEW[0][:20], k=0)) == pytest.approx(1, abs=1e-4)
 
 
+def test_a_rare_template_of_a_log_is_learnt_though_one_of_its_lines_is_held_out():
+    lines = sentences(350, 0)
+    lines += [f"job {number} was moved to the back of the longest queue" for number in range(1000, 1420)]
+    lines += [f"the user with number {number} has logged in once again" for number in range(100, 290)]
+    lines += [f"the disk of runner number {number} is nearly out of space" for number in range(100, 140)]
+    model, _ = train(lines, steps=1)
+    held_out = set(lines) - set(counted_lines(model))
+    assert 0 < sum("disk" in line for line in held_out) < 10
+
+
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 def test_a_source_of_few_lines_comes_out_at_its_probabilities(cell):
     source = {"ab": 0.4, "abc": 0.2, "ba": 0.2, "c": 0.1, "cab": 0.1}
