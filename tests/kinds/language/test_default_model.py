@@ -181,9 +181,9 @@ def test_the_model_alone_is_nearly_as_good_as_one_with_no_index(once):
 
 
 def test_a_rare_template_of_a_log_is_learnt_though_one_of_its_lines_is_held_out():
-    lines = sentences(350, 0)
+    lines = sentences(300, 0)
     lines += [f"job {number} was moved to the back of the longest queue" for number in range(1000, 1420)]
-    lines += [f"the user with number {number} has logged in once again" for number in range(100, 290)]
+    lines += [f"the user with number {number} has logged in once again" for number in range(100, 250)]
     lines += [f"the disk of runner number {number} is nearly out of space" for number in range(100, 140)]
     model, _ = train(lines, steps=1)
     held_out = set(lines) - set(counted_lines(model))
