@@ -163,8 +163,8 @@ class Corrector:
         surprisals = -log_probs[:, 0]
         surprisals[-1] = min(surprisals[-1], surprisals.mean())  # a line may be a fragment
         losses = np.convolve(surprisals, np.ones(_AHEAD))[_AHEAD - 1 :]
-        for word in WORD.finditer(line) if self.lexicon else ():
-            losses[word.start() : word.end() + 1] += self.lexicon.penalty(word[0])
+        for word in WORD.finditer(line):
+            losses[word.start() : word.end() + 1] += self.lexicon.penalty(word[0]) if self.lexicon else 0
         widths = np.full(len(losses), _NARROW)
         widths[np.argsort(-losses)[: max(_FEWEST_WIDE, round(_WIDE_SHARE * len(line)))]] = widest
         return list(map(_Beam, widths.tolist(), losses.clip(_LEAST_MARGIN, _MOST_MARGIN).tolist(), surprisals.tolist()))

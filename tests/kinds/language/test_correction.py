@@ -159,12 +159,9 @@ def test_an_unknown_word_gets_no_capital_inside_it():
     assert not any(re.search("[ab]A", text) for text in texts)
 
 
-def test_no_quotation_mark_or_word_is_added(monkeypatch):
-    monkeypatch.setattr(channel, "_TYPO", 0.1)
-    model, sources = sharp_model("ab'."), ["".join(each) for each in itertools.product("ab", ["", *"ab"], ["", ".."])]
-    texts = [corrected(model, source) for source in sources]
-    assert texts != sources
-    assert all(re.fullmatch(r"(?:[ab]+(?:'[ab]+)*)?(?:\.\.)?", text) for text in texts)
+def test_an_apostrophe_is_added_only_inside_a_word():
+    model = charlm.train(texts=50 * ["'I don't,' he said."], **TINY | {"steps": 100, "lr": 0.02, "dropout": 0})
+    assert corrected(model, "I dont, he said.") == "I don't, he said."
 
 
 def test_a_typo_in_a_name_needs_more_evidence():
