@@ -1,6 +1,6 @@
 """What `charlm outliers` finds in logs, beside Drain3; its false alarms; and the planted junk that it finds.
 
-No constant of `outliers` was chosen on these corpora. Keep it so: try changes on other text.
+No constant of `outliers` was chosen on these corpora. Keep it so: try changes on other text. It needs drain3.
 
 python -m benchmarks.outliers DATA [--only log novel korean surnames]
 """
@@ -10,14 +10,12 @@ import random
 import re
 import string
 from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from drain3 import TemplateMiner
-from drain3.masking import MaskingInstruction
-from drain3.template_miner_config import TemplateMinerConfig
 
 import charlm
 from benchmarks.harness import parser_for, print_table
@@ -63,10 +61,11 @@ def with_wrong_value(line: str, draw: random.Random) -> tuple[str, int] | None:
 
 def drain(lines: Sequence[str], masks: bool) -> Callable[[str], bool]:
     """Whether a line matches none of the templates that Drain3 mined. It too is spared the timestamp."""
-    config = TemplateMinerConfig()
+    config = import_module("drain3.template_miner_config").TemplateMinerConfig()
     if masks:
-        config.masking_instructions = [MaskingInstruction(r"\b[0-9a-f]{8,}\b|\b\d+\b", "NUM")]
-    miner = TemplateMiner(config=config)
+        mask = import_module("drain3.masking").MaskingInstruction(r"\b[0-9a-f]{8,}\b|\b\d+\b", "NUM")
+        config.masking_instructions = [mask]
+    miner = import_module("drain3").TemplateMiner(config=config)
     for line in lines:
         miner.add_log_message(re.sub(TIMESTAMP, "", line))
     return lambda line: miner.match(re.sub(TIMESTAMP, "", line), "fallback") is None

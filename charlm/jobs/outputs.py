@@ -90,6 +90,7 @@ def web_page(title: str, about: str, files: Sequence[str], data: dict[str, Any],
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
+<meta name="generator" content="charlm">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title>
 <link rel="icon" href="data:,">

@@ -16,7 +16,7 @@ _HIDDEN_PREFIXES = (".", "~$")  # charlm's locks and half-written files start wi
 _OWN_SUFFIXES = (".safetensors", ".safetensors.resume", ".safetensors.corpus", ".onnx")
 # charlm's files can have any name. A model starts with the length of its JSON header, in eight bytes.
 _OWN_START = re.compile(
-    rb'.{4}\0{4}\{"|\x08.\x12\x06charlm|//[^\n]* exported by charlm |<!doctype html>.*<title>charlm\b', re.S
+    rb'.{4}\0{4}\{"|\x08.\x12\x06charlm|//[^\n]* exported by charlm |<!doctype html>.*(<title>|content=")charlm\b', re.S
 )
 _MODULE_SUFFIXES = {".d.ts": ".js", ".d.mts": ".mjs"}  # of the module that a file of types belongs to
 _CONTROL_BYTES = re.compile(rb"[\0-\x08\x0e-\x1a\x1c-\x1f]")

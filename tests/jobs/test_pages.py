@@ -170,7 +170,7 @@ def test_samples_follow_the_controls_and_outlast_the_next_press_and_back(tab, op
     tab.find(".star").click()
     for move in (tab.leave_and_go_back, tab.driver.refresh):
         move()
-        assert tab.each("#results .sample > bdi") == [MARKUP, *first]
+        tab.wait(lambda: tab.each("#results .sample > bdi") == [MARKUP, *first])
         assert tab.each("#text, #temperature", "each.value") == ["</", "0"]
         assert tab.text("#degrees") == "0.00"
         assert tab.each("#kept bdi") == [MARKUP]

@@ -152,7 +152,7 @@ def test_counted_step_boundary() -> None:
     def step(
         *damped: Any, mixer: Any = mixer, gains: Any = gains, recent: int = 8, end: int = 6, reach: int = 6
     ) -> None:
-        index = np.zeros((MATCH_LIMIT, 1), np.uint8), np.zeros(0, np.int32), 4, recent, 1, 1.0, 2
+        index = np.zeros((MATCH_LIMIT, 1), np.uint8), np.zeros(0, np.int32), 4, recent, 1, 1.0, 2, True
         counts = mixer, gains, index, zeros(4, 2), np.zeros((6, 1), np.uint8)
         kernels.step((layer,), (head,), zeros(4, 2), 0, zeros(1, 1, 3), zeros(4), True, counts, end, reach, *damped)
 

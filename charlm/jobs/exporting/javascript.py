@@ -41,7 +41,7 @@ def script(stored: Any, name: str) -> str:
     }
     return "\n".join(
         [
-            f"// Exported by charlm {__version__}.\n",
+            f"// A model exported by charlm {__version__}.\n",  # `text/folders.py` knows exports by this line
             'const model = (() => {\n"use strict";\n',
             f"const MODEL = {script_value(data)};\nconst labels = Object.freeze(MODEL.info.labels);\n",
             *_linked(kind.calls, {"model"}),

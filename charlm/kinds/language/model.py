@@ -130,7 +130,7 @@ class LanguageModel(ClassificationMixin, BaseModel[StoredLanguageModel]):
     def complete(
         self, text: str | Iterable[str] = "", k: int = CompleteOptions.k, **options: Unpack["CompleteKeywords"]
     ) -> Completed | list[Completed]:
-        """The `k` likeliest ways to finish the last word of a text, or its line. Several texts give a list.
+        """The `k` likeliest ways to finish the last word of a `text`, or its line. Several texts give a list.
 
         Example:
             model.complete("emm").completions[0].text
