@@ -12,6 +12,7 @@ import threading
 import time
 from contextlib import ExitStack
 from dataclasses import fields, replace
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -120,11 +121,11 @@ def test_a_list_of_texts_gives_each_its_samples_and_next_tokens(server):
 
 
 def test_a_blocklist_is_a_list_of_texts_even_if_they_are_names_of_files(server):
-    Path("anna").write_text("hen\n")
     keywords = {"n": 5, "seed": 1, "exclude": ["anna"], "unlike": ["anna"], "distance": 3}
     texts = [row["text"] for row in server().rows("/sample", **keywords)]
     assert texts == [each.text for each in charlm.load(path_of("char")).sample(**keywords)]
-    assert "hen" in str(texts)
+    Path("anna").write_text("\n".join(texts), "utf-8")
+    assert texts and texts == [row["text"] for row in server().rows("/sample", **keywords)]
     assert "anna" not in str(texts)
 
 
@@ -311,7 +312,11 @@ def test_work_is_not_stopped_inside_a_library():
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])
 def test_a_signal_ends_the_server_and_its_streams(number, status):
     command = [sys.executable, "-m", "charlm", "serve", "-m", path_of("char"), "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background job, as in CI, would pass on its own deafness to Ctrl-C.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=listen
+    ) as process:
         try:
             connection = HTTPConnection(process.stdout.readline().strip().removeprefix("http://"))
             body = {"stream": True, "n": 10, "length": 90_000, "max_length": 100_000}
