@@ -126,13 +126,19 @@ def test_spelling_does_no_worse_than_the_best_single_typo(monkeypatch):
         ("spaces", "친구가공원에 갔습니다.", "친구가 공원에 갔습니다."),
         ("case", SENTENCE.lower(), SENTENCE),
         ("case", SENTENCE.upper(), SENTENCE),
-        ("case", "her mother wlaked to the cafe.", "Her mother wlaked to the cafe."),
         ("accents", "her mother walked to the cafe in london.", SENTENCE.lower()),
         ("spelling,spaces,case,accents", "hermothrwalkedtothecafeinlondon.", SENTENCE),
     ],
 )
 def test_each_fix_mends_its_own_errors(tokenizer, fix, source, truth):
     assert corrected(model_of(tokenizer), source, fix) == truth
+
+
+@pytest.mark.parametrize("tokenizer", TOKENIZERS)
+def test_fixing_case_leaves_spelling_and_accents_alone(tokenizer):
+    source = "her mother wlaked to the cafe."
+    text = corrected(model_of(tokenizer), source, "case")
+    assert text.startswith("Her mother ") and text.lower() == source
 
 
 @pytest.mark.parametrize("tokenizer", TOKENIZERS)
