@@ -338,8 +338,10 @@ INLINE void look_up_group_of(const LookupJob *job, Size group, const int width) 
 
     Followers followers;
     memset(followers.slots, 0, sizeof followers.slots);
-    memset(followers.branches, 0, sizeof followers.branches);
-    memset(followers.tallies, 0, sizeof followers.tallies);
+    /* A lone query pays for all of this clearing, and a small vocabulary needs little of it. */
+    Size most = 1 + smaller(lookup->vocabulary, MOST_FOLLOWERS);
+    memset(followers.branches, 0, smaller(most, 1 + MOST_NEIGHBOURS) * sizeof *followers.branches);
+    for (int kind = 0; kind < TALLIES; kind++) memset(followers.tallies[kind], 0, (most + LANES) * sizeof(float));
     Match matches[MOST_FOLLOWERS];
     uint8_t window[WINDOW_MARGIN + lookup->recent * width];
     memset(window, 0, WINDOW_MARGIN);
