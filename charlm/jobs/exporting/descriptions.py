@@ -88,7 +88,7 @@ def _language(stored: StoredLanguageModel) -> dict[str, Any]:
         "healing": constants(token_healing),
         "penalty": constants(repetition),
         "sampling": constants(sampling),
-        "completion": constants(completion) | {"KEYSTROKES": None},  # a table of 400 kB, which the script works out
+        "completion": constants(completion),
     }
 
 

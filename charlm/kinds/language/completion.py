@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -29,12 +30,17 @@ _INITIALS = "ㄱㄲㄴㄷㄸㄹㅁㅂㅃㅅㅆㅇㅈㅉㅊㅋㅌㅍㅎ"
 _VOWELS = [*"ㅏㅐㅑㅒㅓㅔㅕㅖㅗ", "ㅗㅏ", "ㅗㅐ", "ㅗㅣ", *"ㅛㅜ", "ㅜㅓ", "ㅜㅔ", "ㅜㅣ", *"ㅠㅡ", "ㅡㅣ", "ㅣ"]
 _FINALS = ["", *"ㄱㄲ", "ㄱㅅ", "ㄴ", "ㄴㅈ", "ㄴㅎ", *"ㄷㄹ", *("ㄹ" + second for second in "ㄱㅁㅂㅅㅌㅍㅎ")]
 _FINALS += [*"ㅁㅂ", "ㅂㅅ", *"ㅅㅆㅇㅈㅊㅋㅌㅍㅎ"]
-_KEYSTROKES = dict(enumerate(map("".join, product(_INITIALS, _VOWELS, _FINALS)), ord("가")))  # in Unicode's order
+
+
+@cache
+def _syllable_keys() -> dict[int, str]:
+    """Each Hangul syllable's keystrokes, by code point. The product is in Unicode's order."""
+    return dict(enumerate(map("".join, product(_INITIALS, _VOWELS, _FINALS)), ord("가")))
 
 
 def keystrokes(text: str) -> str:
     """Text with each Hangul syllable as the jamo that type it on the standard Korean keyboard."""
-    return text.translate(_KEYSTROKES)
+    return text.translate(_syllable_keys())
 
 
 def last_word(text: str) -> str:
@@ -68,7 +74,7 @@ class Completer:
 
     def complete(self, text: str, options: CompleteOptions) -> Completed:
         stem, last = text[:-1], text[-1:]
-        if not (last and (last in _INITIALS or (options.composing and ord(last) in _KEYSTROKES))):
+        if not (last and (last in _INITIALS or (options.composing and ord(last) in _syllable_keys()))):
             stem, last = text, ""
         prompt, to = Prompt(self._runtime, stem), options.to
         line = prompt.text.rpartition("\n")[2]
