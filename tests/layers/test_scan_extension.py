@@ -96,10 +96,6 @@ def test_scan_boundary(by_id: bool) -> None:
     inputs, ids = (zeros(7, 12), np.zeros((4, 5), np.int64)) if by_id else (zeros(4, 5, 2), None)
     forward = [layer, inputs, ids, np.zeros((4, 5), bool), zeros(5, 6), zeros(4, 5, 3), zeros(5, 6), 1, False]
     assert_checks_each_array(kernels.scan_forward, forward, {5, 6})
-    if by_id:
-        with pytest.raises(ValueError, match="no tape"):
-            kernels.scan_forward(*forward[:-1], True)
-        return
     tape = kernels.scan_forward(*forward[:-1], True)
 
     def backward(*arrays: Any) -> None:

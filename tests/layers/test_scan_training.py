@@ -35,11 +35,19 @@ class Problem:
     def __init__(self, cell: str, steps: int, rows: int, width: int, hidden: int) -> None:
         self.module = RecurrentStack(cell, width, hidden, 2)
         self.inputs = torch.randn(steps, rows, width)
+        self.ids: Tensor | None = None
         self.resets: Tensor | None = torch.rand(steps, rows) < 0.2
         self.state = torch.randn_like(self.module.start(rows))
         self.slopes = torch.randn(steps, rows, hidden), torch.randn_like(self.state)
         self.weight_masks = [2.0 * (torch.rand(len(CELLS[cell].gates) * hidden, hidden) < 0.5) for _ in range(2)]
         self.between_masks = [2.0 * (torch.rand(rows, hidden) < 0.5)]
+
+    def with_table(self, entries: int) -> "Problem":
+        self.ids, self.inputs = (
+            torch.randint(entries, self.inputs.shape[:2]),
+            torch.randn(entries, self.inputs.shape[2]),
+        )
+        return self
 
     def results(self, device: str = "cpu") -> list[Tensor]:
         """The outputs, the last state, and the gradients for the inputs, the first state and each weight."""
@@ -47,12 +55,13 @@ class Problem:
         inputs, state = (tensor.to(device, copy=True).requires_grad_() for tensor in (self.inputs, self.state))
         resets = None if self.resets is None else self.resets.to(device)
         masks = {name: [m.to(device) for m in getattr(self, name)] for name in ("weight_masks", "between_masks")}
-        return self._with_gradients(module(inputs, state, resets, **masks), inputs, state, module)
+        ids = None if self.ids is None else self.ids.to(device)
+        return self._with_gradients(module(inputs, state, resets, ids=ids, **masks), inputs, state, module)
 
     def expected(self) -> list[Tensor]:
         module = copy.deepcopy(self.module).double()
         inputs, state = self.inputs.double().requires_grad_(), self.state.double().requires_grad_()
-        vectors, last_states = inputs, []
+        vectors, last_states = inputs if self.ids is None else inputs[self.ids], []
         for index, layer in enumerate(module.layers):
             weights: dict[str, Tensor] = dict(layer.named_parameters())
             weights["hidden_weight"] = weights["hidden_weight"] * self.weight_masks[index]
@@ -82,8 +91,8 @@ def assert_close(actual: Sequence[Tensor], expected: Sequence[Tensor], tolerance
 @pytest.mark.parametrize("cell", CELLS)
 def test_gradients_match_the_equations(path: str, cell: str) -> None:
     for size in SIZES:
-        problem = Problem(cell, *size)
-        assert_close(problem.results(), problem.expected())
+        for problem in (Problem(cell, *size), Problem(cell, *size).with_table(11)):
+            assert_close(problem.results(), problem.expected())
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -99,8 +108,9 @@ def test_gradients_without_resets_inside_a_row(path: str, cell: str) -> None:
 def test_the_number_of_threads_changes_no_bit(path: str, cell: str) -> None:
     if path == "numpy":
         pytest.skip("torch's sums depend on its threads")
-    for rows in (2, 7, 67):
-        problem = Problem(cell, 9, rows, 21, 70)
+    for problem in [Problem(cell, 9, rows, 21, 70) for rows in (2, 7, 67)] + [
+        Problem(cell, 9, 7, 21, 70).with_table(5)
+    ]:
         alone = problem.results()
         for threads in (2, 3, 7):
             with using_threads(threads):

@@ -19,6 +19,7 @@ from charlm.training.nn.sampled_softmax import Candidates
 from charlm.training.task import RandomStream
 
 _FIRST_INDEX_GAIN = 0.05
+_STEPS_PER_ENTRY = 2  # in a batch, from which it pays to compute the input products of the whole vocabulary
 _NEW_TOKENS_SHARE = 0.01  # of the probability of UNK, for all new tokens together
 
 
@@ -125,7 +126,11 @@ class TrainableLanguageModel(nn.Module):
         """The mean loss, and the last state."""
         embedding, ids, candidates, masks = self.inputs.embedding, step.ids, step.candidates, step.masks
         output_vectors = embedding if self._tied else self.output_weight
-        if candidates and self._tied:
+        is_plain = all(each is None for each in (step.mixed, step.labels, step.added, masks.inputs, candidates))
+        by_table = is_plain and _STEPS_PER_ENTRY * len(embedding) <= ids.numel()
+        if by_table:
+            vectors = embedding
+        elif candidates and self._tied:
             # One lookup makes one dense gradient, where two would make two and add them.
             looked_up = look_up(embedding, torch.cat([ids.flatten(), candidates.ids]))
             vectors, output_vectors = looked_up.split([ids.numel(), len(candidates.ids)])
@@ -136,7 +141,12 @@ class TrainableLanguageModel(nn.Module):
         vectors = self.inputs(vectors, step.mixed, step.labels)
         vectors = vectors if step.added is None else vectors + step.added.view_as(vectors)
         outputs, state = self.stack(
-            dropped(vectors, masks.inputs), state, step.resets, weight_masks=masks.weights, between_masks=masks.between
+            dropped(vectors, masks.inputs),
+            state,
+            step.resets,
+            ids=ids if by_table else None,
+            weight_masks=masks.weights,
+            between_masks=masks.between,
         )
         return self._loss(layer_norm(outputs, masks.outputs), output_vectors, step), state
 

@@ -21,7 +21,7 @@ typedef struct {
     void (*forward)(const Step *), (*backward)(const Step *);
 } Cell;
 
-/* With no inputs, a layer has no input weight or bias: it looks its input products up, and cannot learn. */
+/* With no inputs, a layer has no input weight or bias: it looks its input products up in a table. */
 typedef struct {
     const Cell *cell;
     Size inputs, hidden;
@@ -43,13 +43,13 @@ typedef struct {
 /* What a forward scan keeps for the backward one, which overwrites it. */
 typedef struct {
     LayerShape shape;
-    Size steps, rows;
+    Size steps, rows, entries; /* the last is of the table, if there is one */
     float *records;
 } Tape;
 
 typedef struct {
     const float *outputs, *last_state; /* given */
-    float *inputs, *first_state;       /* computed, like the weights' */
+    float *inputs, *first_state;       /* computed, like the weights'. For a scan of ids, `inputs` is the table's */
     Weights weights;
 } Gradients;
 

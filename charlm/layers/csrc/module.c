@@ -85,9 +85,9 @@ static PyObject *scan_forward(PyObject *module, PyObject *arguments) {
     scan.outputs = ARRAY(&arrays, outputs, "outputs", FLOATS_OUT, &scan.steps, &scan.rows, &shape.hidden);
     scan.last_state = ARRAY(&arrays, last_state, "last_state", FLOATS_OUT, &scan.rows, &state);
     require(&arrays, !keep_tape || (scan.steps && scan.rows), "an empty scan has no tape");
-    require(&arrays, !keep_tape || shape.inputs, "a scan of ids has no tape");
+    require(&arrays, entries <= INT32_MAX, "the table is too large");
 
-    Handle kept = {.path = layer->path, .tape = {shape, scan.steps, scan.rows}};
+    Handle kept = {.path = layer->path, .tape = {shape, scan.steps, scan.rows, entries}};
     Tape *tape = keep_tape ? &kept.tape : NULL;
     bool done = false;
     if (!arrays.failed) WITHOUT_GIL(done = layer->path->scan_forward(shape, layer->packed, scan, tape, threads));
@@ -107,13 +107,15 @@ static PyObject *scan_backward(PyObject *module, PyObject *arguments) {
     Arrays arrays = {0};
     Tape tape = kept->tape;
     LayerShape shape = tape.shape;
-    Size state = shape.cell->state_parts * shape.hidden;
+    Size gates = shape.cell->gates * shape.hidden, state = shape.cell->state_parts * shape.hidden;
     Weights weights = weights_of(&arrays, objects, FLOATS, &shape);
     Gradients gradients = {.weights = weights_of(&arrays, d_objects, FLOATS_OUT, &shape)};
     gradients.outputs = ARRAY(&arrays, d_outputs, "d_outputs", FLOATS, &tape.steps, &tape.rows, &shape.hidden);
     gradients.last_state = ARRAY(&arrays, d_last_state, "d_last_state", FLOATS, &tape.rows, &state);
     gradients.first_state = ARRAY(&arrays, d_first_state, "d_first_state", FLOATS_OUT, &tape.rows, &state);
-    gradients.inputs = ARRAY(&arrays, d_inputs, "d_inputs", FLOATS_OUT, &tape.steps, &tape.rows, &shape.inputs);
+    gradients.inputs = shape.inputs
+                           ? ARRAY(&arrays, d_inputs, "d_inputs", FLOATS_OUT, &tape.steps, &tape.rows, &shape.inputs)
+                           : ARRAY(&arrays, d_inputs, "d_table", FLOATS_OUT, &tape.entries, &gates);
     if (!arrays.failed) tape.records = __atomic_exchange_n(&kept->tape.records, NULL, __ATOMIC_SEQ_CST);
     require(&arrays, tape.records, "the tape was used before");
     if (!arrays.failed) {

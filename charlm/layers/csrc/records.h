@@ -13,10 +13,11 @@ records step after step whatever the blocks are, so the sums over it do not depe
 /* Slots count from the first gate. The state comes before it. */
 enum { OLD_H = -1, OLD_C = -2 };
 
-/* About this many records have their input product computed together. */
+/* Without a tape, about this many records have their input product computed together. */
 enum { CHUNK_RECORDS = 128 };
 
 typedef struct __attribute__((may_alias, packed)) {
+    int32_t id; /* in a scan of ids */
     bool reset;
 } Note;
 

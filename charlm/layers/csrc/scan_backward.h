@@ -25,7 +25,7 @@ static void pack_backward_share(const void *argument, Size share, int worker) {
         Packed hidden_weight = some_columns(some_rows(job->packed.hidden_weight, depth, units.count), 0, hidden);
         Packed input_weight = some_rows(job->packed.input_weight, depth, units.count);
         pack(hidden_weight, job->weights.hidden_weight + row * hidden, hidden, filled);
-        pack(input_weight, job->weights.input_weight + row * inputs, inputs, filled);
+        if (inputs) pack(input_weight, job->weights.input_weight + row * inputs, inputs, filled);
     }
 }
 
@@ -57,6 +57,19 @@ static void backward_block(const void *argument, Size block, int worker) {
     copy_unpadding(job->gradients.first_state + rows.first * parts * hidden, state, rows.count * parts, hidden);
 }
 
+/* An entry's gradient is the sum of the gates' over the records that looked it up. */
+static void add_table_gradients(const BackwardJob *job, Range units, float *records, Size count) {
+    Layout layout = layout_of(job->tape->shape);
+    Size hidden = job->tape->shape.hidden, gates = job->tape->shape.cell->gates;
+    for (float *record = records; record < records + count * layout.stride; record += layout.stride)
+        for (Size gate = 0; gate < gates; gate++) {
+            float *sums = job->gradients.inputs + (note_of(layout, record)->id * gates + gate) * hidden;
+            const float *deltas = record + gate * layout.slot;
+            for (Size at = units.first, end = at + units.count; at < end; at += LANES)
+                store_up_to(sums + at, end - at, load_up_to(sums + at, end - at, 0) + load(deltas + at));
+        }
+}
+
 static void weight_gradients(const BackwardJob *job, Size share, int worker) {
     const Cell *cell = job->tape->shape.cell;
     const Weights *out = &job->gradients.weights;
@@ -76,10 +89,12 @@ static void weight_gradients(const BackwardJob *job, Size share, int worker) {
                 pack(operand, records + cell->operand_slot[gate] * layout.slot, layout.stride, count);
             const float *deltas = records + cell->delta_slot[gate] * layout.slot + units.first;
             weight_gradient(out->hidden_weight + row * hidden, first, deltas, layout.stride, units.count, operand);
+            if (!inputs) continue;
             deltas = records + gate * layout.slot + units.first;
             weight_gradient(out->input_weight + row * inputs, first, deltas, layout.stride, units.count, x);
             bias_gradient(out->bias + row, first, deltas, layout.stride, units.count, count);
         }
+        if (!inputs) add_table_gradients(job, units, records, count);
     }
 }
 
@@ -122,7 +137,9 @@ static bool scan_backward(const Tape *tape, Weights weights, Gradients gradients
     copy_padding(job.packed.extra, weights.extra, shape.cell->extra_rows, shape.hidden);
     run_tasks(pack_backward_share, &job, job.shares, threads);
     run_tasks(backward_block, &job, job.blocks, threads);
-    run_tasks(gradients_share, &job, job.shares + divide_up(tape->steps * tape->rows, BLOCK_ROWS), threads);
+    Size input_shares = shape.inputs ? divide_up(tape->steps * tape->rows, BLOCK_ROWS) : 0;
+    if (!shape.inputs) memset(gradients.inputs, 0, tape->entries * shape.cell->gates * shape.hidden * sizeof(float));
+    run_tasks(gradients_share, &job, job.shares + input_shares, threads);
     for (Size row = 0; row < shape.cell->extra_rows; row++)
         bias_gradient(gradients.weights.extra + row * shape.hidden, false, job.extra_gradients + row * layout.slot,
                       job.extra_floats, shape.hidden, tape->rows);

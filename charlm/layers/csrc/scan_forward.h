@@ -66,25 +66,9 @@ INLINE void start_record(const ForwardJob *job, Layout layout, Size position, fl
     LayerShape shape = job->shape;
     const Scan *scan = &job->scan;
     Size gates = shape.cell->gates;
-    note_of(layout, record)->reset = scan->resets && scan->resets[position];
+    *note_of(layout, record) = (Note){scan->ids ? scan->ids[position] : 0, scan->resets && scan->resets[position]};
     if (scan->ids) copy_padding(record, scan->inputs + scan->ids[position] * gates * shape.hidden, gates, shape.hidden);
     else copy_padding(record + layout.input_offset, scan->inputs + position * shape.inputs, 1, shape.inputs);
-}
-
-static void project_inputs(const ForwardJob *job, Layout layout, float *records, Size count) {
-    if (job->scan.ids) return;
-    multiply((Product){.rows = count, .out = records, .out_stride = layout.stride,
-                       .left = records + layout.input_offset, .left_stride = layout.stride,
-                       .right = job->weights.input_weight, .base = job->weights.bias});
-}
-
-static void start_tape_share(const void *argument, Size share, int worker) {
-    const ForwardJob *job = argument;
-    Layout layout = layout_of(job->shape);
-    Size first = share * BLOCK_ROWS, count = smaller(BLOCK_ROWS, job->scan.steps * job->scan.rows - first);
-    float *records = job->tape + first * layout.stride + layout.state;
-    for (Size at = 0; at < count; at++) start_record(job, layout, first + at, records + at * layout.stride);
-    project_inputs(job, layout, records, count);
 }
 
 static void start_chunk(const ForwardJob *job, Layout layout, Range steps, Range rows, float *records) {
@@ -92,7 +76,10 @@ static void start_chunk(const ForwardJob *job, Layout layout, Range steps, Range
     for (Size time = steps.first; time < steps.first + steps.count; time++)
         for (Size row = rows.first; row < rows.first + rows.count; row++, record += layout.stride)
             start_record(job, layout, time * job->scan.rows + row, record);
-    project_inputs(job, layout, records, steps.count * rows.count);
+    if (job->scan.ids) return;
+    multiply((Product){.rows = steps.count * rows.count, .out = records, .out_stride = layout.stride,
+                       .left = records + layout.input_offset, .left_stride = layout.stride,
+                       .right = job->weights.input_weight, .base = job->weights.bias});
 }
 
 static void forward_block(const void *argument, Size block, int worker) {
@@ -112,6 +99,7 @@ static void forward_block(const void *argument, Size block, int worker) {
     for (Size time = 0, chunk = chunk_steps(rows.count); time < scan->steps; time++) {
         if (job->tape) {
             step.records = job->tape + (time * scan->rows + rows.first) * layout.stride + layout.state;
+            start_chunk(job, layout, (Range){time, 1}, rows, step.records);
         } else if (time % chunk) {
             step.records += rows.count * layout.stride;
         } else {
@@ -146,11 +134,7 @@ static bool scan_forward(LayerShape shape, const float *packed, Scan scan, Tape 
         job.weights.input_weight = with_halves(job.weights.input_weight, job.weights.input_halves);
         job.weights.hidden_weight = with_halves(job.weights.hidden_weight, job.weights.hidden_halves);
     }
-    if (tape) {
-        tape->records = job.tape = acquire(scan.steps * scan.rows * layout.stride);
-        if (!job.tape) return false;
-        run_tasks(start_tape_share, &job, divide_up(scan.steps * scan.rows, BLOCK_ROWS), threads);
-    }
+    if (tape && !(tape->records = job.tape = acquire(scan.steps * scan.rows * layout.stride))) return false;
     job.scratch = acquire(smaller(threads, blocks) * job.scratch_floats);
     if (!job.scratch) return false;
     run_tasks(forward_block, &job, blocks, threads);

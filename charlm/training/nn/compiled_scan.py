@@ -35,10 +35,13 @@ def can_compile(*tensors: Tensor) -> bool:
 
 
 def compiled_scan(
-    cell: Cell, weights: Mapping[str, Tensor], inputs: Tensor, state: Tensor, resets: Tensor | None
+    cell: Cell, weights: Mapping[str, Tensor], inputs: Tensor, state: Tensor, resets: Tensor | None, ids: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """Outputs [T, B, H] and the last state [B, parts * H]."""
-    arguments = cell, torch.is_grad_enabled(), resets, inputs, state, *cell.in_kernel_order(weights)
+    """Outputs [T, B, H] and the last state [B, parts * H]. With `ids`, `inputs` is the table that they index."""
+    if ids is not None:
+        weights = dict(weights)
+        inputs = linear(inputs, weights.pop("input_weight"), weights.pop("bias"))
+    arguments = cell, torch.is_grad_enabled(), resets, ids, inputs, state, *cell.in_kernel_order(weights)
     outputs, last_state = _Scan.apply(*arguments)  # type: ignore[no-untyped-call]
     return outputs, last_state
 
@@ -109,12 +112,14 @@ def _as_rows(*arrays: Any) -> list[Any]:
     return [None if array is None else array.reshape(-1, array.shape[-1]) for array in arrays]
 
 
-def _scan_forward(cell: Cell, keep_tape: bool, resets: Any, inputs: Floats, state: Floats, *weights: Any) -> Any:
-    threads = kernel_threads()
+def _scan_forward(
+    cell: Cell, keep_tape: bool, resets: Any, ids: Any, inputs: Floats, state: Floats, *weights: Any
+) -> Any:
+    threads, steps = kernel_threads(), len(inputs if ids is None else ids)
     layer = compiled.extension.pack_layer(compiled.scan_path(), cell.name, weights, threads)
-    outputs = np.empty((*inputs.shape[:2], state.shape[-1] // cell.state_parts), np.float32)
+    outputs = np.empty((steps, len(state), state.shape[-1] // cell.state_parts), np.float32)
     last_state = np.empty_like(state)
-    tape = compiled.extension.scan_forward(layer, inputs, None, resets, state, outputs, last_state, threads, keep_tape)
+    tape = compiled.extension.scan_forward(layer, inputs, ids, resets, state, outputs, last_state, threads, keep_tape)
     return outputs, last_state, tape
 
 
@@ -130,10 +135,10 @@ class _Scan(torch.autograd.Function):
     def backward(ctx: Any, d_outputs: Tensor, d_last_state: Tensor) -> tuple[Tensor | None, ...]:
         # The backward scan overwrites its tape, so a second pass through a retained graph has to record another.
         tape, ctx.tape = ctx.tape or _scan_forward(ctx.cell, True, *ctx.arrays)[2], None
-        gradients = _like(*ctx.arrays[1:])
-        arguments: Any = (ctx.arrays[3:], *as_arrays(d_outputs, d_last_state), *gradients[:2], gradients[2:])
+        gradients = _like(*ctx.arrays[2:])
+        arguments: Any = (ctx.arrays[4:], *as_arrays(d_outputs, d_last_state), *gradients[:2], gradients[2:])
         compiled.extension.scan_backward(tape, *arguments, kernel_threads())  # type: ignore[call-arg]
-        return None, None, None, *as_tensors(*gradients)
+        return None, None, None, None, *as_tensors(*gradients)
 
 
 class _Linear(torch.autograd.Function):

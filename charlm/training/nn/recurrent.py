@@ -11,7 +11,7 @@ from torch.nn import functional
 from charlm.arrays import Floats, Ids
 from charlm.layers.cells import CELLS, Activations, Cell, split
 from charlm.layers.encoder import directions, routes
-from charlm.training.nn.compiled_scan import can_compile, compiled_scan
+from charlm.training.nn.compiled_scan import can_compile, compiled_scan, look_up
 
 _ACTIVATIONS = Activations(torch.sigmoid, torch.tanh)
 _FUSED_KERNELS: dict[str, Callable[..., Any]] = {"gru": torch.gru, "lstm": torch.lstm, "rnn": torch.rnn_tanh}
@@ -54,13 +54,15 @@ class RecurrentStack(nn.Module):
         state: Tensor,
         resets: Tensor | None = None,
         *,
+        ids: Tensor | None = None,
         weight_masks: Sequence[Tensor] | None = None,
         between_masks: Sequence[Tensor] | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Map `inputs` [T, B, I] to outputs [T, B, H] and the last state. No random number is drawn.
 
         Where `resets` [T, B] is true the state is zeroed before that step. `weight_masks` multiply each layer's
-        hidden weight, and `between_masks` the vectors between layers.
+        hidden weight, and `between_masks` the vectors between layers. With `ids` [T, B], `inputs` is a table [V, I]
+        of embeddings, and a small one saves work: each entry's input product is computed only once.
         """
         last_states = []
         for index, (layer, first_state) in enumerate(zip(self.layers, state, strict=True)):
@@ -69,9 +71,13 @@ class RecurrentStack(nn.Module):
                 weights["hidden_weight"] = weights["hidden_weight"] * weight_masks[index]
             if between_masks is not None and index:
                 inputs = inputs * between_masks[index - 1]
-            scan = compiled_scan if can_compile(inputs, first_state, *weights.values()) else torch_scan
-            inputs, last_state = scan(self.cell, weights, inputs, first_state, resets)
+            if can_compile(inputs, first_state, *weights.values()):
+                inputs, last_state = compiled_scan(self.cell, weights, inputs, first_state, resets, ids)
+            else:
+                vectors = inputs if ids is None else look_up(inputs, ids)
+                inputs, last_state = torch_scan(self.cell, weights, vectors, first_state, resets)
             last_states.append(last_state)
+            ids = None
         return inputs, torch.stack(last_states) if index else last_state[None]
 
 
