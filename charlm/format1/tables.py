@@ -72,12 +72,12 @@ class TableShape:
     def load(self, tensors: Tensors) -> "Tables":
         return Tables(self.ngram_orders, self.ngram_slots, self.recall_orders, tensors)
 
-    def grown_weights(self, base: Tensors) -> dict[str, NDArray[Any]]:
-        """The weights of `base` that a larger vocabulary changes. A new token's vector starts at zero."""
+    def grown_weights(self, parent: Tensors) -> dict[str, NDArray[Any]]:
+        """The weights of `parent` that a larger vocabulary changes. A new token's vector starts at zero."""
         if not self.recall_orders:
             return {}
-        missing = self.shapes()["recall_vectors"][0] - len(base["recall_vectors"])
-        return {"recall_vectors": np.pad(base["recall_vectors"], [(0, missing), (0, 0)])}
+        missing = self.shapes()["recall_vectors"][0] - len(parent["recall_vectors"])
+        return {"recall_vectors": np.pad(parent["recall_vectors"], [(0, missing), (0, 0)])}
 
     def has_counted(self, fingerprints: Fingerprints | None, texts: Iterable[str]) -> bool:
         """Whether the recall table was built from the corpus of `texts`, to judge by its model's fingerprints."""

@@ -73,8 +73,8 @@ def run(
             path = stack.enter_context(output.claim(sources.paths, options, name_by_corpus))
             before = _open_earlier(find_kind, path, options)
             replacing = _replaces_another_model(path, before[0], options)
-        resumed, base = group.from_leader(before) if group else before
-        options, earlier = _settle(options, resumed, base)
+        resumed, parent = group.from_leader(before) if group else before
+        options, earlier = _settle(options, resumed, parent)
         kind = find_kind(options.task)
         _refuse_foreign(kind.dataset_class, sources, options)
         # Choosing the device imports torch, which is slow, so it waits for the checks on the corpus if it can.
@@ -94,7 +94,7 @@ def run(
 
         threads = stack.enter_context(hardware.computing(options))
         start = resumed or ranks.made_by_leader(
-            partial(first_checkpoint, kind.task_class, dataset, options, base, ranks, report)
+            partial(first_checkpoint, kind.task_class, dataset, options, parent, ranks, report)
         )
         if start.origin.digest != dataset.digest:
             raise CharlmError("This process has another corpus than the first. Give all the same text and flags.")
@@ -119,20 +119,20 @@ def first_checkpoint(
     task_class: type[Task],
     dataset: Dataset,
     options: TrainOptions,
-    base: StoredModel | None,
+    parent: StoredModel | None,
     ranks: Ranks,
     report: Report,
 ) -> Checkpoint:
-    """A new run's plan, its first weights, and the record of what was asked. `base` is the model of --init."""
+    """A new run's plan, its first weights, and the record of what was asked. `parent` is the model of --init."""
     seed = secrets.randbelow(2**32) if options.seed is None else options.seed
-    plan, stored = task_class.initialize(dataset, options, seed, base, ranks, report)
+    plan, stored = task_class.initialize(dataset, options, seed, parent, ranks, report)
     chosen = {name: value for name, value in asdict(plan).items() if name not in ("steps", "seconds")}
     askable = [declared.name for group in (Budget, Hyperparameters) for declared in fields(group)] + [
         "vocab_size",
         "seed",
     ]
     asked = {name: value for name in askable if (value := getattr(options, name)) is not None}
-    record = {"asked": asked, "fine_tuned": base is not None, "device": ranks.device.type, "release": __version__}
+    record = {"asked": asked, "fine_tuned": parent is not None, "device": ranks.device.type, "release": __version__}
     origin = Origin(
         digest=dataset.digest,
         reading={name: value for name, value in _given(options).items() if hasattr(DataReading, name)},
@@ -176,8 +176,8 @@ def _open_earlier(find_kind: FindKind, path: Path | None, options: TrainOptions)
     if options.resume and path:
         return checkpoints.read(output.resume_path(path), find_kind), None
     if options.init:
-        base = corpus_file.read_model(options.init, lambda kind: find_kind(kind).dataset_class.stored_class)
-        return None, base if options.with_corpus else base.as_start()
+        parent = corpus_file.read_model(options.init, lambda kind: find_kind(kind).dataset_class.stored_class)
+        return None, parent if options.with_corpus else parent.as_start()
     return None, None
 
 
@@ -207,13 +207,13 @@ def _is_model_of(checkpoint: Checkpoint, path: Path) -> bool:
 
 
 def _settle(
-    options: TrainOptions, resumed: Checkpoint | None, base: StoredModel | None
+    options: TrainOptions, resumed: Checkpoint | None, parent: StoredModel | None
 ) -> tuple[TrainOptions, PriorModel | None]:
     """The options in force, including those that the checkpoint or the model of --init fixes."""
-    if base:
-        fixed = {"task": base.kind, **base.flags(resuming=False)}
+    if parent:
+        fixed = {"task": parent.kind, **parent.flags(resuming=False)}
         _refuse_contradictions(options, fixed, "the model given to --init")
-        return replace(options, **fixed), PriorModel(stored=base)
+        return replace(options, **fixed), PriorModel(stored=parent)
     if not resumed:
         return options, None
     best, origin = resumed.best, resumed.origin

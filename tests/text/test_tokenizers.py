@@ -22,8 +22,8 @@ FRAGMENTS = [
 ]
 
 
-def by_default(kind, texts, size=None, pretokenized=False, base=None):
-    return tokenizers.learn(kind, [texts], sum(len(text) + 1 for text in texts), size, pretokenized, base)
+def by_default(kind, texts, size=None, pretokenized=False, parent=None):
+    return tokenizers.learn(kind, [texts], sum(len(text) + 1 for text in texts), size, pretokenized, parent)
 
 
 def learnt(kind, texts, size=2000, **options):
@@ -108,7 +108,7 @@ def test_what_a_tokenizer_says_of_itself_is_true(kind):
     assert tokenizer.by_character == (len(labels(tokenizer, "the cat")) == 7)
     assert tokenizer.implies_spaces == ("".join(labels(tokenizer, "the cat")) == "thecat")
     assert tokenizer.has_bytes == (UNK not in tokenizer.encode(["Ω"]).ids)
-    assert tokenizer.can_grow == (learnt(kind, ["Ω Ω"], base=tokenizer).size > tokenizer.size)
+    assert tokenizer.can_grow == (learnt(kind, ["Ω Ω"], parent=tokenizer).size > tokenizer.size)
     size = 270 if tokenizer.has_bytes else 3
     assert learnt(kind, random_texts(1, 100), size).vocab_size == size
 
@@ -143,8 +143,8 @@ def test_a_default_vocabulary_lists_nothing_that_only_one_sequence_has(kind):
 
 
 def test_a_vocabulary_grows_only_by_words_of_several_sequences():
-    base = by_default("word", ["a b", "b a"])
-    assert by_default("word", ["c secret secret", "c a"], base=base).pieces == [*base.pieces, b"c"]
+    parent = by_default("word", ["a b", "b a"])
+    assert by_default("word", ["c secret secret", "c a"], parent=parent).pieces == [*parent.pieces, b"c"]
 
 
 def test_one_huge_sequence_is_counted_in_chunks():
@@ -184,9 +184,9 @@ def test_pretokenized_fields():
 
 @pytest.mark.parametrize("kind", ["char", "word"])
 def test_a_grown_vocabulary_keeps_its_ids(kind):
-    base = learnt(kind, ["a b b"])
-    grown = learnt(kind, ["z z z b"], base=base)
-    assert grown.pieces == [*base.pieces, b"z"]
+    parent = learnt(kind, ["a b b"])
+    grown = learnt(kind, ["z z z b"], parent=parent)
+    assert grown.pieces == [*parent.pieces, b"z"]
 
 
 def test_pieces_are_learnt_from_long_lines_and_runs_of_spaces():

@@ -152,11 +152,11 @@ class ClassifierDataset(SupervisedDataset):
 
     @classmethod
     def read(cls, sources: Sources, options: TrainOptions, earlier: PriorModel | None, report: Report) -> Self:
-        base = earlier.stored if earlier else None
+        parent = earlier.stored if earlier else None
         if options.label_by_file and options.label_separator:
             raise OptionError("--label-separator is for the cells of --label-column. Leave it out.")
-        separator = options.label_separator or (base and Classifier.separator_of(base))
-        options = replace(options, unit=unit_of(options, base), label_separator=separator)
+        separator = options.label_separator or (parent and Classifier.separator_of(parent))
+        options = replace(options, unit=unit_of(options, parent), label_separator=separator)
         self = super().read(sources, options, earlier, report)
         self.multi_label |= separator is not None
         return self
@@ -187,9 +187,9 @@ class ClassifierDataset(SupervisedDataset):
         for note in filter(None, notes):
             report(Note(note))
 
-    def forgotten_labels(self, base: StoredClassifier) -> list[str]:
+    def forgotten_labels(self, parent: StoredClassifier) -> list[str]:
         present = {label for _, answer in self.train for label in labels_in(answer)}
-        return [label for label in base.labels if label not in present]
+        return [label for label in parent.labels if label not in present]
 
     def texts(self, features: FeatureSettings, tensors: Tensors) -> TrainingTexts:
         """A run has one vocabulary, so this is made once."""
@@ -218,5 +218,5 @@ class Answers:
         return marks
 
 
-def unit_of(options: TrainOptions, base: Any) -> str:
-    return options.unit or (base and base.unit) or "line"
+def unit_of(options: TrainOptions, parent: Any) -> str:
+    return options.unit or (parent and parent.unit) or "line"

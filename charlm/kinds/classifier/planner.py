@@ -33,10 +33,10 @@ _BATCH_TEXTS = 32
 RATE = 0.005
 
 
-def _inherited(fresh: Tensors, base: StoredClassifier, forgotten: list[str]) -> dict[str, Any]:
+def _inherited(fresh: Tensors, parent: StoredClassifier, forgotten: list[str]) -> dict[str, Any]:
     """For --init. New features sort in among the old ones, whose rows therefore move."""
-    old = dict(base.tensors)
-    kept = np.flatnonzero([label not in forgotten for label in base.labels])
+    old = dict(parent.tensors)
+    kept = np.flatnonzero([label not in forgotten for label in parent.labels])
     columns = kept[: len(fresh["linear_bias"])] % len(old["linear_bias"])
     old |= {name: old[name][kept] for name in ("output_weight", "output_bias")}
     old["linear_bias"] = old["linear_bias"][columns]
@@ -53,22 +53,22 @@ def initialize(
     dataset: ClassifierDataset,
     options: TrainOptions,
     seed: int,
-    base: StoredClassifier | None,
+    parent: StoredClassifier | None,
     ranks: "Ranks",
     report: Report,
 ) -> tuple[SupervisedPlan, StoredClassifier]:
-    forgotten = dataset.forgotten_labels(base) if base else []
-    labels = Counter({name: count for name, count in base.labels.items() if name not in forgotten} if base else {})
+    forgotten = dataset.forgotten_labels(parent) if parent else []
+    labels = Counter({name: count for name, count in parent.labels.items() if name not in forgotten} if parent else {})
     labels.update(dict(sorted(dataset.label_counts.items())))
     texts = [text for text, _ in dataset.train]
-    features = replace(base.features, one_bag=True) if base else FeatureSettings.suited_to(texts)
+    features = replace(parent.features, one_bag=True) if parent else FeatureSettings.suited_to(texts)
     architecture = architecture_for(options, Size(1, 128 if len(labels) > _MANY_LABELS else 64, 64))
     epochs = min(40, max(3, 1000 / math.sqrt(len(texts))))
     rows = max(2, min(_BATCH_TEXTS, _BATCH_TEXTS * WINDOW * len(texts) // sum(map(len, texts))))
     fields = plan_fields(dataset, options, seed, ranks, most_epochs=epochs, batch_size=rows, lr=RATE, dropout=0.3)
     plan = SupervisedPlan(**fields)
 
-    keys, has_vector = _known_features(dataset, features, linear_columns(len(labels)), architecture.embedding, base)
+    keys, has_vector = _known_features(dataset, features, linear_columns(len(labels)), architecture.embedding, parent)
     shapes = tensor_shapes(architecture, len(labels), len(keys), int(has_vector.sum()))
     tensors: dict[str, Any] = {"keys": keys, "has_vector": has_vector, "mix": USUAL_MIX}
     read = dataset.texts(features, tensors)
@@ -82,23 +82,23 @@ def initialize(
         tensors["output_bias"] = np.log(shares / (1 - shares)).astype(np.float32)
         tensors["linear_bias"] = tensors["output_bias"][: len(tensors["linear_bias"])].copy()
     return plan, StoredClassifier(
-        tensors=_inherited(tensors, base, forgotten) if base else tensors,
+        tensors=_inherited(tensors, parent, forgotten) if parent else tensors,
         training={},
         architecture=architecture,
         corpus=dataset.facts,
         labels=dict(labels),
         features=features,
-        unit=unit_of(options, base),
+        unit=unit_of(options, parent),
         multi_label=dataset.multi_label,
-        label_separator=options.label_separator or (base.label_separator if base else None),
+        label_separator=options.label_separator or (parent.label_separator if parent else None),
         balance=options.balance,
     )
 
 
 def _known_features(
-    dataset: ClassifierDataset, features: FeatureSettings, columns: int, width: int, base: StoredClassifier | None
+    dataset: ClassifierDataset, features: FeatureSettings, columns: int, width: int, parent: StoredClassifier | None
 ) -> tuple[Keys, NDArray[np.uint8]]:
-    """The keys of the features that several texts have and of those of `base`, and which of them have a vector."""
+    """The keys of the features that several texts have and of those of `parent`, and which of them have a vector."""
     texts = dataset.joined_copies(0)
     batches = map(features.distinct_keys, in_text_runs(texts[place] for place in even_sample(texts)))
     keys, counts = frequent_keys(batches, _FEWEST_SHARING, _LINEAR_BYTES // (11 + 2 * columns))
@@ -107,9 +107,9 @@ def _known_features(
     most_frequent = np.argsort(-counts, kind="stable")[: _VECTOR_BYTES // (2 * width)]
     least = _FEWEST_SHARING * (1 if len(dataset.train) < _FEW_TEXTS else 2)
     with_vectors = keys[most_frequent[counts[most_frequent] >= min(least, counts.max())]]
-    if base:
-        inherited = base.tensors["keys"][base.tensors["has_vector"] > 0]
+    if parent:
+        inherited = parent.tensors["keys"][parent.tensors["has_vector"] > 0]
         # Release 2 also stored the features of single texts, mostly with no vector.
-        keys = np.union1d(keys, base.tensors["keys"] if base.features.one_bag else inherited)
+        keys = np.union1d(keys, parent.tensors["keys"] if parent.features.one_bag else inherited)
         with_vectors = np.append(with_vectors, inherited)
     return keys, np.isin(keys, with_vectors, kind="sort").astype(np.uint8)

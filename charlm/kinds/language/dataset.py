@@ -202,33 +202,33 @@ def _unseen(
     valid: list[Texts],
     repeats: Repeats,
     tokenizer: Tokenizer,
-    base: StoredLanguageModel | None,
+    parent: StoredLanguageModel | None,
     facts: CorpusFacts,
     report: Report,
 ) -> list[Texts]:
-    """The validation text, less what the corpus has or the `base` model of --init has learnt."""
+    """The validation text, less what the corpus has or the model of --init (`parent`) has learnt."""
     if not (texts := [text for batch in valid for text in batch.texts]):
         return valid
     ends = tokenizer.encode(texts).ends
     starts = np.append(0, ends[:-1])
     is_seen: Flags = np.add.reduceat(repeats.seen, starts, dtype=np.int64) > _MOST_SEEN_SHARE * (ends - starts)
-    if base and not base.architecture.counted_tokens and not _held_out_too(base, facts, texts):
-        if base.fingerprints:
-            is_seen |= base.fingerprints.holds(map(tokenizer.canonical, texts))
+    if parent and not parent.architecture.counted_tokens and not _held_out_too(parent, facts, texts):
+        if parent.fingerprints:
+            is_seen |= parent.fingerprints.holds(map(tokenizer.canonical, texts))
         else:
             report(Note("The model given to --init has no fingerprints to tell whether it saw the held-out text."))
     if is_seen.any():
-        source = "the model given to --init may have learnt them" if base else "the model learns them too"
+        source = "the model given to --init may have learnt them" if parent else "the model learns them too"
         report(Note(f"{is_seen.sum():,} of {len(texts):,} validation sequences are left out of the figure: {source}."))
     kept = iter(~is_seen)
     return [batch for texts, label in valid if (batch := Texts([text for text in texts if next(kept)], label)).texts]
 
 
-def _held_out_too(base: StoredLanguageModel, facts: CorpusFacts, texts: list[str]) -> bool:
+def _held_out_too(parent: StoredLanguageModel, facts: CorpusFacts, texts: list[str]) -> bool:
     """Whether the model comes from this same corpus and split."""
-    figures = base.training.get("valid")
+    figures = parent.training.get("valid")
     same_size = isinstance(figures, dict) and figures.get("characters") == sum(map(len, texts)) + len(texts)
-    return same_size and (base.corpus.sequences, base.corpus.characters) == (facts.sequences, facts.characters)
+    return same_size and (parent.corpus.sequences, parent.corpus.characters) == (facts.sequences, facts.characters)
 
 
 def _is_in_old_tables(spool: Spool, unit: str, before: StoredLanguageModel | None) -> bool:
@@ -253,13 +253,13 @@ def _hashed(
 
 
 def _learn_tokens(
-    spool: Spool, facts: CorpusFacts, division: split.Split, options: TrainOptions, base: StoredLanguageModel | None
+    spool: Spool, facts: CorpusFacts, division: split.Split, options: TrainOptions, parent: StoredLanguageModel | None
 ) -> Tokenizer:
     kind = options.tokenizer or _DEFAULT_TOKENIZER
     # Words or pieces taken from the held-out text would hide how often new text is unknown.
     divide = split.nothing_held() if tokenizers.class_of(kind).by_character else division()
     batches = filter(None, (divide(texts)[0] for texts, _ in spool.sequences(facts.unit, "learning tokens")))
-    known = base.tokenizer if base else None
+    known = parent.tokenizer if parent else None
     return tokenizers.learn(kind, batches, facts.characters, options.vocab_size, options.pretokenized, known)
 
 

@@ -180,19 +180,20 @@ class Machine:
 
 
 class Planner:
-    """`base` is the model that training starts from: that of --init, a pretrained base, or None."""
+    """`parent` is the model that training starts from: that of --init, a pretrained base, or None."""
 
     def __init__(
-        self, corpus: LanguageDataset, options: TrainOptions, base: StoredLanguageModel | None, machine: Machine
+        self, corpus: LanguageDataset, options: TrainOptions, parent: StoredLanguageModel | None, machine: Machine
     ) -> None:
-        self._corpus, self._options, self._base, self._machine = corpus, options, base, machine
+        self._corpus, self._options, self._parent, self._machine = corpus, options, parent, machine
         self._regime, self._seconds = regime_of(corpus), options.seconds
         # Copies add nothing to learn. But where nothing is held out, the corpus is there to be learnt by heart.
         self._size = corpus.repeats.distinct_tokens if corpus.valid else len(corpus.tokens)
         self._inherited = len(corpus.repeats.inherited.tokens)
         # A start that has read far more than this corpus needs only a few gentle passes over it.
         self._is_pretrained = bool(
-            base and (base.training.get("base") or base.corpus.characters > _PRETRAINED_RATIO * corpus.facts.characters)
+            parent
+            and (parent.training.get("base") or parent.corpus.characters > _PRETRAINED_RATIO * corpus.facts.characters)
         )
         self._room = self._counted_room()
         self._reach = math.inf if corpus.facts.carry else len(corpus.tokens) / corpus.facts.sequences
@@ -208,7 +209,7 @@ class Planner:
 
         usual_lr = regime.lr * min(1, math.sqrt(_FULL_RATE_WIDTH / architecture.hidden))
         usual_lr *= rate_share_for(architecture.cell)
-        lr = options.lr or usual_lr * rate_share_for(None, fine_tuning=bool(self._base))
+        lr = options.lr or usual_lr * rate_share_for(None, fine_tuning=bool(self._parent))
         variety = self._variety()
         long_run_decay = min(_USUAL_DECAY, _MOST_RENEWALS * rows * bptt / (reading * usual_lr))
         small_corpus_decay = variety * min(_MOST_DECAY, _DECAYED_TOKENS / self._size)
@@ -293,8 +294,8 @@ class Planner:
     def _counted_room(self) -> int:
         """The most tokens of this corpus that go into the index."""
         options, wanted = self._options, self._options.recall
-        if wanted is None and self._base and not self._corpus.pretrained:
-            wanted = _had_index(self._base) and options.fingerprints
+        if wanted is None and self._parent and not self._corpus.pretrained:
+            wanted = _had_index(self._parent) and options.fingerprints
         elif wanted is None:
             wanted = self._size >= _FEWEST_COUNTED and options.fingerprints and options.ngrams is not False
         room: float = _MOST_COUNTED_BY_NUMPY if scan_path() == "numpy" else _MOST_COUNTED
@@ -304,7 +305,7 @@ class Planner:
         return int(min(room, len(self._corpus.tokens), limits.COUNTED_TOKENS - self._inherited)) if wanted else 0
 
     def _architecture(self, reading: float) -> Architecture:
-        architecture = self._base.architecture if self._base else self._network(reading)
+        architecture = self._parent.architecture if self._parent else self._network(reading)
         corpus, regime, counted = self._corpus, self._regime, self._inherited + self._room
         architecture = replace(architecture, vocabulary=corpus.tokenizer.size, labels=len(corpus.labels))
         architecture = replace(architecture, index_optional=True)
@@ -316,9 +317,9 @@ class Planner:
         growth = math.sqrt(counted / _SMALL_INDEX) if regime.kneser_ney else 1
         neighbours = _rounded(min(MOST_NEIGHBOURS, regime.neighbours * max(1, growth)))
         indexed = replace(architecture, counted_tokens=counted, neighbours=neighbours, kneser_ney=regime.kneser_ney)
-        if self._base and architecture.has_counts:
-            return replace(architecture, counted_tokens=counted) if _had_index(self._base) else indexed
-        recent = self._recent() if not self._base or (had_ngrams and not architecture.matches_recent) else 0
+        if self._parent and architecture.has_counts:
+            return replace(architecture, counted_tokens=counted) if _had_index(self._parent) else indexed
+        recent = self._recent() if not self._parent or (had_ngrams and not architecture.matches_recent) else 0
         if not (counted or recent):
             return architecture
         return replace(
@@ -385,36 +386,36 @@ def initialize(
     corpus: LanguageDataset,
     options: TrainOptions,
     seed: int,
-    base: StoredLanguageModel | None,
+    parent: StoredLanguageModel | None,
     ranks: Ranks,
     report: Report,
 ) -> tuple[LanguagePlan, StoredLanguageModel]:
-    base = base or corpus.pretrained
+    parent = parent or corpus.pretrained
     resets = corpus.facts.sequences / len(corpus.tokens)
     speed, cpu_speed = hardware.speeds(ranks.device, resets) if options.seconds else (0, 0)
     machine = Machine(speed * ranks.size, cpu_speed, ranks.size, ranks.device.type == "cuda")
-    plan, shape = Planner(corpus, options, base, machine).choose(seed)
+    plan, shape = Planner(corpus, options, parent, machine).choose(seed)
     floats = shape.layers * shape.hidden * (2 * len(CELLS[shape.cell].gates) + 6)
     floats += 8 * shape.embedding + 4 * (plan.candidates or shape.vocabulary)
     hardware.check_memory(shape.parameters, floats * plan.bptt * plan.batch_size, ranks)
 
     selection = IndexedText(corpus.repeats, plan.counted_room)
     shape = replace(shape, counted_tokens=plan.inherited_tokens + selection.tokens)
-    for note in _notes(corpus, plan, selection, base):
+    for note in _notes(corpus, plan, selection, parent):
         report(Note(note))
     facts, fingerprints = corpus.facts, corpus.fingerprints
-    if base:
-        inherited = dict(base.tensors)
-        if kept := [row for row, label in enumerate(base.labels) if label in corpus.labels]:
+    if parent:
+        inherited = dict(parent.tensors)
+        if kept := [row for row, label in enumerate(parent.labels) if label in corpus.labels]:
             inherited["label_vectors"] = inherited["label_vectors"][kept]
         else:
             inherited.pop("label_vectors", None)
         weights = grown_weights(inherited, shape, corpus.counts, seed)
-        if shape.counted_tokens and base.architecture.has_counts and not _had_index(base):
+        if shape.counted_tokens and parent.architecture.has_counts and not _had_index(parent):
             weights |= with_new_index(weights, shape)
-        facts = replace(facts, longest=max(facts.longest, base.corpus.longest))
-        if base.fingerprints and base.fingerprints.exact:
-            fingerprints = fingerprints and fingerprints | base.fingerprints
+        facts = replace(facts, longest=max(facts.longest, parent.corpus.longest))
+        if parent.fingerprints and parent.fingerprints.exact:
+            fingerprints = fingerprints and fingerprints | parent.fingerprints
     else:
         counts = corpus.counts.astype(float)
         counts[UNK] += counts @ unknown_rates(corpus)
@@ -426,7 +427,7 @@ def initialize(
         corpus=facts,
         fingerprints=fingerprints,
         labels=corpus.labels,
-        training={"base": base.training.get("base") if base else None},
+        training={"base": parent.training.get("base") if parent else None},
     )
 
 
@@ -459,11 +460,16 @@ def _room(length: int, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def _notes(
-    corpus: LanguageDataset, plan: LanguagePlan, selection: IndexedText, base: StoredLanguageModel | None
+    corpus: LanguageDataset, plan: LanguagePlan, selection: IndexedText, parent: StoredLanguageModel | None
 ) -> Iterator[str]:
     if 0 < plan.counted_room < selection.countable_tokens:
         bound = "time and memory" if plan.seconds else "memory"
         share = selection.tokens / selection.countable_tokens
         yield f"The index counts {share:.0%} of the corpus, taken evenly from all over it, to bound its {bound}."
-    if base and not corpus.pretrained and corpus.fingerprints and not (base.fingerprints and base.fingerprints.exact):
+    if (
+        parent
+        and not corpus.pretrained
+        and corpus.fingerprints
+        and not (parent.fingerprints and parent.fingerprints.exact)
+    ):
         yield "The model given to --init has no exact fingerprints, so --novel will know only this corpus."

@@ -40,7 +40,7 @@ def initial_weights(architecture: Architecture, counts: NDArray[Any], seed: int)
 
 
 def grown_weights(
-    base: Tensors, architecture: Architecture, counts: NDArray[np.int64], seed: int
+    parent: Tensors, architecture: Architecture, counts: NDArray[np.int64], seed: int
 ) -> dict[str, NDArray[Any]]:
     """The weights of --init or a pretrained base, with whatever `architecture` adds. At first that changes little."""
     shapes = architecture.shapes()
@@ -49,22 +49,22 @@ def grown_weights(
         for name in ("count_weight", "gain_weight", "gain_bias")
         if name in shapes
     }
-    weights |= {name: tensor for name, tensor in base.items() if name in shapes}
+    weights |= {name: tensor for name, tensor in parent.items() if name in shapes}
     if architecture.labels:
         known = weights.get("label_vectors", np.zeros((1, architecture.embedding), np.float32))
         weights["label_vectors"] = np.pad(known, [(0, architecture.labels - len(known)), (0, 0)], "mean")
-    new_counts = counts[len(base["output_bias"]) :] + 1.0
+    new_counts = counts[len(parent["output_bias"]) :] + 1.0
     if not len(new_counts):
         return weights
     # A new token starts as a rare copy of UNK, which is what it was before.
     random = RandomStream.WEIGHTS.generator(seed)
     for name in sorted({"embedding", "output_weight"} & weights.keys()):
-        noise = random.normal(0, 0.1 * base[name].std(), (len(new_counts), base[name].shape[1]))
-        weights[name] = np.concatenate([base[name], base[name][UNK] + noise], dtype=np.float32)
+        noise = random.normal(0, 0.1 * parent[name].std(), (len(new_counts), parent[name].shape[1]))
+        weights[name] = np.concatenate([parent[name], parent[name][UNK] + noise], dtype=np.float32)
     if architecture.old_tables:
-        weights |= architecture.old_tables.grown_weights(base)
-    biases = base["output_bias"][UNK] + np.log(_NEW_TOKENS_SHARE * new_counts / new_counts.sum())
-    weights["output_bias"] = np.concatenate([base["output_bias"], biases], dtype=np.float32)
+        weights |= architecture.old_tables.grown_weights(parent)
+    biases = parent["output_bias"][UNK] + np.log(_NEW_TOKENS_SHARE * new_counts / new_counts.sum())
+    weights["output_bias"] = np.concatenate([parent["output_bias"], biases], dtype=np.float32)
     return weights
 
 

@@ -119,7 +119,7 @@ class SupervisedDataset(Dataset):
             return "  →  ".join(_abridged(repr(side)) for side in example)
         return _abridged(repr(" ".join(map("{}/{}".format, *example)))[1:-1])
 
-    def forgotten_labels(self, base: Any) -> list[str]:
+    def forgotten_labels(self, parent: Any) -> list[str]:
         """The labels of the model of --init that no example has. The planner must drop them under --drop-labels."""
         return []
 

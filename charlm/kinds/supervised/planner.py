@@ -66,11 +66,11 @@ def first_weights(
     return {name: weight.astype(np.float32) for name, weight in weights.items()}
 
 
-def grown(fresh: Tensors, base: Tensors) -> dict[str, Any]:
-    """For --init: the `fresh` weights, with those of `base` written over the front of each."""
+def grown(fresh: Tensors, parent: Tensors) -> dict[str, Any]:
+    """For --init: the `fresh` weights, with those of `parent` written over the front of each."""
     weights = {name: weight.copy() for name, weight in fresh.items()}
-    for name in weights.keys() & base.keys():
-        weights[name][tuple(map(slice, base[name].shape))] = base[name]
+    for name in weights.keys() & parent.keys():
+        weights[name][tuple(map(slice, parent[name].shape))] = parent[name]
     return weights
 
 

@@ -74,10 +74,10 @@ class TaggerDataset(SupervisedDataset):
             else:
                 yield [sentence for _, sentence in run]
 
-    def forgotten_labels(self, base: StoredTagger) -> list[str]:
+    def forgotten_labels(self, parent: StoredTagger) -> list[str]:
         """A small corpus may well lack a few of many plain tags."""
-        missing = [label for label in base.tagset.labels if label not in self.own_tagset.labels]
-        return missing if base.tagset.scheme or 2 * len(missing) >= len(base.tagset.labels) else []
+        missing = [label for label in parent.tagset.labels if label not in self.own_tagset.labels]
+        return missing if parent.tagset.scheme or 2 * len(missing) >= len(parent.tagset.labels) else []
 
     @cached_property
     def own_tagset(self) -> Tagset:

@@ -37,39 +37,39 @@ _MOST_HIDING_COUNT, _TOKENS_PER_HIDING_COUNT = 4, 12_000
 
 
 def _vocabulary(
-    sentences: list[list[str]], base: StoredTagger | None, looks_ahead: bool
+    sentences: list[list[str]], parent: StoredTagger | None, looks_ahead: bool
 ) -> tuple[Keys, Pretokenizer, bool]:
     """The keys, the pretokenizer, and whether every key is one that several examples had."""
     keys = shared_keys(sentences, looks_ahead)
-    if base is None:
+    if parent is None:
         return keys, Pretokenizer.learn(sentences), True
-    inherited = base.tensors["feature_keys"]
-    if base.training.get("least_examples") == LEAST_EXAMPLES:
-        return np.union1d(keys, inherited), base.pretokenizer, True
+    inherited = parent.tensors["feature_keys"]
+    if parent.training.get("least_examples") == LEAST_EXAMPLES:
+        return np.union1d(keys, inherited), parent.pretokenizer, True
     # A file of format 2 has words that were seen once, and only its own corpus can tell their keys from the others.
     features = features_of(sentences)
     is_own_corpus = bool(np.isin(inherited, np.append(features.of_words, features.of_tokens)).mean() > 0.8)
     return (
         keys if is_own_corpus else np.union1d(keys, inherited),
-        base.pretokenizer.limited_to(sentences),
+        parent.pretokenizer.limited_to(sentences),
         is_own_corpus,
     )
 
 
-def _take_over(weights: Tensors, base: StoredTagger, keys: Keys, tagset: Tagset) -> None:
+def _take_over(weights: Tensors, parent: StoredTagger, keys: Keys, tagset: Tagset) -> None:
     """Write the weights of --init over the fresh ones, for the features and the states that both models have."""
-    rows = {state: row for row, state in enumerate(base.tagset.states)}
+    rows = {state: row for row, state in enumerate(parent.tagset.states)}
     shared = [(row, rows[state]) for row, state in enumerate(tagset.states) if state in rows]
-    for name, weight in base.tensors.items():
+    for name, weight in parent.tensors.items():
         if name.startswith("encoder."):
             weights[name][:] = weight
         for row, old_row in shared if name.startswith("output.") else ():
             weights[name][row] = weight[old_row]
-    weights["features"][FeatureIndex(keys).ids(base.tensors["feature_keys"])] = base.tensors["features"][1:]
+    weights["features"][FeatureIndex(keys).ids(parent.tensors["feature_keys"])] = parent.tensors["features"][1:]
 
 
 def initialize(
-    dataset: TaggerDataset, options: TrainOptions, seed: int, base: Any, ranks: "Ranks", report: Report
+    dataset: TaggerDataset, options: TrainOptions, seed: int, parent: Any, ranks: "Ranks", report: Report
 ) -> tuple[SupervisedPlan, StoredTagger]:
     tokens = len(dataset.features.words)
     batch_size = max(1, round(min(_BATCH_TOKENS, 2 * tokens**0.5) * len(dataset.train) / tokens))
@@ -90,9 +90,9 @@ def initialize(
     )
     plan = SupervisedPlan(**fields)
 
-    tagset, sentences = _tagset(dataset, base, options.drop_labels), _counted_sentences(dataset)
+    tagset, sentences = _tagset(dataset, parent, options.drop_labels), _counted_sentences(dataset)
     check_tag_count(len(tagset.states))
-    keys, pretokenizer, is_private = _vocabulary(sentences, base, architecture.bidirectional)
+    keys, pretokenizer, is_private = _vocabulary(sentences, parent, architecture.bidirectional)
     if dataset.kept_valid:
         dataset.valid = dataset.kept_valid = cut_sentences(dataset.kept_valid, pretokenizer)
     shapes = weight_shapes(architecture, len(keys), len(tagset.states))
@@ -100,8 +100,8 @@ def initialize(
     activations = plan.batch_size * int(dataset.features.lengths.max()) * floats_a_token
     hardware.check_memory(sum(map(math.prod, shapes.values())), activations, ranks)
     weights = first_weights(architecture, shapes, seed, {"features": 0.01})
-    if base is not None:
-        _take_over(weights, base, keys, tagset)
+    if parent is not None:
+        _take_over(weights, parent, keys, tagset)
     weights["features"][0] = 0
     return plan, StoredTagger(
         tensors=weights | {"feature_keys": keys},
@@ -115,18 +115,18 @@ def initialize(
         corpus=dataset.facts,
         tagset=tagset,
         pretokenizer=pretokenizer,
-        conllu_column=dataset.conllu_column or (base and base.conllu_column),
+        conllu_column=dataset.conllu_column or (parent and parent.conllu_column),
     )
 
 
-def _tagset(dataset: TaggerDataset, base: StoredTagger | None, drop_labels: bool) -> Tagset:
+def _tagset(dataset: TaggerDataset, parent: StoredTagger | None, drop_labels: bool) -> Tagset:
     """With --init, new tags follow that model's own, and are written as those are."""
     own = dataset.own_tagset
-    if base is None or bool(own.scheme) != bool(base.tagset.scheme):
+    if parent is None or bool(own.scheme) != bool(parent.tagset.scheme):
         return own
-    states = dict.fromkeys(base.tagset.states + own.states)
+    states = dict.fromkeys(parent.tagset.states + own.states)
     return replace(
-        base.tagset, states=tuple(each for each in states if not drop_labels or each in (OUTSIDE, *own.states))
+        parent.tagset, states=tuple(each for each in states if not drop_labels or each in (OUTSIDE, *own.states))
     )
 
 

@@ -28,15 +28,17 @@ def initialize(
     dataset: TranslatorDataset,
     options: TrainOptions,
     seed: int,
-    base: StoredTranslator | None,
+    parent: StoredTranslator | None,
     ranks: "Ranks",
     report: Report,
 ) -> tuple[SupervisedPlan, StoredTranslator]:
     sources, targets = zip(*dataset.train, strict=True)
     counted_sources, counted_targets = dataset.joined_copies(0), dataset.joined_copies(1)
     kind, size, has_features = options.tokenizer, options.vocab_size, options.feature_column is not None
-    source = Vocabulary.learn(sources, counted_sources, True, kind, size, base.source if base else None, has_features)
-    target = Vocabulary.learn(targets, counted_targets, False, kind, size, base.target if base else None)
+    source = Vocabulary.learn(
+        sources, counted_sources, True, kind, size, parent.source if parent else None, has_features
+    )
+    target = Vocabulary.learn(targets, counted_targets, False, kind, size, parent.target if parent else None)
     attention, vocabularies = either(options.attention, True), (source.tokenizer.size, target.tokenizer.size)
     source_lengths, target_lengths = source.encode(sources)[1], target.encode(targets)[1]
     pairs, read, written = len(dataset.train), int(source_lengths.sum()), int(target_lengths.sum())
@@ -65,12 +67,12 @@ def initialize(
     weights = first_weights(architecture, shapes, seed, {"source_vectors": 0.5, "target_vectors": 0.5})
     stretch = max(len(target) / (len(source) + STRETCH_MARGIN) for source, target in dataset.train)
     return plan, StoredTranslator(
-        tensors=grown(weights, base.tensors) if base else weights,
+        tensors=grown(weights, parent.tensors) if parent else weights,
         training={},
         architecture=architecture,
         corpus=dataset.facts,
         attention=attention,
         source=source,
         target=target,
-        stretch=max(stretch, base.stretch if base else 0),
+        stretch=max(stretch, parent.stretch if parent else 0),
     )

@@ -45,14 +45,14 @@ class Vocabulary:
         is_source: bool,
         kind: str | None,
         size: int | None,
-        base: "Vocabulary | None",
+        parent: "Vocabulary | None",
         has_features: bool = False,
     ) -> "Vocabulary":
-        """`kind` is a tokenizer's, or None for the one that suits the texts. The ids of `base` are kept.
+        """`kind` is a tokenizer's, or None for the one that suits the texts. The ids of `parent` are kept.
 
         Unless `size` is given, a word, piece or feature must be in two of `joined_copies`, whose lines are the texts.
         """
-        features = list(base.features if base else ())
+        features = list(parent.features if parent else ())
         if has_features:
             shared = _shared(_FEATURE.findall(" ".join(_AFTER_TAB.findall(text))) for text in joined_copies)
             features = [*features, *sorted(shared.difference(features))][:MOST_FEATURES]
@@ -60,15 +60,15 @@ class Vocabulary:
                 raise CharlmError("No two sources have a feature in common. Check --feature-column, or leave it out.")
         stems = [text.rpartition("\t")[0] for text in texts] if has_features else texts
         found, marks = (
-            tokenizers.class_of(base.tokenizer.kind if base else kind or suited_kind(stems)),
+            tokenizers.class_of(parent.tokenizer.kind if parent else kind or suited_kind(stems)),
             _marks_of(features),
         )
         texts = [_marked(text, marks, found) for text in (texts if size or found.by_character else joined_copies)]
         if found.by_character:
             texts = [_decomposed(text, is_source) for text in texts]
         elif found.implies_spaces and not size:
-            texts = _without_rare_words(texts, "source" if is_source else "target", base)
-        start = base.tokenizer if base else None
+            texts = _without_rare_words(texts, "source" if is_source else "target", parent)
+        start = parent.tokenizer if parent else None
         return cls(
             found.learn([texts], sum(map(len, texts)) or 1, size, found.implies_spaces, start), is_source, features
         )
@@ -146,10 +146,10 @@ def _shared(sequences: Iterable[Iterable[str]]) -> set[str]:
     return {item for item, count in Counter(chain.from_iterable(map(set, sequences))).items() if count > 1}
 
 
-def _without_rare_words(texts: Sequence[str], side: str, base: Vocabulary | None) -> list[str]:
+def _without_rare_words(texts: Sequence[str], side: str, parent: Vocabulary | None) -> list[str]:
     """A word that only one pair has may be private, and the vocabulary is plain text in the model file."""
     words = [text.split() for text in texts]
-    listed = _shared(words) | {piece.decode() for piece in (base.tokenizer.pieces if base else ())}
+    listed = _shared(words) | {piece.decode() for piece in (parent.tokenizer.pieces if parent else ())}
     kept = [[word for word in own if word in listed] for own in words]
     if 2 * sum(map(len, kept)) < sum(map(len, words)):
         raise CharlmError(

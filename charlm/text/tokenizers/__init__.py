@@ -41,10 +41,10 @@ def learn(
     characters: int,
     size: int | None = None,
     pretokenized: bool = False,
-    base: Tokenizer | None = None,
+    parent: Tokenizer | None = None,
 ) -> Tokenizer:
-    """A tokenizer for a corpus of `characters` in all. It keeps the ids of `base`, a tokenizer of the same kind."""
-    return class_of(kind).learn(batches, characters, size, pretokenized, base)
+    """A tokenizer for a corpus of `characters` in all. It keeps the ids of `parent`, a tokenizer of the same kind."""
+    return class_of(kind).learn(batches, characters, size, pretokenized, parent)
 
 
 def to_json(tokenizer: Tokenizer) -> dict[str, Any]:

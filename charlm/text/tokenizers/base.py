@@ -62,9 +62,9 @@ class Tokenizer(ABC):
         characters: int,
         size: int | None,
         pretokenized: bool,
-        base: Self | None,
+        parent: Self | None,
     ) -> Self:
-        """A tokenizer for a corpus of `characters` in all, which keeps the ids of `base`."""
+        """A tokenizer for a corpus of `characters` in all, which keeps the ids of `parent`."""
 
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> Encoded: ...

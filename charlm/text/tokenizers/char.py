@@ -48,10 +48,10 @@ class CharTokenizer(Tokenizer):
         characters: int,
         size: int | None,
         pretokenized: bool,
-        base: Self | None,
+        parent: Self | None,
     ) -> Self:
-        """The `size` most frequent characters, after all those of `base`."""
-        known = base._tokens if base else []
+        """The `size` most frequent characters, after all those of `parent`."""
+        known = parent._tokens if parent else []
         return cls(list(dict.fromkeys(known + most_frequent(count_characters(batches), size))))
 
     def encode(self, texts: Sequence[str]) -> Encoded:

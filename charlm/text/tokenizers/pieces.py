@@ -64,14 +64,14 @@ class PieceTokenizer(Tokenizer):
         characters: int,
         size: int | None,
         pretokenized: bool,
-        base: Self | None,
+        parent: Self | None,
     ) -> Self:
-        """Pieces from an even sample of the corpus, or those of `base` as they are.
+        """Pieces from an even sample of the corpus, or those of `parent` as they are.
 
         By default, only the pieces that several sequences use are kept.
         """
-        if base is not None:
-            return base
+        if parent is not None:
+            return parent
         owned = list(_even_sample(privacy_units(batches, characters), _SAMPLE_CHARACTERS / characters))
         sample, is_default = [chunk for chunk, _ in owned], not size
         counts = count_characters([sample])

@@ -87,16 +87,16 @@ class WordTokenizer(Tokenizer):
         characters: int,
         size: int | None,
         pretokenized: bool,
-        base: Self | None,
+        parent: Self | None,
     ) -> Self:
-        """The `size` most frequent tokens, after all those of `base`. By default, only those of several sequences."""
+        """The `size` most frequent tokens, after all those of `parent`. By default, only those of several sequences."""
         limit, is_default = size or DEFAULT_SIZE, not (size or pretokenized)
         counts, shared, letters = _count(
             privacy_units(batches, characters), pretokenized, max(_COUNTED_TYPES, 4 * limit)
         )
         for literal in _LITERAL_UNKNOWN if pretokenized else ():
             del counts[literal]
-        known = base._ids if base else {}
+        known = parent._ids if parent else {}
         new = {token: count for token, count in counts.items() if token not in known and len(token) <= LONGEST_TOKEN}
         if is_default:
             listed = {token: count for token, count in new.items() if token in shared or token == "\n"}
@@ -108,8 +108,8 @@ class WordTokenizer(Tokenizer):
             new = listed
         tokens = [*known, *most_frequent(new, min(limit, limits.VOCABULARY - len(known)))]
         spelling, unlisted = {"": len(counts), **dict(sorted(Counter("".join(counts)).items()))}, 0
-        if base:
-            spelling, unlisted = base._spelling_counts, base._unlisted
+        if parent:
+            spelling, unlisted = parent._spelling_counts, parent._unlisted
         else:
             unlisted = sum(spelling.pop(letter) for letter in spelling.keys() - letters - set("".join(tokens)) - {""})
         return cls(tokens, pretokenized, spelling, unlisted, _SPELLING_ORDER, 2 if is_default else 1)
