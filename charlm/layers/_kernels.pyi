@@ -17,6 +17,9 @@ _Bags: TypeAlias = tuple[Floats, Ids, Ids, Floats | None]
 def paths() -> list[str]:
     """The paths that this CPU can run, the fastest first."""
 
+def has_amx(path: str, /) -> bool:
+    """Whether this path trains wide layers in bfloat16, on Intel's matrix unit."""
+
 def share_cores(share: bool, /) -> None:
     """Whether to use fewer threads than asked while other programs want the cores. At first it does."""
 

@@ -15,7 +15,7 @@ import torch
 from charlm import limits
 from charlm.cores import available_cores, memory_limit
 from charlm.errors import CharlmError, OptionError
-from charlm.layers import scan_path
+from charlm.layers import compiled, scan_path
 from charlm.options import ThreadOptions
 from charlm.training.distributed import Ranks
 from charlm.training.nn.compiled_scan import KERNEL_THREADS
@@ -23,6 +23,7 @@ from charlm.training.nn.recurrent import RecurrentStack
 
 _SMALLER = "Use a smaller --hidden, --layers, --batch-size or --bptt."
 _TIMED_SECONDS = 0.12
+_AMX_GAIN = 2.5  # measured on layers of 128 to 416 units
 # Torch is loaded by now, and its OpenMP threads do not survive a fork: a child would wait for them for ever.
 _FIRST_PROCESS = os.getpid()
 
@@ -89,8 +90,14 @@ def speeds(device: torch.device, resets_per_token: float = 0.0) -> Speeds:
     return Speeds(on_device, on_cpu)
 
 
+def recurrent_gain(device: torch.device) -> float:
+    """How many times faster a wide recurrent layer trains than `weights_per_second` says."""
+    has_amx = device.type == "cpu" and scan_path() != "numpy" and compiled.extension.has_amx(scan_path())
+    return _AMX_GAIN if has_amx else 1
+
+
 def weights_per_second(device: torch.device, resets_per_token: float = 0.0) -> float:
-    """Recurrent weights times tokens that one process trains in a second, measured on a few small steps.
+    """Recurrent weights times tokens that one process trains in a second in float32, from a few small steps.
 
     Resets cost the compiled scan nothing, but torch's own kernels must be cut at each.
     """
@@ -106,7 +113,8 @@ def weights_per_second(device: torch.device, resets_per_token: float = 0.0) -> f
         inputs.grad[0, 0, 0].item()  # waits for a GPU
         durations.append(time.perf_counter() - began)
     # The first steps warm up. The fastest of the rest would overestimate a long run's speed.
-    return sum(weight.numel() for weight in stack.parameters()) * steps * rows / statistics.median(durations[2:])
+    seconds = statistics.median(durations[2:]) * recurrent_gain(device)
+    return sum(weight.numel() for weight in stack.parameters()) * steps * rows / seconds
 
 
 def check_memory(parameters: int, activations: int, ranks: Ranks) -> None:

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from charlm.layers import CELLS
 from charlm.layers.cells import Activations, split
-from charlm.training.hardware import using_threads
+from charlm.training.hardware import recurrent_gain, using_threads
 from charlm.training.nn.compiled_scan import IGNORED, cross_entropy, layer_norm, linear, look_up
 from charlm.training.nn.optimizer import AdamW
 from charlm.training.nn.recurrent import RecurrentStack
@@ -93,6 +93,23 @@ def test_gradients_match_the_equations(path: str, cell: str) -> None:
     for size in SIZES:
         for problem in (Problem(cell, *size), Problem(cell, *size).with_table(11)):
             assert_close(problem.results(), problem.expected())
+
+
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.usefixtures("every_thread")
+def test_wide_layers_on_amx_are_near_the_equations_in_training_and_exact_otherwise(cell: str) -> None:
+    if recurrent_gain(torch.device("cpu")) == 1:
+        pytest.skip("needs AMX")
+    for size in [(3, 16, 64, 128), (8, 38, 21, 144), (5, 67, 48, 130)]:
+        for problem in (Problem(cell, *size), Problem(cell, *size).with_table(11)):
+            alone, expected = problem.results(), problem.expected()
+            assert_close(alone, expected, tolerance=0.02)  # bfloat16 keeps 8 bits of each factor
+            with using_threads(3):
+                assert_close(problem.results(), alone, tolerance=0)
+            with torch.no_grad():
+                masks = {"weight_masks": problem.weight_masks, "between_masks": problem.between_masks}
+                ends = problem.module(problem.inputs, problem.state, problem.resets, ids=problem.ids, **masks)
+            assert_close(ends, expected[:2])
 
 
 @pytest.mark.parametrize("cell", CELLS)

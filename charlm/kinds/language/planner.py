@@ -177,6 +177,7 @@ class Machine:
     cpu_speed: float  # the same for one process on the CPU, where lookups, sorting and Python run beside a GPU
     processes: int = 1
     has_gpu: bool = False
+    recurrent_gain: float = 1
 
 
 class Planner:
@@ -277,7 +278,7 @@ class Planner:
         )
         machine = self._machine
         on_cpu = (_TOKEN_COST + lookup) * machine.weights_per_second / (machine.cpu_speed * machine.processes)
-        return architecture.recurrent_parameters + output + update + on_cpu
+        return architecture.recurrent_parameters / machine.recurrent_gain + output + update + on_cpu
 
     def _candidates(self, architecture: Architecture) -> int:
         return self._regime.candidates if architecture.vocabulary > _LARGEST_EXACT_SOFTMAX else 0
@@ -393,7 +394,8 @@ def initialize(
     parent = parent or corpus.pretrained
     resets = corpus.facts.sequences / len(corpus.tokens)
     speed, cpu_speed = hardware.speeds(ranks.device, resets) if options.seconds else (0, 0)
-    machine = Machine(speed * ranks.size, cpu_speed, ranks.size, ranks.device.type == "cuda")
+    has_gpu, gain = ranks.device.type == "cuda", hardware.recurrent_gain(ranks.device)
+    machine = Machine(speed * ranks.size, cpu_speed, ranks.size, has_gpu, gain)
     plan, shape = Planner(corpus, options, parent, machine).choose(seed)
     floats = shape.layers * shape.hidden * (2 * len(CELLS[shape.cell].gates) + 6)
     floats += 8 * shape.embedding + 4 * (plan.candidates or shape.vocabulary)

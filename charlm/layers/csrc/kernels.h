@@ -110,6 +110,7 @@ typedef struct {
     bool (*layer_norm)(Norm, int threads);
     bool (*cross_entropy)(CrossEntropy, double *mean, int threads);
     void (*look_up)(const Lookup *, int threads);
+    bool (*has_amx)(void);
 } Path;
 
 extern const Path avx512_path, avx2_path, portable_path;

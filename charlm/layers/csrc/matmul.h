@@ -1,7 +1,7 @@
 /* The matrix product. Each output is summed in order of depth, so it is the same whatever tile it falls in. */
 #pragma once
 
-#include "packing.h"
+#include "amx.h"
 
 enum {
     TILE_VECTORS = 3,
@@ -9,17 +9,6 @@ enum {
     BLOCK_ROWS = 64,
     GRADIENT_DEPTH = 256,
 };
-
-/* out = left * right + base. A base with no stride is one row for all; without a base nothing is added. */
-typedef struct {
-    Size rows;
-    float *out;
-    const float *left, *base;
-    Size out_stride, left_stride, base_stride;
-    Packed right;
-    bool left_transposed;
-    bool last_column_first; /* alternate this, and weights that overflow a cache still mostly hit it */
-} Product;
 
 /* The part of a product that fits in registers, and memory to fetch meanwhile for a later one. */
 typedef struct {
@@ -124,6 +113,10 @@ static void multiply_block(const Product *p, Size first_row, Size rows) {
 }
 
 static void multiply(Product p) {
+    if (p.right.paired) {
+        multiply_on_amx(&p);
+        return;
+    }
     Size block_rows = p.left_transposed ? LINE_FLOATS : BLOCK_ROWS;
     for (Size row = 0; p.right.columns && row < p.rows; row += block_rows)
         multiply_block(&p, row, smaller(block_rows, p.rows - row));

@@ -32,6 +32,11 @@ static PyObject *paths(PyObject *module, PyObject *unused) {
     return names;
 }
 
+static PyObject *has_amx(PyObject *module, PyObject *name) {
+    const Path *path;
+    return to_path(name, &path) ? PyBool_FromLong(path->has_amx()) : NULL;
+}
+
 static PyObject *share_cores(PyObject *module, PyObject *arguments) {
     int share;
     if (!PyArg_ParseTuple(arguments, "p", &share)) return NULL;
@@ -358,6 +363,7 @@ static PyObject *adagrad(PyObject *module, PyObject *arguments) {
 
 static PyMethodDef methods[] = {
     METHOD(paths, METH_NOARGS),
+    METHOD(has_amx, METH_O),
     METHOD(share_cores, METH_VARARGS),
     METHOD(pack_layer, METH_VARARGS),
     METHOD(scan_forward, METH_VARARGS),

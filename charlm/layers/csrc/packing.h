@@ -8,7 +8,19 @@ typedef struct {
     Size depth, columns;
     Size stride; /* from one panel to the next */
     const uint16_t *halves; /* the same numbers in the same places, or NULL */
+    bool paired;            /* see amx.h: each panel's first half holds two rows of bfloat16 in the place of one */
 } Packed;
+
+/* out = left * right + base. A base with no stride is one row for all; without a base nothing is added. */
+typedef struct {
+    Size rows;
+    float *out;
+    const float *left, *base;
+    Size out_stride, left_stride, base_stride;
+    Packed right;
+    bool left_transposed;
+    bool last_column_first; /* alternate this, and weights that overflow a cache still mostly hit it */
+} Product;
 
 enum { PACKING_WORK = 16 }; /* packing a float takes about as long as this many multiply-adds */
 
@@ -24,7 +36,7 @@ INLINE float *packed_end(Packed matrix) { return matrix.panels + packed_floats(m
 
 INLINE Packed part_of(Packed matrix, Size offset, Size depth, Size columns) {
     const uint16_t *halves = matrix.halves ? matrix.halves + offset : NULL;
-    return (Packed){matrix.panels + offset, depth, columns, matrix.stride, halves};
+    return (Packed){matrix.panels + offset, depth, columns, matrix.stride, halves, matrix.paired};
 }
 
 /* `first` must be a multiple of LANES. */
@@ -33,7 +45,7 @@ INLINE Packed some_columns(Packed matrix, Size first, Size count) {
 }
 
 INLINE Packed some_rows(Packed matrix, Size first, Size count) {
-    return part_of(matrix, first * LANES, count, matrix.columns);
+    return part_of(matrix, first * LANES >> matrix.paired, count, matrix.columns);
 }
 
 /* With one row, a product waits for its weights to arrive. A model file's weights fit in half precision, so a copy in

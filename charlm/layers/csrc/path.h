@@ -44,5 +44,6 @@ const Path PATH = {
 #ifndef __wasm__ /* an export does not train */
     .scan_backward = scan_backward, .linear_backward = linear_backward, .sum_of_squares = sum_of_squares,
     .adamw = adamw, .sum_bags = sum_bags, .adagrad = adagrad, .layer_norm = layer_norm, .cross_entropy = cross_entropy,
+    .has_amx = has_amx,
 #endif
 };

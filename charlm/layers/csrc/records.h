@@ -40,6 +40,9 @@ INLINE double scan_work(LayerShape shape, Size steps, Size rows) {
     return (double)steps * rows * shape.cell->gates * shape.hidden * (shape.inputs + shape.hidden);
 }
 
+/* Whether training rounds the factors of a layer's products. A small layer would gain too little speed. */
+INLINE bool rounds_products(LayerShape shape, Size rows) { return shape.hidden >= 128 && rows >= 16 && has_amx(); }
+
 /* As few blocks as keep the threads busy, for each block reads all of the weights at each step. */
 INLINE Size block_count(Size rows, int threads) {
     return smaller(rows, round_up(divide_up(rows, BLOCK_ROWS), threads));

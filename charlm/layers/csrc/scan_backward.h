@@ -70,6 +70,11 @@ static void add_table_gradients(const BackwardJob *job, Range units, float *reco
         }
 }
 
+/* The matrix as the job's products take it. */
+static Packed as_factor(const BackwardJob *job, Packed matrix) {
+    return rounds_products(job->tape->shape, job->tape->rows) ? in_bfloat16(matrix, matrix.panels) : matrix;
+}
+
 static void weight_gradients(const BackwardJob *job, Size share, int worker) {
     const Cell *cell = job->tape->shape.cell;
     const Weights *out = &job->gradients.weights;
@@ -81,12 +86,15 @@ static void weight_gradients(const BackwardJob *job, Size share, int worker) {
         Size count = smaller(GRADIENT_DEPTH, total - first);
         float *records = job->tape->records + first * layout.stride + layout.state;
         Packed x = packed_at(job->scratch + worker * job->scratch_floats, count, inputs);
-        Packed operand = packed_at(packed_end(x), count, hidden);
+        Packed packed = packed_at(packed_end(x), count, hidden), operand = packed;
         pack(x, records + layout.input_offset, layout.stride, count);
+        x = as_factor(job, x);
         for (int gate = 0; gate < cell->gates; gate++) {
             Size row = gate * hidden + units.first;
-            if (!gate || cell->operand_slot[gate] != cell->operand_slot[gate - 1])
-                pack(operand, records + cell->operand_slot[gate] * layout.slot, layout.stride, count);
+            if (!gate || cell->operand_slot[gate] != cell->operand_slot[gate - 1]) {
+                pack(packed, records + cell->operand_slot[gate] * layout.slot, layout.stride, count);
+                operand = as_factor(job, packed);
+            }
             const float *deltas = records + cell->delta_slot[gate] * layout.slot + units.first;
             weight_gradient(out->hidden_weight + row * hidden, first, deltas, layout.stride, units.count, operand);
             if (!inputs) continue;
@@ -136,6 +144,8 @@ static bool scan_backward(const Tape *tape, Weights weights, Gradients gradients
 
     copy_padding(job.packed.extra, weights.extra, shape.cell->extra_rows, shape.hidden);
     run_tasks(pack_backward_share, &job, job.shares, threads);
+    job.packed.input_weight = as_factor(&job, job.packed.input_weight);
+    job.packed.hidden_weight = as_factor(&job, job.packed.hidden_weight);
     run_tasks(backward_block, &job, job.blocks, threads);
     Size input_shares = shape.inputs ? divide_up(tape->steps * tape->rows, BLOCK_ROWS) : 0;
     if (!shape.inputs) memset(gradients.inputs, 0, tape->entries * shape.cell->gates * shape.hidden * sizeof(float));

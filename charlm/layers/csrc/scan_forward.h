@@ -135,8 +135,15 @@ static bool scan_forward(LayerShape shape, const float *packed, Scan scan, Tape 
         job.weights.hidden_weight = with_halves(job.weights.hidden_weight, job.weights.hidden_halves);
     }
     if (tape && !(tape->records = job.tape = acquire(scan.steps * scan.rows * layout.stride))) return false;
-    job.scratch = acquire(smaller(threads, blocks) * job.scratch_floats);
+    bool rounds = tape && rounds_products(shape, scan.rows);
+    Size scratch_floats = smaller(threads, blocks) * job.scratch_floats;
+    job.scratch = acquire(scratch_floats + (rounds ? job.weights.bias - packed : 0));
     if (!job.scratch) return false;
+    if (rounds) {
+        PackedLayer copy = forward_weights(shape, job.scratch + scratch_floats);
+        job.weights.input_weight = in_bfloat16(job.weights.input_weight, copy.input_weight.panels);
+        job.weights.hidden_weight = in_bfloat16(job.weights.hidden_weight, copy.hidden_weight.panels);
+    }
     run_tasks(forward_block, &job, blocks, threads);
     release(job.scratch);
     return true;
