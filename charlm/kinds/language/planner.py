@@ -80,6 +80,7 @@ _LARGEST_UNMAPPED = 2**24  # tokens
 class Regime:
     width: float  # hidden units, over the square root of the tokens read
     most_width: float  # the same, over the fourth root of the corpus: a wider network would only memorise it
+    deep_width: float  # from this width on, two layers share the weights
     embedding_share: float  # of the hidden units
     least_embedding: int
     largest_untied: int  # a larger vocabulary shares its vectors between input and output
@@ -103,6 +104,7 @@ class Regime:
 LETTERS = Regime(
     width=0.1,
     most_width=6.2,
+    deep_width=224,
     embedding_share=0.25,
     least_embedding=64,
     largest_untied=12_000,
@@ -124,6 +126,7 @@ LETTERS = Regime(
 # counts, so the mixed vectors are off: the target would leak, as the one follower that leave-one-out removed.
 LIST = replace(
     LETTERS,
+    deep_width=math.inf,
     lr=0.006,
     dropout=0.09,
     input_dropout=0.025,
@@ -135,7 +138,15 @@ LIST = replace(
 )
 # Two or three syllables make a word, so one more in a match is strong evidence. Rare ones need their own vectors.
 LARGE_SCRIPT = replace(
-    LETTERS, least_embedding=96, lr=0.005, input_dropout=0.095, recent=256, recent_least=0, sharpness=2.0, most_width=9
+    LETTERS,
+    most_width=9,
+    deep_width=math.inf,
+    least_embedding=96,
+    lr=0.005,
+    input_dropout=0.095,
+    recent=256,
+    recent_least=0,
+    sharpness=2.0,
 )
 # A word that came once tends to come again, whatever stands before it. Most weights are in the vocabulary's vectors.
 # Learning rate decay would let those memorise the corpus. Many words can follow a context, so lookups are wide.
@@ -342,9 +353,10 @@ class Planner:
 
     def _network(self, reading: float) -> Architecture:
         options, regime, vocabulary = self._options, self._regime, self._corpus.tokenizer.size
-        layers = options.layers or 1
-        width = min(regime.width * math.sqrt(reading), regime.most_width * self._size**0.25) / math.sqrt(layers)
-        hidden = options.hidden or _rounded(min(_WIDEST, max(_NARROWEST, width)))
+        width = min(_WIDEST, regime.width * math.sqrt(reading), regime.most_width * self._size**0.25)
+        layers = options.layers or (2 if width >= regime.deep_width and not options.hidden else 1)
+        # Each further layer has input weights too, so this keeps the number of weights.
+        hidden = options.hidden or _rounded(max(_NARROWEST, width / math.sqrt(2 * layers - 1)))
         embedding = max(regime.least_embedding, min(_WIDEST_TIED, regime.embedding_share * hidden))
         return Architecture(
             cell=options.cell or "lstm",

@@ -56,6 +56,17 @@ def test_more_time_buys_a_wider_network_and_more_dropout():
     assert 0 == plans[0].dropout < plans[1].dropout < plans[2].dropout
 
 
+def test_a_long_run_on_much_prose_gets_two_layers_for_the_weights_of_one(monkeypatch):
+    assert choose("prose", epochs=20)[1].layers == 1
+    monkeypatch.setattr(planner, "LETTERS", replace(planner.LETTERS, most_width=20))  # as for 100 times the text
+    deep, flat, given, brief = (
+        choose("prose", **options)[1]
+        for options in ({"epochs": 20}, {"epochs": 20, "layers": 1}, {"epochs": 20, "hidden": 300}, {"epochs": 1})
+    )
+    assert (deep.layers, flat.layers, given.layers, brief.layers) == (2, 1, 1, 1)
+    assert deep.recurrent_parameters == pytest.approx(flat.recurrent_parameters, rel=0.2)
+
+
 def test_a_machine_that_drifts_by_a_tenth_gets_much_the_same_plan():
     for seconds in range(10, 400, 13):
         (slow, narrow), (fast, wide) = (choose("prose", speed, time=seconds) for speed in (SPEED, 1.1 * SPEED))
