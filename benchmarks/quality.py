@@ -36,6 +36,7 @@ CASES = [
     Case("korean", 10, flags=NO_BASE),
     Case("dictionary", 3),
     Case("novels", 3, flags=NO_BASE),
+    Case("novels", 16, flags=NO_BASE),
     Case("ptb", 20, "word", ("--pretokenized", "--carry")),
     *(Case(f"small/{name}", 4) for name in ("novel", "web", "questions", "korean")),
 ]
