@@ -67,12 +67,13 @@ def cells(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
 
 def default(data: Path, model: Path, epoch: float | None) -> Iterator[Row]:
     corpus, plain = data / "shakespeare" / "train.txt", PlainModel("lstm")
-    train_for(5 * stock_epoch(epoch), model, corpus)
-    yield "Default model, scoring", scoring_rate(model, corpus), "PyTorch's LSTM", plain.scoring_rate()
-    yield "Default model, sampling", sampling_rate(model), "PyTorch's LSTM", plain.sampling_rate()
+    for name, flags in (("With `--base none`", ["--base", "none"]), ("Default model", [])):
+        train_for(5 * stock_epoch(epoch), model, corpus, *flags)
+        alone = Path(shutil.copy(model, model.with_name("alone.safetensors")))
+        yield f"{name}, scoring", scoring_rate(model, corpus), "PyTorch's LSTM", plain.scoring_rate()
+        yield "The same without its corpus file", scoring_rate(alone, corpus), "PyTorch's LSTM", plain.scoring_rate()
+        yield f"{name}, sampling", sampling_rate(model), "PyTorch's LSTM", plain.sampling_rate()
     yield "The same at temperature 0.8", sampling_rate(model, 300, True, 0.8), "PyTorch's LSTM", plain.sampling_rate()
-    alone = shutil.copy(model, model.with_name("alone.safetensors"))
-    yield "Without its corpus file, scoring", scoring_rate(Path(alone), corpus), "PyTorch's LSTM", plain.scoring_rate()
     own = seconds(partial(charlm, "score", "emma", "-m", model), runs=7)
     torch = seconds(partial(subprocess.run, [sys.executable, "-c", "import torch"], check=True), runs=7)
     yield "Default model, one whole `score`, ms", 1000 * own, "`import torch`", 1000 * torch

@@ -29,7 +29,7 @@ _WINDOW, _LONGEST_MATCH = 2048, 64  # characters
 # The cache soon makes the model sure of a loop, so one of this many characters is ended whatever the model says.
 # A row of dashes or digits may fill a line, unless the model gave the row a chance of under `_STRAY_ROW`.
 _SHORT_LOOP, _LONG_LOOP, _STRAY_ROW = 24, 81, math.log(0.5)
-_WORD_LOOP_NATS, _SYMBOL_LOOP_NATS, _ENDING_NATS = 1000, 2000, 100
+_WORD_LOOP_NATS, _ROW_LOOP_NATS, _ENDING_NATS = 1000, 2000, 100
 _STRAY_PIECE_NATS = 1.0  # for a piece that lengthens a word which the model expects to end
 _ROOM_FOR_A_WORD = 10  # characters before --max-copy is reached
 _LONGEST_WORD = 24  # after this many letters, as in DNA, any place counts as the start of a word
@@ -119,7 +119,7 @@ class RepetitionPenalty:
                 return token, nats
             if logits is None:
                 logits = log_probs + bias
-                if nats == _SYMBOL_LOOP_NATS:
+                if nats == _ROW_LOOP_NATS:
                     logits[EOS] += _ENDING_NATS  # the model often goes back to the row after any other token
                 elif nats != _WORD_LOOP_NATS:
                     logits[_outside_nucleus(logits, token)] = -np.inf
@@ -174,7 +174,8 @@ class RepetitionPenalty:
             length += 1
         if not is_stray and self._copies and self._copies.holds(text[-length:]):
             return 0.0
-        return _WORD_LOOP_NATS if has_letters else _SYMBOL_LOOP_NATS
+        # Letters with no space between them are a row too: another letter would only bend it.
+        return _WORD_LOOP_NATS if has_letters and len(text[-length:].split()) > 1 else _ROW_LOOP_NATS
 
     def _copied(self, ids: tuple[int, ...]) -> int:
         """How many characters at the end of `ids` are in the corpus."""

@@ -18,6 +18,7 @@ from tiny_alphabet import distance, exact_distribution, noise, normalized, tiny_
 import charlm
 from benchmarks.samples import copied, repeated
 from charlm.cli import console
+from charlm.kinds.language import bases
 from charlm.kinds.language.copying import SuffixArray, copy_finder
 from charlm.kinds.language.network import Stream
 from charlm.layers.counts_reference import MATCH_LIMIT, sorted_places
@@ -70,6 +71,12 @@ def test_steered_samples_do_not_loop():
     options = {"temperature": 0.3, "min_length": 150, "max_length": 200, "suffix": "."}
     exact, usual = (joined(prose_model("word"), exact=each, **options) for each in (True, False))
     assert repeated(usual, 16) < repeated(exact, 16) / 2 and usual.endswith(".")
+
+
+def test_a_loop_of_letters_with_no_space_ends_its_sequence():
+    model, options = charlm.load(bases.FOLDER / "korean.safetensors"), {"temperature": 0.5, "max_length": 200}
+    exact, usual = (model.sample(5, prompt="국제" * 6, seed=1, exact=each, **options) for each in (True, False))
+    assert max(len(each.continuation) for each in usual) < 40 < max(len(each.continuation) for each in exact)
 
 
 def test_a_format_1_model_gets_the_penalty():

@@ -61,7 +61,7 @@ function loopNats(text, isStray) {
   isStray &&= period === 1;
   if (length < Math.max(hasLetters || isStray ? RULES.SHORT_LOOP : RULES.LONG_LOOP, 3 * period)) return 0;
   if (!isStray && corpusHolds(lastOf(text, length))) return 0;
-  return hasLetters ? RULES.WORD_LOOP_NATS : RULES.SYMBOL_LOOP_NATS;
+  return hasLetters && /\S\s+\S/.test(lastOf(text, length)) ? RULES.WORD_LOOP_NATS : RULES.ROW_LOOP_NATS;
 }
 
 /** The least of the likeliest `count` logits that add up to `share` of them all at this temperature. */
@@ -119,10 +119,10 @@ class Penalty {
       const nats = this.natsOf(id);
       if (!nats || (this.temperature && random() < Math.exp(-nats / this.temperature))) return [id, nats];
       if (!penalized.size) {
-        const isLoop = nats === RULES.SYMBOL_LOOP_NATS || nats === RULES.WORD_LOOP_NATS;
+        const isLoop = nats === RULES.ROW_LOOP_NATS || nats === RULES.WORD_LOOP_NATS;
         const least = isLoop ? -Infinity : leastKept(logits, Infinity, RULES.NUCLEUS, 1);
         logits = logits.map((logit, other) => (logit >= least || other === id ? logit : -Infinity));
-        if (nats === RULES.SYMBOL_LOOP_NATS) logits[EOS] += RULES.ENDING_NATS;
+        if (nats === RULES.ROW_LOOP_NATS) logits[EOS] += RULES.ENDING_NATS;
       }
       logits[id] -= nats;
       penalized.set(id, nats);
