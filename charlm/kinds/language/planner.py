@@ -63,6 +63,7 @@ _LARGEST_EXACT_SOFTMAX = 1200
 
 # Learning
 _FULL_RATE_WIDTH = 256  # a wider network takes a lower rate
+_NEW_TEXT_BATCH, _ENOUGH_STEPS = 3072, 4000  # the batch grows to that many tokens while the run keeps that many steps
 _PRETRAINED_RATIO = 10  # a model of this many times as much text is fine-tuned like a base
 _TUNING_PASSES, _FEWEST_TUNING_TOKENS = 4, 20_000
 _TUNING_RATE_SHARE, _TUNING_DECAY, _TUNING_DROPOUT = 0.2, 0.05, 0.03  # the last is for each doubling of the passes
@@ -377,7 +378,10 @@ class Planner:
             rows, bptt = 16, 16
         else:
             bptt = self._regime.bptt if far_reaching else 32
-            rows = 8 * round(1024 * min(8, max(1, (reading / 6e6) ** (1 / 3))) / bptt / 8)
+            # A noisy gradient only helps against overfitting, so text that is read once takes larger batches sooner.
+            for_new_text = min(_NEW_TEXT_BATCH, min(reading, self._size) / _ENOUGH_STEPS)
+            tokens = max(1024 * min(8, max(1, (reading / 6e6) ** (1 / 3))), for_new_text)
+            rows = 8 * round(tokens / bptt / 8)
         if machine.has_gpu and reading > 20 * _SMALL_RUN_TOKENS:
             rows *= 4
         rows = math.ceil(rows / machine.processes) * machine.processes

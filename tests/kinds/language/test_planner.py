@@ -67,6 +67,13 @@ def test_a_long_run_on_much_prose_gets_two_layers_for_the_weights_of_one(monkeyp
     assert deep.recurrent_parameters == pytest.approx(flat.recurrent_parameters, rel=0.2)
 
 
+def test_batches_grow_with_the_new_text_and_not_with_more_passes_over_it(monkeypatch):
+    monkeypatch.setattr(planner, "_ENOUGH_STEPS", 400)  # as for ten times the text
+    part, whole, repeated = (choose("prose", **each)[0] for each in ({"steps": 600}, {"epochs": 1}, {"epochs": 5}))
+    assert part.batch_size < whole.batch_size == repeated.batch_size
+    assert whole.steps == pytest.approx(400, rel=0.15)
+
+
 def test_a_machine_that_drifts_by_a_tenth_gets_much_the_same_plan():
     for seconds in range(10, 400, 13):
         (slow, narrow), (fast, wide) = (choose("prose", speed, time=seconds) for speed in (SPEED, 1.1 * SPEED))
