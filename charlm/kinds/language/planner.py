@@ -378,9 +378,10 @@ class Planner:
             rows, bptt = 16, 16
         else:
             bptt = self._regime.bptt if far_reaching else 32
+            tokens: float = 1024 * min(8, max(1, (reading / 6e6) ** (1 / 3)))
             # A noisy gradient only helps against overfitting, so text that is read once takes larger batches sooner.
-            for_new_text = min(_NEW_TEXT_BATCH, min(reading, self._size) / _ENOUGH_STEPS)
-            tokens = max(1024 * min(8, max(1, (reading / 6e6) ** (1 / 3))), for_new_text)
+            if not machine.has_gpu:
+                tokens = max(tokens, min(_NEW_TEXT_BATCH, min(reading, self._size) / _ENOUGH_STEPS))
             rows = 8 * round(tokens / bptt / 8)
         if machine.has_gpu and reading > 20 * _SMALL_RUN_TOKENS:
             rows *= 4
