@@ -379,7 +379,7 @@ class Planner:
         else:
             bptt = self._regime.bptt if far_reaching else 32
             tokens: float = 1024 * min(8, max(1, (reading / 6e6) ** (1 / 3)))
-            # A noisy gradient only helps against overfitting, so text that is read once takes larger batches sooner.
+            # A noisy gradient only helps against overfitting, so much distinct text takes larger batches sooner.
             if not machine.has_gpu:
                 tokens = max(tokens, min(_NEW_TEXT_BATCH, min(reading, self._size) / _ENOUGH_STEPS))
             rows = 8 * round(tokens / bptt / 8)
